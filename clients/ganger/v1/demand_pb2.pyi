@@ -71,6 +71,7 @@ class Demand(_message.Message):
     TIME_LIMIT_SECONDS_FIELD_NUMBER: _builtins.int
     SCHEDULE_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    ALLOW_SHORTER_LIFETIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Chosen by the owner, and never reused."""
     attempt: _builtins.int
@@ -95,6 +96,10 @@ class Demand(_message.Message):
     """Reject it if it has not started this long after it came. Zero gives it one try."""
     create_time: _builtins.float
     """Its age in the queue. Taken from the clock, unless the caller is a service."""
+    allow_shorter_lifetime: _builtins.bool
+    """Accept it even if its queue's maximum lifetime is shorter than its time limit. For work that
+    was accepted once, and is resumed.
+    """
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -114,10 +119,11 @@ class Demand(_message.Message):
         time_limit_seconds: _builtins.float | None = ...,
         schedule_timeout_seconds: _builtins.float | None = ...,
         create_time: _builtins.float = ...,
+        allow_shorter_lifetime: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_schedule_timeout_seconds", b"_schedule_timeout_seconds", "_time_limit_seconds", b"_time_limit_seconds", "priority", b"priority", "schedule_timeout_seconds", b"schedule_timeout_seconds", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_schedule_timeout_seconds", b"_schedule_timeout_seconds", "_time_limit_seconds", b"_time_limit_seconds", "attempt", b"attempt", "create_time", b"create_time", "groups", b"groups", "id", b"id", "minimum", b"minimum", "name", b"name", "priority", b"priority", "queue", b"queue", "requests", b"requests", "schedule_timeout_seconds", b"schedule_timeout_seconds", "time_limit_seconds", b"time_limit_seconds", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_schedule_timeout_seconds", b"_schedule_timeout_seconds", "_time_limit_seconds", b"_time_limit_seconds", "allow_shorter_lifetime", b"allow_shorter_lifetime", "attempt", b"attempt", "create_time", b"create_time", "groups", b"groups", "id", b"id", "minimum", b"minimum", "name", b"name", "priority", b"priority", "queue", b"queue", "requests", b"requests", "schedule_timeout_seconds", b"schedule_timeout_seconds", "time_limit_seconds", b"time_limit_seconds", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
@@ -284,6 +290,7 @@ class Verdict(_message.Message):
     PRIORITY_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    LIFETIME_SECONDS_FIELD_NUMBER: _builtins.int
     demand_id: _builtins.str
     state: Global___DemandState.ValueType
     queue: _builtins.str
@@ -292,6 +299,10 @@ class Verdict(_message.Message):
     """After the queue's default and ceiling."""
     message: _builtins.str
     """Why it was refused or ended."""
+    lifetime_seconds: _builtins.float
+    """The lifetime that its queue gave it on admission, or zero for none. It outlasts a change of
+    the queue.
+    """
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Set when accepted all the same: for instance, that no node could hold one of its tasks."""
@@ -305,12 +316,15 @@ class Verdict(_message.Message):
         priority: _builtins.int = ...,
         message: _builtins.str = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        lifetime_seconds: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_lifetime_seconds", b"_lifetime_seconds", "lifetime_seconds", b"lifetime_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["demand_id", b"demand_id", "message", b"message", "priority", b"priority", "queue", b"queue", "state", b"state", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lifetime_seconds", b"_lifetime_seconds", "demand_id", b"demand_id", "lifetime_seconds", b"lifetime_seconds", "message", b"message", "priority", b"priority", "queue", b"queue", "state", b"state", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__lifetime_seconds: _TypeAlias = _typing.Literal["lifetime_seconds"]  # noqa: Y015
+    _WhichOneofArgType__lifetime_seconds: _TypeAlias = _typing.Literal["_lifetime_seconds", b"_lifetime_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__lifetime_seconds) -> _WhichOneofReturnType__lifetime_seconds | None: ...
 
 Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
 
