@@ -20,6 +20,9 @@ _SUFFIXES = {
 _QUANTITY = re.compile(r"\+?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([eE][+-]?\d{1,2}|[a-zA-Z]*)", re.ASCII)
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = re.compile(r"(\d{1,12}(?:\.\d+)?)\s*(ms|[smhd])\s*", re.ASCII)
+_BARE_NUMBER = re.compile(r"\d{1,12}(\.\d+)?", re.ASCII)
+_CLOCK = re.compile(r"(?:(\d{1,6})-)?(\d{1,6})(?::(\d\d?))?(?::(\d\d?))?", re.ASCII)
+BARE_MEMORY = re.compile(r"(?<![^\s,\[])mem(?:ory)?\s*=\s*(\d+\.?\d*)(?=\s*(?:[,\]]|$))", re.I)
 _RESOURCE_NAMES = {
     "cpu": "vcores",
     "cpus": "vcores",
@@ -80,6 +83,13 @@ def parse_resources(text: str) -> dict[str, float]:
     return resources
 
 
+def require_memory_unit(resources: str) -> None:
+    """Refuse a list in which a bare amount of memory is small enough to be meant as GiB."""
+    for number in BARE_MEMORY.findall(resources):
+        if 0 < float(number) < 1024:
+            raise _invalid(f"memory {number} has no unit: write {number}Gi or {number}Mi")
+
+
 def parse_duration(text: str) -> float:
     """Read seconds from `90`, `30s`, `1h30m` and the like."""
     spelled = text.strip().lower()
@@ -88,6 +98,26 @@ def parse_duration(text: str) -> float:
     if not spelled or _DURATION_PART.sub("", spelled):
         raise _invalid(f"{text!r} is not a length of time: write it like 30s, 10m or 1h30m")
     return sum(float(n) * _SECONDS[unit] for n, unit in _DURATION_PART.findall(spelled))
+
+
+def parse_long_duration(text: str, *likely_units: str) -> float:
+    """Read a length of time whose bare number could be meant in these units, such as "minutes".
+
+    Slurm's `4:00:00`, `2-12` and `2-12:30:00` are understood. Its `1:30`, 90 seconds, is refused.
+    """
+    spelled = text.strip()
+    if _BARE_NUMBER.fullmatch(spelled):
+        if not float(spelled):
+            return 0
+        spellings = (f"{spelled}{unit[0]} for {unit}" for unit in (*likely_units, "seconds"))
+        raise _invalid(f"{spelled} has no unit: write {', or '.join(spellings)}")
+    if not (clock := _CLOCK.fullmatch(spelled)):
+        return parse_duration(text)
+    days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
+    if clock[1] is None and clock[4] is None:
+        either = f"{hours}h{minutes}m or {hours}m{minutes}s"
+        raise _invalid(f"{spelled} could be in hours or in minutes: write {either}")
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
 def format_amount(name: str, amount: float) -> str:

@@ -8,9 +8,8 @@ from typing import Annotated
 import typer
 
 from ganger.errors import GangerError, Reason
-from ganger.units import parse_duration
+from ganger.units import parse_duration, parse_long_duration
 from ganger_cli import completion
-from ganger_cli.output import warn
 
 MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -104,11 +103,10 @@ def duration(text: str | None) -> float | None:
 
 def long_duration(flag: str, text: str | None, likely_unit: str) -> float | None:
     """For a flag whose bare number other programs read in a larger unit than seconds."""
-    seconds = duration(text)
-    if seconds and text and not (number := text.strip())[-1].isalpha():
-        likely = f"{number}{likely_unit[0]} for {likely_unit}"
-        warn([f"{flag} {number} means {number} seconds: write {number}s, or {likely}"])
-    return seconds
+    try:
+        return None if text is None else parse_long_duration(text, likely_unit)
+    except GangerError as error:
+        raise GangerError(error.reason, f"{flag} {error.message}") from None
 
 
 def variables(entries: Iterable[str] | None) -> dict[str, str]:

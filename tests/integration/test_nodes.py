@@ -162,6 +162,7 @@ def test_yarns_file_is_applied_and_exported(cluster, tmp_path):
         "node-0:8041.memory": 4096,
         "node-0:8041.overcommittimeout": 90000,
         "new.example:1.vcore": 2,
+        "new.example:1.memory": 2048,
     }
     path = sizes_file(tmp_path / "sizes.xml", nodes="node-0:8041, new.example:1", **keys)
     cluster.client.resize_nodes(["node-0"], {"vcores": 1})
@@ -170,7 +171,8 @@ def test_yarns_file_is_applied_and_exported(cluster, tmp_path):
     assert "new.example: " in done.stdout and "waits" in done.stdout
     assert "new.example:1.vcores" in done.stderr
     expected, node = cluster.client.list_nodes()
-    assert dict(node.configured) == {"vcores": 8, "memory": 4096, "gpu": 4}
+    assert dict(node.configured) == {"vcores": 1, "memory": 4096, "gpu": 4}
+    assert dict(expected.configured) == {"memory": 2048}
     assert began + 90 <= node.overcommit_time <= time.time() + 90
     assert expected.state == nodes_pb2.NODE_STATE_EXPECTED
 
@@ -189,6 +191,11 @@ def test_a_bad_file_or_a_user_changes_nothing(cluster, tmp_path):
     )
     message = cluster.ganger("nodes", "apply", path, expect=2).stderr
     assert "sizes.xml" in message and "b.memory" in message
+    sizes_file(path, nodes="node-0", **{"node-0.mem": 1, "node-0.overcommittimeout": 0})
+    assert (
+        "node-0 is listed, and has no size"
+        in cluster.ganger("nodes", "apply", path, expect=2).stderr
+    )
     with ganger.Client(cluster.config_for("nobody")) as user, pytest.raises(GangerError) as refusal:
         user.resize_nodes(["node-0"], {"vcores": 1})
     assert refusal.value.reason is Reason.FORBIDDEN

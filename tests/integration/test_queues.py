@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import ganger
-from ganger.v1.job_pb2 import JOB_STATE_SUCCEEDED
+from ganger.v1.job_pb2 import JOB_STATE_RUNNING, JOB_STATE_SUCCEEDED
 from ganger.v1.task_pb2 import TASK_OUTCOME_STOPPED
 from tests.cluster import REPOSITORY, LocalCluster, environment, unique, until
 
@@ -191,3 +191,13 @@ def run_example(cluster, *arguments, config=None):
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def test_a_time_limit_above_the_lifetime_is_refused_but_an_older_job_resumes(start_cluster):
+    own = start_cluster(nodes=1)
+    older = own.submit_command("sleep", "600", submit={"time_limit": 86400})
+    own.client.suspend(older)
+    own.client.apply_queues("q.yaml", "queues: {default: {max_lifetime: 1h}}")
+    assert "--time 1h" in own.ganger("submit", "--time", "24h", "--", "true", expect=2).stderr
+    own.client.resume(older)
+    own.until_job(older, lambda job: job.state == JOB_STATE_RUNNING)

@@ -68,10 +68,18 @@ def test_a_job_that_never_started_has_no_duration(type_in):
     assert "Duration:" not in type_in("get", name).stdout
 
 
-def test_a_bare_number_is_seconds_with_a_warning(type_in):
-    said = type_in("submit", "--dry-run", "--time", "90", "--", "true").stderr
-    assert said == "warning: --time 90 means 90 seconds: write 90s, or 90m for minutes\n"
-    assert "or 30d for days" in type_in("tokens", "issue", "ada", "--lifetime", "30").stderr
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("submit --time 90 -- true", "--time 90 has no unit: write 90m for minutes, or 90s"),
+        ("run --time 1:30 -- true", "write 1h30m or 1m30s"),
+        ("tokens issue ada --lifetime 30", "write 30d for days"),
+        ("nodes resize node-0 --resources memory=256", "write 256Gi or 256Mi"),
+    ],
+)
+def test_a_number_that_could_be_misread_is_refused(type_in, line, words):
+    with refused(Reason.INVALID_ARGUMENT, words):
+        type_in(*line.split())
 
 
 def test_a_misspelt_resource_gets_a_warning(type_in):

@@ -2,7 +2,13 @@ import pytest
 
 from ganger import ClientConfig, GangerError, command_job
 from ganger.transport import require_loopback
-from ganger.units import format_duration, format_resources, parse_duration, parse_resources
+from ganger.units import (
+    format_duration,
+    format_resources,
+    parse_duration,
+    parse_long_duration,
+    parse_resources,
+)
 
 CONFIG = 'scheduler = "localhost:1"\nnodes = "localhost:2"\njobs = "localhost:3"\ntoken = "t"\n'
 
@@ -41,6 +47,18 @@ def test_amounts_and_times_are_written_as_they_are_read():
 def test_bad_times_are_refused(text):
     with pytest.raises(GangerError, match="not a length of time"):
         parse_duration(text)
+
+
+def test_slurms_times_are_read_as_slurm_reads_them():
+    slurm = {
+        "4:00:00": "4h",
+        "0:01:30": "90s",
+        "2-12": "60h",
+        "1-0:30": "1d30m",
+        "1-2:3:4": "26h184s",
+    }
+    for text, meant in slurm.items():
+        assert parse_long_duration(text, "minutes") == parse_duration(meant)
 
 
 def test_a_config_saved_on_windows_reads_the_same(tmp_path):

@@ -8,7 +8,7 @@ import typer
 
 from ganger import Client
 from ganger.errors import GangerError, Reason
-from ganger.units import parse_resources
+from ganger.units import parse_resources, require_memory_unit
 from ganger.v1.nodes_pb2 import NodeChange
 from ganger_cli import completion, node_views, options, preview_views
 from ganger_cli.options import NodeName, NodeNames
@@ -61,6 +61,7 @@ def resize(
     as_json: JsonFlag = False,
 ) -> None:
     """Change the resources named. The new size lasts until `ganger nodes reset`."""
+    require_memory_unit(resources)
     sizes, timeout = parse_resources(resources), _timeout(overcommit_timeout)
     with Client() as client:
         unheard_of = sizes.keys() - {"vcores", "memory", "gpu"}

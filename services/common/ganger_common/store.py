@@ -6,7 +6,7 @@ import os
 import sqlite3
 import time
 import uuid
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -46,6 +46,8 @@ class Schema:
     migrations: Sequence[str]
     """SQL scripts. A file at version N has had the first N, so a released one never changes."""
     tables: Sequence[Table]
+    functions: Sequence[Callable[..., Any]] = ()
+    """Those that the scripts call, by their Python names."""
 
 
 class Store:
@@ -202,6 +204,8 @@ async def _migrate(connection: aiosqlite.Connection, path: Path, schema: Schema)
     if scripts := list(schema.migrations[version:]):
         if not version:
             scripts.insert(0, _COMMON_TABLES)
+        for function in schema.functions:
+            await connection.create_function(function.__name__, -1, function)
         # One transaction, so that a crash or a failed script leaves the old version whole.
         stamp = f"PRAGMA user_version = {len(schema.migrations)}"
         await connection.executescript(";".join(["BEGIN", *scripts, stamp]))

@@ -218,6 +218,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         job = self._shell.tell(lambda core, _: core.registry.jobs.get(entry.job.uid))
         if job is not None and job.suspended:
             demand = new_demand(f"{job.uid}.check", job.spec, job.submitter, time.time())
+            demand.allow_shorter_lifetime = True
             await self._scheduler.admit([demand])
 
     async def _with_history(self, entry: Entry) -> job_pb2.Job:

@@ -86,3 +86,23 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 def test_a_bad_scenario_is_refused_with_its_place_and_cause(event, message):
     with pytest.raises(GangerError, match=message):
         parse_scenario({"nodes": NODES, "events": [{"at": 0, **event}]})
+
+
+@pytest.mark.parametrize(
+    ("keys", "change", "message"),
+    [
+        ({"root.a.maximum-capcity": 50}, {}, "queues: root.a.maximum-capcity: .*maximum-capacity"),
+        (
+            {"root.aaa.maximum-capacity": 50},
+            {},
+            "aaa is not listed in root.queues; did you mean aa",
+        ),
+        ({}, {"root.a.stat": "STOPPED"}, r"events\[0\].reconfigure: root.a.stat: .*root.a.state"),
+    ],
+)
+def test_a_misspelt_queue_key_in_a_scenario_is_refused(keys, change, message):
+    queues = {"root.queues": "a,aa", "root.a.capacity": 100} | keys
+    with pytest.raises(GangerError, match=message):
+        parse_scenario(
+            {"queues": queues, "nodes": NODES, "events": [{"at": 0, "reconfigure": change}]}
+        )

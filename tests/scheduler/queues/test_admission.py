@@ -84,14 +84,11 @@ def test_in_yaml_one_list_closes_its_queue_and_no_other(refusal):
     assert administered_queues(config, "eve", ["ops"]) == ["root.a.x"]
 
 
-def test_priority_and_lifetime_are_defaulted_and_cut():
-    config = from_yaml(
-        "queues: {default: {default_job_priority: 2, max_job_priority: 5,"
-        " default_lifetime: 1m, max_lifetime: 1h}}"
-    )
-    plain, greedy = admit(config, user="eve"), admit(config, user="eve", priority=9, lifetime=1e6)
-    assert (plain.priority, plain.lifetime, plain.warnings) == (2, 60, ())
-    assert (greedy.priority, greedy.lifetime, len(greedy.warnings)) == (5, 3600, 2)
+def test_priority_is_defaulted_and_cut():
+    config = from_yaml("queues: {default: {default_job_priority: 2, max_job_priority: 5}}")
+    plain, greedy = admit(config, user="eve"), admit(config, user="eve", priority=9)
+    assert (plain.priority, plain.warnings) == (2, ())
+    assert (greedy.priority, len(greedy.warnings)) == (5, 1)
 
 
 def test_priority_rules(refusal):

@@ -94,7 +94,7 @@ def test_a_file_reads_the_same_however_it_was_typed(tmp_path):
     [
         ("", "expected one YAML document"),
         ("<configuration/>", "the name of an XML file ends in .xml"),
-        ("queus: [a]", "must list at least one queue; queus has no effect: unknown key; did you"),
+        ("queus: [a]", "q.yaml: queus: unknown key; did you mean queues?"),
         ("queues: {a: 50%, b: 40%}", "queue root: its children's capacities must add up to 100%"),
         ("queues: {a: 150%}", "queue root.a: capacity: 150% is outside 0 to 100"),
         ("queues: {a: {capacity: 5, weight: 1}}", "queue root.a: give capacity or weight"),
@@ -122,22 +122,40 @@ def test_refusals(refusal, text, message):
 
 
 @pytest.mark.parametrize(
-    ("text", "warning"),
+    ("text", "message"),
     [
-        (
-            "queues: {a: {maxium: 5%}}",
-            "root.a: maxium has no effect: unknown key; did you mean max",
-        ),
-        ("queues: {a: {maximum-capacity: 5}}", "did you mean maximum?"),
-        ("queues: {a: {mappings: []}}", "it belongs at the top level"),
-        ("queues: {a: {submit: }}", "submit has no effect: it has no value"),
-        ("queues: {a: 0.5, b: }", "0.5 is read as 0.5%"),
-        ("queues: [a]\npreemption: {graze: 5}", "did you mean grace?"),
+        ("a: {submitters: [ann]}", "root.a: submitters: unknown key; did you mean submit?"),
+        ("a: {preemptable: false}", "root.a: preemptable: unknown key; did you mean preemptible?"),
+        ("a: {maximum-capacity: 5}", "did you mean maximum?"),
+        ("a: {mappings: []}", "root.a: mappings: it belongs at the top level"),
+        ("a: {grace: 1m}", "root.a: grace: it belongs under `preemption:`"),
+        ("a: {submit: }", "root.a: submit: it has no value"),
+        ("a: {queue_ordering: utilization}", "did you mean ordering?"),
+        ("a: {partitions: {p: {maxium: 5%}}}", "partitions: p: maxium: unknown key; did you"),
+        ("a:\n  maximum: 50%", "queue root: maximum is indented as a queue"),
+        ("a:\npreemption: {graze: 5}", "preemption: graze: unknown key; did you mean grace?"),
+        ("a:\npartitions: {p: {exclusiv: no}}", "did you mean exclusive?"),
+        ("a: {submit: [ann]}\nsubmit: '*'", "root.a: submit: it would keep nobody out, since root"),
+        ("a: 0.5\n  b:", "capacity: 0.5 could be a fraction or a percentage: write 50% or 0.5%"),
+        ("a: {maximum: 1}", "write 100% or 1%"),
+        ("a: {min_user_limit: 0.25}", "min_user_limit: 0.25 could be a fraction or a percentage"),
+        ("a: {max_coordinator_share: '.1'}", "write 10% or 0.1%"),
+        ("a: {max_lifetime: 24}", "max_lifetime: 24 has no unit: write 24m for minutes, or 24h"),
+        ("a: {min_run_time: 1:30}", "write 1h30m or 1m30s"),
+        ("a: {max_allocation: {mem: 64}}", "memory 64 has no unit: write 64Gi or 64Mi"),
+        ("a: 'gpu=2, memory=256'", "write 256Gi or 256Mi"),
     ],
 )
-def test_warnings(text, warning):
-    (found,) = from_yaml(text).warnings
-    assert warning in found
+def test_what_could_be_misread_is_refused(refusal, text, message):
+    assert message in refusal(from_yaml, f"queues:\n  {text}").message
+
+
+def test_numbers_that_can_mean_one_thing_need_no_unit():
+    bare = "capacity: 30, min_user_limit: 25, max_lifetime: 0, max_allocation: {memory: 4096}"
+    full = "capacity: 30%, min_user_limit: 25%, max_allocation: {memory: 4Gi}"
+    assert from_yaml(f"queues: {{a: {{{bare}}}, b: }}") == from_yaml(
+        f"queues: {{a: {{{full}}}, b: }}"
+    )
 
 
 def test_every_setting_of_the_model_has_a_key():

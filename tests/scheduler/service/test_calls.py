@@ -46,9 +46,9 @@ async def listed(scheduler):
 async def test_an_applied_file_is_in_force_and_outlives_a_restart(scheduler):
     built_in = await scheduler.call("GetQueueConfig", GetQueueConfigRequest(), BOB)
     assert "default" in built_in.text
-    answer = await apply(scheduler, GUARDED + "  c: {capacity: 0%, maximun: 5%}")
+    answer = await apply(scheduler, GUARDED + "  c: {capacity: 0%, default_partition: '*'}")
     assert any("root.a" in change for change in answer.changes)
-    assert any("did you mean maximum" in warning for warning in answer.warnings)
+    assert any("means unlabelled nodes" in warning for warning in answer.warnings)
 
     await scheduler.restart()
     assert list(await listed(scheduler)) == ["root", "root.a", "root.b", "root.c"]

@@ -37,6 +37,7 @@ def new_demand(id: str, spec: JobSpec, submitter: Identity, now: float) -> deman
 def demand_of(job: Job) -> demand_pb2.Demand:
     demand = new_demand(job.demand_id, job.spec, job.submitter, job.view.start_time)
     demand.attempt = job.progress.demand_attempt
+    demand.allow_shorter_lifetime = job.progress.resumptions > 0
     if job.over or job.succeeded or job.failed:
         for request in demand.requests:
             replicas = job.of_type(request.id)

@@ -11,6 +11,7 @@ from ganger_scheduler.core.checks import count_slots, fault_in
 from ganger_scheduler.core.past import Past
 from ganger_scheduler.core.quota import Quota
 from ganger_scheduler.core.tables import COUNTERS, DEMANDS, SLOTS, counter
+from ganger_scheduler.engine.admission import lifetime_in
 
 TRIES_PER_SLOT = 2
 """How many grants a slot may let expire. Without a limit it would hold its room for ever."""
@@ -88,13 +89,21 @@ class Demands:
                 # It started before such times were kept.
                 start_time = messages[0].create_time
             state = bool(started), bool(set_aside), start_time, wait_time
-            self._index(DemandRecord(serial, owner, bool(of_service), *messages, *state))
+            self._index(record := DemandRecord(serial, owner, bool(of_service), *messages, *state))
+            self._fix_lifetime(record)
         for _, serial, request_id, index, done, times_unused in stored.rows(SLOTS):
             record = self._by_key[str(serial)]
             if done:
                 record.done.setdefault(request_id, set()).add(index)
             if times_unused:
                 record.times_unused[request_id, index] = times_unused
+
+    def _fix_lifetime(self, record: DemandRecord) -> None:
+        """One that was admitted before verdicts had a lifetime keeps the one that it has now."""
+        leaf = self._engine.config.queues.get(record.verdict.queue)
+        if leaf and record.accepted and not record.verdict.HasField("lifetime_seconds"):
+            record.verdict.lifetime_seconds = lifetime_in(leaf, record.for_engine())
+            self._save(record)
 
     def to_restore(self) -> list[engine.StoredDemand]:
         return [each.to_restore() for each in self._by_key.values() if each.in_engine]
@@ -169,7 +178,8 @@ class Demands:
     def _offer(self, record: DemandRecord) -> None:
         demand = record.for_engine()
         if record.set_aside:
-            demand, record.set_aside = replace(demand, queue=record.verdict.queue), False
+            demand = replace(demand, queue=record.verdict.queue, allow_shorter_lifetime=True)
+            record.set_aside = False
         verdict = self._engine.put_demand(demand)
         if verdict.state is not engine.DemandState.ACCEPTED:
             self._engine.remove_demand(record.key, message=verdict.message)

@@ -2,6 +2,7 @@
 
 from ganger_common.core import Stored, Table
 from ganger_common.store import Schema
+from ganger_scheduler.queues import upgrade_stored_text
 
 COUNTERS = Table("counters", ("name", "value"))
 QUEUE_FILE = Table("queue_file", ("id", "file_name", "text", "in_force"))
@@ -102,10 +103,17 @@ CREATE TABLE past_nodes (
 INSERT INTO counters SELECT 'kept_from', strftime('%s', 'now') FROM counters WHERE name = 'demand';
 """
 
+_VERSION_3 = """
+UPDATE queue_file SET
+    text = upgrade_stored_text(text, file_name),
+    in_force = upgrade_stored_text(in_force, 'queues.yaml');
+"""
+
 SCHEMA = Schema(
     "scheduler",
-    [_VERSION_1, _VERSION_2],
+    [_VERSION_1, _VERSION_2, _VERSION_3],
     [COUNTERS, QUEUE_FILE, NODES, DEMANDS, SLOTS, GRANTS, ABSENCES, *HISTORY],
+    functions=[upgrade_stored_text],
 )
 
 

@@ -39,6 +39,7 @@ def engine_demand(
         queue=demand.queue,
         priority=demand.priority if has("priority") else None,
         minimum=demand.minimum or 1,
+        allow_shorter_lifetime=demand.allow_shorter_lifetime,
         time_limit=demand.time_limit_seconds if has("time_limit_seconds") else None,
         schedule_timeout=demand.schedule_timeout_seconds if times_out else None,
     )
@@ -118,7 +119,9 @@ def engine_grant(
 
 def engine_acceptance(key: str, verdict: demand_pb2.Verdict) -> engine.Verdict:
     state, warnings = engine.DemandState.ACCEPTED, tuple(verdict.warnings)
-    return engine.Verdict(key, state, verdict.queue, verdict.priority, verdict.message, warnings)
+    lifetime = verdict.lifetime_seconds if verdict.HasField("lifetime_seconds") else None
+    terms = verdict.queue, verdict.priority, verdict.message, warnings, lifetime
+    return engine.Verdict(key, state, *terms)
 
 
 def _amounts(resources: Mapping[str, float]) -> dict[str, float]:
@@ -138,6 +141,7 @@ def verdict_message(demand_id: str, verdict: engine.Verdict) -> demand_pb2.Verdi
         priority=max(-(2**31), min(verdict.priority, 2**31 - 1)),
         message=verdict.message,
         warnings=verdict.warnings,
+        lifetime_seconds=verdict.lifetime,
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from ganger.errors import GangerError, Reason
-from ganger.units import MAX_AMOUNT
+from ganger.units import MAX_AMOUNT, format_duration
 from ganger_scheduler.engine.cluster import Cluster
 from ganger_scheduler.engine.inputs import Demand, Request
 from ganger_scheduler.engine.jobs import Job
@@ -15,7 +15,7 @@ from ganger_scheduler.engine.outputs import DemandState, Verdict
 from ganger_scheduler.engine.placement import Reach, could_ever_fit
 from ganger_scheduler.engine.shapes import Shape, remember, request_key
 from ganger_scheduler.engine.shortage import never
-from ganger_scheduler.queues import Admission, Ask, admit
+from ganger_scheduler.queues import Admission, Ask, Queue, admit
 
 MAX_SLOTS = 1_000_000
 
@@ -49,13 +49,15 @@ class Gate:
         try:
             validate(demand)
             admission = self._admit(demand)
-            self._check_counts(admission.queue, demand.user, coming or {})
+            leaf = self._cluster.config.queues[admission.queue]
+            warnings = admission.warnings + _check_time_limit(leaf, demand)
+            self._check_counts(leaf.path, demand.user, coming or {})
         except GangerError as error:
             forbidden = error.reason is Reason.FORBIDDEN
             state = DemandState.FORBIDDEN if forbidden else DemandState.REJECTED
             return Verdict(demand.id, state, message=error.message)
-        queue, priority = admission.queue, admission.priority
-        return Verdict(demand.id, DemandState.ACCEPTED, queue, priority, "", admission.warnings)
+        terms = leaf.path, admission.priority, "", warnings, lifetime_in(leaf, demand)
+        return Verdict(demand.id, DemandState.ACCEPTED, *terms)
 
     def _admit(self, demand: Demand) -> Admission:
         """Like demands get a like answer until the nodes or the queues change."""
@@ -123,6 +125,27 @@ class Gate:
             priority=demand.priority,
             asks=[Ask(request.resources, request.partition) for request in demand.requests],
         ).priority
+
+
+def lifetime_in(leaf: Queue, demand: Demand) -> float:
+    """Zero is none. The default is only for a demand that states no time limit."""
+    return (leaf.default_lifetime if demand.time_limit is None else leaf.max_lifetime) or 0
+
+
+def _check_time_limit(leaf: Queue, demand: Demand) -> tuple[str, ...]:
+    """Refuse a time limit that the queue would cut short. Returns warnings."""
+    limit, most = demand.time_limit, leaf.max_lifetime
+    if limit is None or most is None or limit <= most:
+        return ()
+    allowed = format_duration(most)
+    if demand.allow_shorter_lifetime:
+        return (f"queue {leaf.path} ends it {allowed} from now, before its time limit",)
+    raise GangerError(
+        Reason.NOT_ADMITTED,
+        f"its time limit of {format_duration(limit)} is above the maximum lifetime of queue "
+        f"{leaf.path}: ask for {allowed} or less (--time {allowed}, or activeDeadlineSeconds: "
+        f"{int(most)}), or use another queue",
+    )
 
 
 def _census_keys(path: str, user: str) -> tuple[tuple[str, ...], ...]:

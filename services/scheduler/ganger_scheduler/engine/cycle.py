@@ -117,7 +117,12 @@ class Cycle:
         if not self._demands.expiries:
             return
         for job in self._demands.pop_due(self._demands.expiries):
-            lifetime = format_duration(job.expiry - job.demand.create_time)
+            # Its owner ends the run at its time limit. This bounds an owner that does not.
+            latest = job.run_since + job.lifetime
+            if job.is_running and job.keeps_time_limit and latest > self._cluster.now:
+                heapq.heappush(self._demands.expiries, (latest, job.serial, job))
+                continue
+            lifetime = format_duration(job.lifetime)
             message = f"queue {job.queue} ends a job {lifetime} after it was submitted"
             self._demands.end(job, DemandState.EXPIRED, message)
 

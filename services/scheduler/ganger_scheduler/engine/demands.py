@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ganger.errors import GangerError
-from ganger_scheduler.engine.admission import Gate, cores, validate
+from ganger_scheduler.engine.admission import Gate, cores, lifetime_in, validate
 from ganger_scheduler.engine.cluster import Cluster
 from ganger_scheduler.engine.inputs import Demand, Request
 from ganger_scheduler.engine.jobs import Job, Part
@@ -39,8 +39,8 @@ class Demands:
         for part in job.parts:
             cluster.pools[part.shape.partition].observe(part.shape, part.request.count)
         self.gate.count(job, 1)
-        queue = cluster.config.queues[job.queue]
-        lifetime = queue.default_lifetime if demand.time_limit is None else queue.max_lifetime
+        if (lifetime := verdict.lifetime) is None:
+            lifetime = lifetime_in(cluster.config.queues[job.queue], demand)
         if lifetime:
             job.expiry = demand.create_time + lifetime
             heapq.heappush(self.expiries, (job.expiry, job.serial, job))

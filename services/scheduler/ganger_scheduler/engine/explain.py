@@ -69,7 +69,8 @@ def _notes(cluster: Cluster, job: Job) -> Iterator[str]:
     if not job.started and job.give_up_time < math.inf:
         yield f"its schedule timeout ends it if it has not started {_in(cluster, job.give_up_time)}"
     if job.expiry < math.inf:
-        yield f"queue {job.queue} ends it {_in(cluster, job.expiry)}, whether it has run or not"
+        case = "unless it is running" if job.keeps_time_limit else "whether it has run or not"
+        yield f"queue {job.queue} ends it {_in(cluster, job.expiry)}, {case}"
 
 
 def _in(cluster: Cluster, time: float) -> str:

@@ -44,6 +44,7 @@ class Demand:
     minimum: int = 1
     time_limit: float | None = None
     schedule_timeout: float | None = None
+    allow_shorter_lifetime: bool = False
 
 
 @dataclass(frozen=True, slots=True)

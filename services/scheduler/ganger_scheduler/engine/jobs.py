@@ -175,10 +175,21 @@ class Job:
         """The members of its minimum that are neither running nor claimed."""
         return [(p, gap) for p in self.parts if (gap := p.needed - p.live - p.claimed) > 0]
 
+    @property
+    def lifetime(self) -> float:
+        return self.expiry - self.demand.create_time
+
+    @property
+    def keeps_time_limit(self) -> bool:
+        """Its lifetime could hold its time limit, so having waited does not shorten a run."""
+        limit = self.demand.time_limit
+        return limit is not None and self.demand.create_time + limit <= self.expiry
+
     def end_time(self) -> float:
         """When the current run is over at the latest."""
-        limit = self.demand.time_limit
-        return self.expiry if limit is None else min(self.expiry, self.run_since + limit)
+        if self.keeps_time_limit:
+            return self.run_since + (self.demand.time_limit or 0)
+        return self.expiry
 
 
 class Task:

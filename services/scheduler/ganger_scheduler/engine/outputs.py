@@ -84,6 +84,8 @@ class Verdict:
     priority: int = 0
     message: str = ""
     warnings: tuple[str, ...] = ()
+    lifetime: float | None = None
+    """As admitted, and 0 for none. None is that of its queue as it is now."""
 
 
 class Slot(NamedTuple):

@@ -5,11 +5,14 @@ The XML and YAML parsers load on first use. `files.read_file` reads either form 
 """
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 
+from ganger.errors import GangerError
 from ganger_scheduler.queues.admission import Admission, Ask, administered_queues, admit
 from ganger_scheduler.queues.changes import list_changes
 from ganger_scheduler.queues.draft import located
 from ganger_scheduler.queues.hadoop_keys import read_keys
+from ganger_scheduler.queues.hadoop_unread import unknown_key
 from ganger_scheduler.queues.hadoop_values import Keys
 from ganger_scheduler.queues.model import (
     ANY,
@@ -54,6 +57,8 @@ __all__ = [
     "list_changes",
     "refresh",
     "to_yaml",
+    "unknown_flat_key",
+    "upgrade_stored_text",
 ]
 
 
@@ -78,14 +83,25 @@ def from_flat_keys(
     Values may be numbers or booleans as well as text. ACLs are on, and there is no cluster-wide
     ceiling on priority or allocation. `source` names the keys' origin in messages.
     """
+    with located(source):
+        return read_keys(_flat(keys), preemption, non_exclusive)
+
+
+def unknown_flat_key(keys: Mapping[str, object], *, whole_tree: bool) -> str | None:
+    """A key that is misspelt, with its likely name. Other faults are for `from_flat_keys`."""
+    with suppress(GangerError):
+        return unknown_key(read := _flat(keys), read_keys(read), whole_tree=whole_tree)
+    return None
+
+
+def _flat(keys: Mapping[str, object]) -> Keys:
     properties = Properties()
     for key, value in keys.items():
         name = str(key).strip()
         text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
         full = name if name.startswith("yarn.") else PREFIX + name
         properties.set(full, None if value is None else text)
-    with located(source):
-        return read_keys(Keys(properties), preemption, non_exclusive)
+    return Keys(properties)
 
 
 def from_text(text: str, file_name: str) -> QueueConfig:
@@ -98,6 +114,15 @@ def from_text(text: str, file_name: str) -> QueueConfig:
 
     with located(file_name):
         return read_keys(Keys(parse_text(text)))
+
+
+def upgrade_stored_text(text: str | None, file_name: str) -> str | None:
+    """A file that was stored while YAML was read leniently, with the meaning that it had then."""
+    if text is None or is_xml(file_name):
+        return text
+    from ganger_scheduler.queues.yaml_upgrade import upgrade
+
+    return upgrade(text, file_name)
 
 
 def is_xml(file_name: str) -> bool:

@@ -26,8 +26,6 @@ class Admission:
     queue: str
     """The leaf's full path."""
     priority: int
-    lifetime: float | None
-    """Seconds from submission, waiting included, until the job is ended."""
     partitions: tuple[str, ...]
     """One for each ask, in order."""
     warnings: tuple[str, ...] = ()
@@ -40,7 +38,6 @@ def admit(
     groups: Sequence[str] = (),
     queue: str = "",
     priority: int | None = None,
-    lifetime: float | None = None,
     asks: Sequence[Ask] = (),
     node_partitions: Collection[str] | None = None,
 ) -> Admission:
@@ -68,12 +65,7 @@ def admit(
         warnings.append(
             f"priority {priority} is cut to {granted}, the most that {leaf.path} allows"
         )
-    if lifetime is None or lifetime <= 0:
-        lifetime = leaf.default_lifetime
-    elif leaf.max_lifetime is not None and lifetime > leaf.max_lifetime:
-        lifetime = leaf.max_lifetime
-        warnings.append(f"queue {leaf.path} ends a job {lifetime:g} s after it was submitted")
-    return Admission(leaf.path, granted, lifetime, partitions, tuple(warnings))
+    return Admission(leaf.path, granted, partitions, tuple(warnings))
 
 
 def administered_queues(config: QueueConfig, user: str, groups: Collection[str]) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ganger.errors import GangerError, Reason
-from ganger_scheduler.queues.model import Amounts
+from ganger_scheduler.queues.model import ANY, Amounts
 
 MAX_QUEUES = 10_000
 MAX_DEPTH = 32
@@ -45,7 +45,6 @@ class Draft:
     """The fields of `QueueConfig` that the file sets."""
     open_partitions: bool = False
     """A queue has a share of every partition that it can access, listed or not."""
-    warnings: list[str] = field(default_factory=list)
 
     def add(self, path: str, children: list[str]) -> QueueDraft:
         """Add a queue, given its children's short names."""
@@ -63,6 +62,19 @@ class Draft:
             seen.add(name)
         self.queues[path] = QueueDraft(path, [f"{path}.{name}" for name in children])
         return self.queues[path]
+
+    def void_submit_lists(self) -> Iterator[tuple[QueueDraft, str]]:
+        """Each queue that names its submitters, and the path of an ancestor that lets all in."""
+        opened_by: dict[str, str] = {}
+        for path, queue in self.queues.items():
+            listed = queue.settings.get("submitters")
+            opens = listed is not None and ANY in listed.users
+            if above := opened_by.get(path.rpartition(".")[0]):
+                opened_by[path] = above
+                if listed is not None and not opens:
+                    yield queue, above
+            elif opens:
+                opened_by[path] = path
 
 
 def invalid(rule: str, queue: str | None = None) -> GangerError:

@@ -117,6 +117,8 @@ class _Translator:
                 self._finish_root(queue.settings)
             elif not queue.children:
                 queue.settings |= self._leaf(path)
+        for queue, _ in draft.void_submit_lists():
+            del queue.settings["submitters"]  # The YAML form refuses a list that has no effect.
         draft.settings["stated"] = dict.fromkeys(self._stopped_outside(draft), True)
         return draft
 

@@ -104,6 +104,18 @@ def explain_unread(keys: Keys, config: QueueConfig) -> Iterator[str]:
         yield f"{len(unread) - MAX_EXPLAINED:,} more keys have no effect"
 
 
+def unknown_key(keys: Keys, config: QueueConfig, *, whole_tree: bool) -> str | None:
+    """What is wrong with the first key that nothing read and that YARN is not known to have.
+
+    With `whole_tree` no queue comes or goes later, so a path that is nearly a queue's is misspelt.
+    """
+    for key in keys.unread[:MAX_EXPLAINED]:
+        cause = _cause(key, config)
+        if cause.startswith("unknown key") or (whole_tree and ".queues; did you mean" in cause):
+            return f"{key.removeprefix(PREFIX)[:300]}: {cause}"
+    return None
+
+
 def _cause(key: str, config: QueueConfig) -> str:
     for pattern, cause in _NO_EFFECT.items():
         if re.search(pattern, key):

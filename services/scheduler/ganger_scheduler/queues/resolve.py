@@ -29,7 +29,7 @@ def resolve(draft: Draft) -> QueueConfig:
     check_shares(config)
     _check_mappings(config)
     stated = {p: q.settings["stopped"] for p, q in draft.queues.items() if "stopped" in q.settings}
-    warnings = (*draft.warnings, *_label_warnings(config))
+    warnings = tuple(_label_warnings(config))
     return replace(config, stated={**config.stated, **stated}, warnings=warnings)
 
 

@@ -59,7 +59,7 @@ QUEUE_KEYS = {
     "default_lifetime": Key("default_lifetime", kinds.LIFETIME),
     "preemptible": Key("preemption_disabled", kinds.NEGATED),
     "intra_queue_preemptible": Key("intra_queue_preemption_disabled", kinds.NEGATED),
-    "min_run_time": Key("min_run_time", kinds.DURATION),
+    "min_run_time": Key("min_run_time", kinds.LONG_DURATION),
 }
 LEAF_KEYS = {
     "ordering": Key("job_order", choice(JobOrder)),
@@ -73,3 +73,7 @@ LEAF_KEYS = {
     "max_coordinator_share": Key("max_coordinator_fraction", optional(kinds.FRACTION)),
 }
 """On a parent, one of these is the default for each leaf below it."""
+
+_ANYWHERE = {"queues", "partitions", *QUEUE_KEYS, *PARENT_KEYS, *LEAF_KEYS}
+AT_TOP = {*_ANYWHERE, *CLUSTER_KEYS, "preemption", "open_partitions"}
+IN_QUEUE = {*_ANYWHERE, *SHARE_KEYS, *CHILD_KEYS}

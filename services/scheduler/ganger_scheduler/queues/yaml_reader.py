@@ -12,8 +12,10 @@ from ganger_scheduler.queues.resolve import resolve
 from ganger_scheduler.queues.spelling import suggestion
 from ganger_scheduler.queues.values import EVERYBODY
 from ganger_scheduler.queues.yaml_keys import (
+    AT_TOP,
     CHILD_KEYS,
     CLUSTER_KEYS,
+    IN_QUEUE,
     LEAF_KEYS,
     PARENT_KEYS,
     PREEMPTION_KEYS,
@@ -22,11 +24,8 @@ from ganger_scheduler.queues.yaml_keys import (
     Key,
 )
 
-MAX_WARNINGS = 200
-
-_COMMON = {"queues", "partitions", *QUEUE_KEYS, *PARENT_KEYS, *LEAF_KEYS}
-_AT_TOP = {*_COMMON, *CLUSTER_KEYS, "preemption", "open_partitions"}
-_IN_QUEUE = {*_COMMON, *SHARE_KEYS, *CHILD_KEYS}
+_UNLIKE_NAMES = {key for key in AT_TOP | IN_QUEUE if "_" in key} | SHARE_KEYS.keys()
+"""Keys that are far likelier to be indented wrongly than to name a queue."""
 # What people who know YARN will try first.
 _OTHER_NAMES = {
     "maximum_capacity": "maximum",
@@ -38,6 +37,8 @@ _OTHER_NAMES = {
     "accessible_node_labels": "access",
     "acl_submit_applications": "submit",
     "users": "submit",
+    "groups": "submit",
+    "submitters": "submit",
     "acl_administer_queue": "admins",
     "disable_preemption": "preemptible",
     "preemption": "preemptible",
@@ -53,72 +54,83 @@ def read_yaml(text: str, file_name: str) -> QueueConfig:
             raise invalid(f"expected one YAML document with `queues:`, and found {len(documents)}")
         if not isinstance(documents[0], dict):
             raise invalid("expected a mapping with `queues:`; the name of an XML file ends in .xml")
-        return resolve(_Reader().read(kinds.fields(documents[0])))
+        return resolve(_Reader().read(documents[0]))
 
 
 def _settings(written: Mapping[str, Any], keys: Mapping[str, Key]) -> dict[str, Any]:
     found = {}
     for name, key in keys.items():
-        if written.get(name) is not None:
+        if name in written:
             with located(name):
                 found[key.field] = key.kind.read(written[name])
     return found
+
+
+def _known(value: Any, known: Collection[str]) -> dict[str, Any]:
+    """The fields of a mapping. To drop one could leave a queue open, or its jobs preemptible."""
+    found = kinds.fields(value)
+    for key, each in found.items():
+        if key in known and each is not None:
+            continue
+        if key in known:
+            cause = "it has no value; give it one, or remove it"
+        elif _OTHER_NAMES.get(key) in known:
+            cause = f"unknown key; did you mean {_OTHER_NAMES[key]}?"
+        elif key in AT_TOP | IN_QUEUE:
+            cause = f"it belongs {'in a queue' if key in IN_QUEUE else 'at the top level'}"
+        elif key in PREEMPTION_KEYS:
+            cause = "it belongs under `preemption:`, at the top level"
+        else:
+            cause = f"unknown key{suggestion(key, sorted(known))}"
+        raise invalid(f"{key[:200]}: {cause}")
+    return found
+
+
+def _or_capacity(value: Any) -> Any:
+    """A lone value is the capacity, as in `research: 60%`."""
+    return {"capacity": value} if isinstance(value, str | int | float) else value
+
+
+def _preemption(value: Any) -> Preemption:
+    if isinstance(value, bool | str):
+        return Preemption(enabled=kinds.FLAG.read(value))
+    return replace(Preemption(), **_settings(_known(value, PREEMPTION_KEYS), PREEMPTION_KEYS))
+
+
+def _share(written: Mapping[str, Any]) -> ShareDraft:
+    if "capacity" in written and "weight" in written:
+        raise invalid("give capacity or weight, not both")
+    return ShareDraft(**_settings(written, SHARE_KEYS))
 
 
 class _Reader:
     def __init__(self) -> None:
         self.draft = Draft()
 
-    def read(self, top: dict[str, Any]) -> Draft:
-        draft = self.draft
-        self._warn_of_unknown(top, _AT_TOP, "")
+    def read(self, document: Any) -> Draft:
+        draft, top = self.draft, _known(document, AT_TOP)
         if not top.get("queues"):
-            raise invalid(
-                "; ".join(["`queues:` must list at least one queue", *draft.warnings[:3]])
-            )
+            raise invalid("`queues:` must list at least one queue")
         draft.settings = _settings(top, CLUSTER_KEYS)
         with located("preemption"):
-            draft.settings["preemption"] = self._preemption(top.get("preemption"))
+            draft.settings["preemption"] = _preemption(top.get("preemption"))
         with located("open_partitions"):
             draft.open_partitions = kinds.FLAG.read(top.get("open_partitions", True))
         self._queue(ROOT, {key: top[key] for key in top.keys() - CLUSTER_KEYS.keys()}, {})
         with located("partitions"):
             self._partitions(kinds.table(top.get("partitions")))
+        if void := next(draft.void_submit_lists(), None):
+            queue, opened = void
+            rule = f"submit: it would keep nobody out, since {opened} lets everybody submit"
+            raise invalid(f'{rule}; remove `submit: "*"` there', queue.path)
         self._open_unguarded_queues()
         return draft
-
-    def _warn(self, warning: str) -> None:
-        if len(self.draft.warnings) < MAX_WARNINGS:
-            self.draft.warnings.append(warning)
-
-    def _warn_of_unknown(self, found: Mapping[str, Any], known: Collection[str], at: str) -> None:
-        for key, value in found.items():
-            if len(self.draft.warnings) >= MAX_WARNINGS or (key in known and value is not None):
-                continue
-            if key in known:
-                cause = "it has no value"
-            elif _OTHER_NAMES.get(key) in known:
-                cause = f"unknown key; did you mean {_OTHER_NAMES[key]}?"
-            elif key in _AT_TOP | _IN_QUEUE:
-                cause = f"it belongs {'in a queue' if key in _IN_QUEUE else 'at the top level'}"
-            else:
-                cause = f"unknown key{suggestion(key, known)}"
-            self._warn(f"{at}{key[:200]} has no effect: {cause}")
-
-    def _preemption(self, value: Any) -> Preemption:
-        if isinstance(value, bool | str):
-            return Preemption(enabled=kinds.FLAG.read(value))
-        written = kinds.fields(value)
-        self._warn_of_unknown(written, PREEMPTION_KEYS, "preemption: ")
-        return replace(Preemption(), **_settings(written, PREEMPTION_KEYS))
 
     def _partitions(self, partitions: Mapping[str, Any]) -> None:
         lenders = set()
         for label, value in partitions.items():
             with located(_label(label)):
-                written = kinds.fields(value)
-                self._warn_of_unknown(written, ["exclusive"], f"partition {label}: ")
-                if not kinds.FLAG.read(written.get("exclusive", True)):
+                if not kinds.FLAG.read(_known(value, ["exclusive"]).get("exclusive", True)):
                     lenders.add(label)
             self.draft.queues[ROOT].shares[label] = ShareDraft()
         self.draft.settings["non_exclusive"] = frozenset(lenders)
@@ -134,36 +146,24 @@ class _Reader:
             queue.settings |= _settings(written, QUEUE_KEYS)
             queue.settings |= _settings(written, PARENT_KEYS) if children else for_leaves
         for name, value in children:
+            if name in _UNLIKE_NAMES and not isinstance(value, dict | None):
+                rule = f"{name} is indented as a queue: move it, or write `{name}: {{capacity: …}}`"
+                raise invalid(rule, path)
             with located(f"queue {path}.{name}"):
-                # A lone value is the capacity, as in `research: 60%`.
-                lone = isinstance(value, str | int | float)
-                child = {"capacity": value} if lone else kinds.fields(value)
+                child = _known(_or_capacity(value), IN_QUEUE)
             self._queue(f"{path}.{name}", child, for_leaves)
 
     def _child_of_another(self, queue: QueueDraft, written: Mapping[str, Any]) -> None:
-        at = f"queue {queue.path}: "
-        self._warn_of_unknown(written, _IN_QUEUE, at)
         if queue.children and "max_jobs" in written:
             raise invalid("max_jobs is for a leaf, or at the top level for the whole cluster")
         if not queue.children and "queue_ordering" in written:
-            self._warn(f"{at}queue_ordering has no effect: a leaf has no queues to order")
+            raise invalid("queue_ordering: a leaf has no queues to order; did you mean ordering?")
         queue.settings |= _settings(written, CHILD_KEYS)
-        queue.shares[""] = self._share(written, at)
+        queue.shares[""] = _share(written)
         with located("partitions"):
             for label, value in kinds.table(written.get("partitions")).items():
                 with located(_label(label)):
-                    lone = isinstance(value, str | int | float)
-                    share = {"capacity": value} if lone else kinds.fields(value)
-                    self._warn_of_unknown(share, SHARE_KEYS, f"{at}partition {label}: ")
-                    queue.shares[label] = self._share(share, at)
-
-    def _share(self, written: Mapping[str, Any], at: str) -> ShareDraft:
-        if written.get("capacity") is not None and written.get("weight") is not None:
-            raise invalid("give capacity or weight, not both")
-        for key in ("capacity", "maximum"):
-            if isinstance(number := written.get(key), float) and 0 < number <= 1:
-                self._warn(f"{at}{key} {number} is read as {number}%; write the % if you mean it")
-        return ShareDraft(**_settings(written, SHARE_KEYS))
+                    queue.shares[label] = _share(_known(_or_capacity(value), SHARE_KEYS))
 
     def _open_unguarded_queues(self) -> None:
         """Let everybody submit to a leaf that has no `submit` list on it or above it."""

@@ -1,11 +1,19 @@
 """How each kind of value is read from the YAML form, and written to it."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from ganger.units import format_amount, format_duration, parse_amount, parse_duration
+from ganger.units import (
+    format_amount,
+    format_duration,
+    parse_amount,
+    parse_duration,
+    parse_long_duration,
+    require_memory_unit,
+)
 from ganger_scheduler.queues import values
 from ganger_scheduler.queues.draft import Capacity, invalid
 from ganger_scheduler.queues.model import ANY, Acl, Amounts, PriorityRule, QueueMapping
@@ -14,6 +22,7 @@ from ganger_scheduler.queues.values import EVERYBODY, exact, make_acl, make_labe
 
 NONE = "none"
 MAX_LIST = 10_000
+BARE_NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -125,27 +134,53 @@ def _write_duration(seconds: float) -> str:
     return short if parse_duration(short) == seconds else f"{exact(seconds)}s"
 
 
-def _read_amounts(value: Any) -> Amounts:
+def _read_long_duration(value: Any) -> float:
+    return float(parse_long_duration(scalar(value), "minutes", "hours"))
+
+
+def _unambiguous(value: Any) -> str:
+    """The text of a percentage or of amounts. Up to 1, a bare number could be a fraction."""
+    text = scalar(value)
+    if BARE_NUMBER.fullmatch(text) and 0 < (number := float(text)) <= 1:
+        raise invalid(
+            f"{text} could be a fraction or a percentage: "
+            f"write {exact(number, 100)}% or {exact(number)}%"
+        )
+    require_memory_unit(text)
+    return text
+
+
+def amounts_text(value: Any) -> str:
     if isinstance(value, str):
-        return values.parse_amounts(value)
-    return values.parse_amounts(",".join(f"{n}={scalar(a)}" for n, a in table(value).items()))
+        return value
+    return ",".join(f"{n}={scalar(a)}" for n, a in table(value).items())
+
+
+def _read_amounts(value: Any) -> Amounts:
+    require_memory_unit(text := amounts_text(value))
+    return values.parse_amounts(text)
 
 
 def _write_amounts(amounts: Amounts) -> dict[str, Any]:
     def write(resource: str, amount: float) -> Any:
+        if resource != "memory":
+            return _plain(amount)
         short = format_amount(resource, amount)
-        exact_enough = resource == "memory" and parse_amount(resource, short) == amount
-        return short if exact_enough else _plain(amount)
+        return short if parse_amount(resource, short) == amount else f"{exact(amount)}Mi"
 
     return {resource: write(resource, amount) for resource, amount in amounts.items()}
 
 
 def _read_capacity(value: Any) -> Capacity:
-    return _read_amounts(value) if isinstance(value, dict) else values.parse_capacity(scalar(value))
+    if isinstance(value, dict):
+        return _read_amounts(value)
+    return values.parse_capacity(_unambiguous(value))
 
 
 def _read_maximum(value: Any) -> float | Amounts:
-    return _read_amounts(value) if isinstance(value, dict) else values.parse_maximum(scalar(value))
+    if isinstance(value, dict):
+        return _read_amounts(value)
+    return values.parse_maximum(_unambiguous(value))
 
 
 def _write_part(part: float | Amounts) -> Any:
@@ -190,7 +225,7 @@ def _write_priority_rule(rule: PriorityRule) -> dict[str, Any]:
 
 
 def _read_user_floor(value: Any) -> float:
-    values.parse_percent(scalar(value))
+    values.parse_percent(_unambiguous(value))
     return values.parse_number(scalar(value).removesuffix("%"))
 
 
@@ -204,8 +239,9 @@ COUNT = Kind(_not_negative(values.parse_integer))
 FACTOR = Kind(_not_negative(values.parse_number), _plain)
 PRIORITY = Kind(lambda value: values.parse_priority(scalar(value)))
 DURATION = Kind(lambda value: float(parse_duration(scalar(value))), _write_duration)
-LIFETIME = optional(Kind(lambda value: DURATION.read(value) or None, _write_duration))
-FRACTION = Kind(lambda value: values.parse_percent(scalar(value)), _write_part)
+LONG_DURATION = Kind(_read_long_duration, _write_duration)
+LIFETIME = optional(Kind(lambda value: _read_long_duration(value) or None, _write_duration))
+FRACTION = Kind(lambda value: values.parse_percent(_unambiguous(value)), _write_part)
 USER_FLOOR = Kind(_read_user_floor, lambda percent: f"{exact(percent)}%")
 AMOUNTS = Kind(_read_amounts, _write_amounts)
 CAPACITY = Kind(_read_capacity, _write_part)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, is_typeddict
 
 from pydantic_core import SchemaValidator, ValidationError
 
@@ -20,6 +20,7 @@ from ganger_scheduler.queues import (
     default_config,
     from_flat_keys,
     from_text,
+    unknown_flat_key,
 )
 from ganger_scheduler.queues.spelling import suggestion
 from ganger_scheduler.simulator import schema
@@ -27,8 +28,9 @@ from ganger_scheduler.simulator import schema
 MAX_SCENARIO_BYTES = 2**29
 
 _FILE = SchemaValidator(schema.rules(schema.File))
-_FORMS = (schema.File, schema.Event, schema.Submit, schema.Tasks, schema.Nodes, schema.Resize)
-_KEYS = {key for form in (*_FORMS, schema.PreemptionKeys) for key in form.__annotations__}
+_KEYS = {
+    key for form in vars(schema).values() if is_typeddict(form) for key in form.__annotations__
+}
 _ACTIONS = [key for key in schema.Event.__annotations__ if key != "at"]
 
 
@@ -84,6 +86,7 @@ def parse_scenario(
 
     keys = file.get("queues", {})
     by_keys = _config(file, keys, f"{source}: queues")
+    _refuse_unknown_keys(source, by_keys, keys, events)
     if "queue_file" in file:
         if clash := sorted(file.keys() & {"queues", "preemption", "partitions"}):
             raise _refusal(source, "", f"give queue_file or {clash[0]}, not both")
@@ -120,6 +123,26 @@ def _config(file: schema.File, keys: Mapping[str, Any], source: str) -> QueueCon
         return from_flat_keys(keys, source=source, preemption=preemption, non_exclusive=lenders)
     settings = preemption or Preemption()
     return replace(default_config(), preemption=settings, non_exclusive=frozenset(lenders))
+
+
+def _refuse_unknown_keys(
+    source: str,
+    config: QueueConfig,
+    keys: Mapping[str, Any],
+    events: list[tuple[int, schema.Event]],
+) -> None:
+    changes = {
+        f"events[{n}].reconfigure": e["reconfigure"] for n, e in events if "reconfigure" in e
+    }
+    whole_tree = not any(key.endswith(".queues") for change in changes.values() for key in change)
+    merged = dict(keys)
+    # A key that is not read leaves a warning, and a large tree is slow to read again.
+    if config.warnings:
+        changes = {"queues": {}, **changes}
+    for place, change in changes.items():
+        merged |= change
+        if fault := unknown_flat_key(merged, whole_tree=whole_tree):
+            raise _refusal(source, place, fault)
 
 
 def _refusal(source: str, place: str, cause: str) -> GangerError:

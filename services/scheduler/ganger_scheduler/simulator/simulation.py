@@ -245,6 +245,7 @@ class Simulation:
             minimum=spec.get("min", slots if spec.get("gang") else 1),
             time_limit=spec.get("limit"),
             schedule_timeout=spec.get("schedule_timeout"),
+            allow_shorter_lifetime=True,
         )
         verdict = self.engine.put_demand(demand)
         job = self.jobs[demand.id] = SimulatedJob(spec, self.now, verdict.queue, slots)
