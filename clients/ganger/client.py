@@ -13,7 +13,7 @@ from ganger.connection import Connection
 from ganger.duplex import exchange
 from ganger.errors import GangerError, Reason
 from ganger.frames import joined
-from ganger.job_logs import LogPiece, all_logs
+from ganger.job_logs import LogPiece, all_logs, one_log
 from ganger.manifests import Manifest, manifest_file
 from ganger.status import finished, state_name
 from ganger.v1 import history_pb2, jobs_pb2, nodes_pb2, scheduler_pb2, tokens_pb2
@@ -192,17 +192,16 @@ class AsyncClient:
     async def read_log(
         self, job: JobName, replica: str, attempt: int | None = None, *, follow: bool = False
     ) -> AsyncGenerator[bytes, None]:
-        """The log of one attempt of one replica; by default, of the latest."""
+        """The log of one attempt of one replica; by default, of the latest.
+
+        Where output is missing there is a line that says how much.
+        """
         request = jobs_pb2.ReadLogRequest(
             job=job_ref(job), replica=replica, attempt=attempt, follow=follow
         )
-        chunks = self.connection.stream(
-            self.connection.jobs.ReadLog, lambda: request, persist=follow
-        )
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                request.offset = chunk.offset + len(chunk.data)
-                yield chunk.data
+        async with aclosing(one_log(self.connection, request, persist=follow)) as parts:
+            async for data, _ in parts:
+                yield data
 
     def logs(
         self, job: JobName, *, replica: str = "", attempt: int | None = None, follow: bool = False

@@ -127,6 +127,12 @@ def format_amount(name: str, amount: float) -> str:
     return f"{round(amount / 1024**power, 1):.15g}{'MGT'[power]}i"
 
 
+def format_bytes(count: int) -> str:
+    """Such as `900 B` or `1.5 MiB`."""
+    power = min(max(count.bit_length() - 1, 0) // 10, 4)
+    return f"{round(count / 1024**power, 1):g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
 def resource_order(names: Collection[str]) -> list[str]:
     """The usual three first, then the rest by name."""
     usual = [name for name in ("vcores", "memory", "gpu") if name in names]

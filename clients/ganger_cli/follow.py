@@ -57,6 +57,10 @@ async def print_log_records(pieces: AsyncGenerator[LogPiece, None]) -> bool:
     async with aclosing(pieces):
         async for piece in pieces:
             source = (piece.replica, piece.attempt)
+            if piece.missing_bytes:
+                note = piece.data.decode().rstrip()
+                _write(_record(*source, line=note, missing_bytes=piece.missing_bytes))
+                continue
             *lines, rest = (partial.pop(source, b"") + piece.data).split(b"\n")
             if len(rest) >= MAX_LINE_BYTES or (rest and piece.error is not None):
                 lines.append(rest)
@@ -71,7 +75,7 @@ async def print_log_records(pieces: AsyncGenerator[LogPiece, None]) -> bool:
     return whole
 
 
-def _record(replica: str, attempt: int, **fields: str) -> bytes:
+def _record(replica: str, attempt: int, **fields: str | int) -> bytes:
     return json.dumps({"replica": replica, "attempt": attempt, **fields}).encode() + b"\n"
 
 

@@ -39,29 +39,35 @@ async def test_logs_and_commands_are_the_owners_alone(node):
         assert (await refusal(node.log(unknown))).reason == Reason.NOT_FOUND
 
 
-async def test_a_long_log_keeps_its_end_at_the_true_offset(nodes):
+async def test_a_long_log_keeps_its_start_and_its_end_at_their_true_offsets(nodes):
     text = "".join(f"{number}\n" for number in range(1, 100_001)).encode()
     async with nodes.agent(task_log_bytes=40_000):
         status, _ = await nodes.run(sh("seq 100000"))
         call = await nodes.follow(status.task_id).finish()
-    assert 30_000 <= len(call.stdout) <= 40_000
-    assert call.stdout == text[call.chunks[0].offset :]
+    assert 35_000 <= len(call.stdout) <= 40_000
+    assert call.stdout.startswith(text[:2000]) and call.stdout.endswith(text[-30_000:])
+    assert all(text.startswith(chunk.data, chunk.offset) for chunk in call.chunks)
+    assert all(chunk.data.endswith(b"\n") for chunk in call.chunks)
+    assert sum(bool(chunk.gap_cause) for chunk in call.chunks) == 1
 
 
-async def test_the_oldest_ended_logs_go_first_even_after_a_restart(nodes):
-    def kept():
-        return sorted(path.name for path in (nodes.directory / "logs").iterdir())
+async def test_the_oldest_ended_logs_are_cut_first_even_after_a_restart(nodes):
+    def whole():
+        logs = sorted((nodes.directory / "logs").iterdir())
+        return [each.name for each in logs if (each / "0").stat().st_size > 50_000]
 
-    async with nodes.agent(stop_tasks_on_exit=False):
-        await nodes.pids(nodes.assign(sh("echo ready; exec sleep 60"), id="running"))
+    script = sh("sleep 0.02; seq 20000")
+    async with nodes.agent():
         for name in "abc":
-            await nodes.run(sh("sleep 0.02; head -c 100000 /dev/zero"), id=name)
+            await nodes.run(script, id=name)
             nodes.remove(name)
-    async with nodes.agent(total_log_bytes=250_000):
-        await eventually(lambda: kept() == ["b", "c", "running"])
-        assert len(await nodes.log("b")) == 100_000
-        await nodes.run(sh("head -c 100000 /dev/zero"), id="d")
-        await eventually(lambda: kept() == ["c", "d", "running"])
+    async with nodes.agent(total_log_bytes=280_000):
+        await eventually(lambda: whole() == ["b", "c"])
+        await nodes.run(script, id="d")
+        await eventually(lambda: whole() == ["c", "d"])
+        for name in "ab":
+            text = await nodes.log(name)
+            assert text.startswith("1\n2\n") and text.endswith("\n19999\n20000\n")
 
 
 async def test_a_command_has_the_main_containers_setting_and_its_own_streams(node, tmp_path):

@@ -93,7 +93,7 @@ async def test_a_log_is_read_with_the_viewers_own_rights(cluster):
         assert (seen["state"], seen["manifest"]) == ("Succeeded", None)
 
 
-async def test_a_long_log_comes_as_its_end(cluster):
+async def test_a_long_log_comes_as_its_start_and_its_end(cluster):
     job = cluster.client.wait(cluster.submit_command("seq", "700000"))
     log = {"uid": job.uid, "replica": "worker-0", "attempt": 0}
     async with visiting(cluster.config) as browser, browser.ws_connect("/feeds/log") as socket:
@@ -101,8 +101,12 @@ async def test_a_long_log_comes_as_its_end(cluster):
         text = ""
         while not text.endswith("\n700000\n"):
             message = await socket.receive_json()
-            text = ("" if message.get("cut") else text) + message.get("text", "")
-    numbers = [int(line) for line in text.splitlines()[1:]]
+            if message.get("cut"):
+                text, start, skipped = "", message["start"], message["skipped"]
+            text += message.get("text", "")
+    assert start.startswith("1\n2\n3\n") and start.endswith("\n")
+    assert len(start) + skipped + len(text) == len(cluster.log(job))
+    numbers = [int(line) for line in text.splitlines()]
     assert numbers == list(range(numbers[0], 700_001))
     assert 600_000 < numbers[0] < 680_000
 

@@ -189,6 +189,8 @@ class TestTwoTeams:
         gate.touch()
         expect(page.get_by_role("log").get_by_text("the end")).to_be_in_viewport()
         expect(panel(page, "Log")).to_contain_text("prints all")
+        expect(page.get_by_role("log")).to_contain_text(f"{MARKUP}\n100%\n1\n2\n")
+        expect(page.get_by_role("log")).to_contain_text("1 MiB of output is left out here")
         expect(page.get_by_role("heading", level=1)).to_contain_text("Succeeded")
 
         cluster.client.drain_nodes(["node-0"], reason=MARKUP)

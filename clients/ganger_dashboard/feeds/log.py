@@ -1,18 +1,18 @@
-"""The end of one attempt's log, and then what is added to it."""
+"""The start and the end of one attempt's log, and then what is added to it."""
 
 import codecs
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
 
 from ganger.connection import Connection
 from ganger.errors import GangerError, Reason
+from ganger.job_logs import one_log
 from ganger.v1.jobs_pb2 import JobRef, ReadLogRequest
-from ganger.v1.task_pb2 import LogChunk
 from ganger_dashboard.viewer import Bell, Json, Viewer, text_field, together
 
 TAIL_CHARACTERS = 200_000
 """The most that is sent at a time, and that the page keeps."""
+START_BYTES = 10_000
 _WORTH_SKIPPING = 2**21
 
 
@@ -23,29 +23,37 @@ class _Log:
     replica: str
     attempt: int
 
-    def read(self, offset: int, *, follow: bool) -> AsyncGenerator[LogChunk, None]:
-        request = ReadLogRequest(
+    def request(self, offset: int, *, follow: bool = False) -> ReadLogRequest:
+        return ReadLogRequest(
             job=JobRef(uid=self.uid),
             replica=self.replica,
             attempt=self.attempt,
             offset=offset,
             follow=follow,
         )
-        return self.connection.stream(self.connection.jobs.ReadLog, lambda: request, persist=False)
+
+    async def start(self) -> bytes:
+        """Its first lines."""
+        data = (await self._piece(0))[:START_BYTES]
+        return data[: data.rfind(b"\n") + 1] or data
 
     async def near_end(self) -> int:
         """An offset somewhat before the tail. No call gives a log's size, so this probes for it."""
         within, beyond = 0, _WORTH_SKIPPING
-        while await self._reaches(beyond):
+        while await self._piece(beyond):
             within, beyond = beyond, 4 * beyond
         while beyond - within > _WORTH_SKIPPING:
             middle = (within + beyond) // 2
-            within, beyond = (middle, beyond) if await self._reaches(middle) else (within, middle)
+            within, beyond = (middle, beyond) if await self._piece(middle) else (within, middle)
         return max(within - TAIL_CHARACTERS, 0)
 
-    async def _reaches(self, offset: int) -> bool:
-        async with aclosing(self.read(offset, follow=False)) as chunks:
-            return bool((await anext(chunks, LogChunk())).data)
+    async def _piece(self, offset: int) -> bytes:
+        """The first output that is kept at or after an offset."""
+        method, request = self.connection.jobs.ReadLog, self.request(offset)
+        async with aclosing(self.connection.stream(method, lambda: request, persist=False)) as read:
+            async for chunk in read:
+                return chunk.data
+        return b""
 
 
 async def log_feed(viewer: Viewer, request: Json) -> None:
@@ -55,20 +63,29 @@ async def log_feed(viewer: Viewer, request: Json) -> None:
         raise GangerError(Reason.INVALID_ARGUMENT, "the attempt must be a whole number")
     log = _Log(viewer.client.connection, uid, replica, attempt)
     unsent, grown = "", Bell()
-    # With this, what is sent replaces the page's text. It says whether the start is left out.
+    # With this, what is sent replaces the page's text. If `cut`, the log's `start` and a number of
+    # `skipped` bytes come before it.
     afresh: Json = {}
 
     async def read() -> None:
         nonlocal unsent, afresh
-        offset = await log.near_end()
+        reading = log.request(await log.near_end(), follow=True)
         await viewer.reached("log")
-        unsent, afresh = "", {"cut": offset > 0}
+        unsent, afresh, start, skipping = "", {"cut": False}, b"", reading.offset > 0
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        async with aclosing(log.read(offset, follow=True)) as chunks:
-            async for chunk in chunks:
-                unsent += decoder.decode(chunk.data)
-                if len(unsent) > TAIL_CHARACTERS:
-                    unsent, afresh = unsent[-TAIL_CHARACTERS:], {"cut": True}
+        async with aclosing(one_log(log.connection, reading, persist=False)) as pieces:
+            async for data, missing_bytes in pieces:
+                if skipping and missing_bytes:
+                    continue
+                text = decoder.decode(data)
+                if skipping or len(unsent) + len(text) > TAIL_CHARACTERS:
+                    start, skipping = start or await log.start(), False
+                    unsent = _last_lines(unsent + text)
+                    before = max(reading.offset - len(unsent.encode()), 0)
+                    afresh = {"cut": True, "start": start[:before].decode(errors="replace")}
+                    afresh["skipped"] = max(before - len(start), 0)
+                else:
+                    unsent += text
                 grown.ring()
 
     async def send() -> None:
@@ -80,3 +97,8 @@ async def log_feed(viewer: Viewer, request: Json) -> None:
                 await viewer.send(**parts)
 
     await together(viewer.keep("log", read), send())
+
+
+def _last_lines(text: str) -> str:
+    tail = text[-TAIL_CHARACTERS:]
+    return tail[tail.find("\n", 0, min(START_BYTES, len(tail) - 1)) + 1 :]

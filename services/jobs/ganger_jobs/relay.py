@@ -150,12 +150,13 @@ def _live_replica(job: Job, name: str) -> Replica:
 
 
 def _dropped(replica: job_pb2.Replica, number: int | None) -> bool:
-    return number is not None and bool(replica.attempts) and number < replica.attempts[0].number
+    """Of an attempt that the replica does not have."""
+    return number is not None and bool(replica.attempts) and number < replica.attempts[-1].number
 
 
 def _no_attempt(replica: job_pb2.Replica, number: int) -> GangerError:
     if _dropped(replica, number):
-        why = f"only its last {MAX_ATTEMPTS_KEPT} are kept"
+        why = f"only its first, its first failure and its last {MAX_ATTEMPTS_KEPT} are kept"
     elif replica.attempts:
         why = f"its latest is {replica.attempts[-1].number}"
     else:

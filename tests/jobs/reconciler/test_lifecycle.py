@@ -5,7 +5,7 @@ import pytest
 from ganger.errors import GangerError
 from ganger.v1 import demand_pb2
 from ganger_jobs.reconciler import tables
-from ganger_jobs.reconciler.events import MAX_EVENTS
+from ganger_jobs.reconciler.events import FIRST_EVENTS, MAX_EVENTS
 from ganger_jobs.reconciler.replica import MAX_ATTEMPTS_KEPT
 from tests.jobs.reconciler.manifests import ddp, manifest, replicas, single, with_servers
 from tests.jobs.reconciler.world import World
@@ -164,8 +164,30 @@ def test_a_crash_loop_keeps_a_bounded_history():
         world.wait(300)
     job = world.core.registry.jobs[world.uid]
     [replica] = job.describe(replicas=True).replicas
-    assert (len(world.events), len(replica.attempts)) == (MAX_EVENTS, MAX_ATTEMPTS_KEPT)
+    assert (len(world.events), len(replica.attempts)) == (MAX_EVENTS, MAX_ATTEMPTS_KEPT + 1)
     assert replica.attempts[-1].number == MAX_EVENTS
-    first = job.events.page(0, 150)
-    rest = job.events.page(int(first.next_page_token), 150)
-    assert ([*first.events, *rest.events], rest.next_page_token) == (world.events, "")
+    for size in (1, 20, 150):
+        pages = [job.events.page(0, size)]
+        while token := pages[-1].next_page_token:
+            pages.append(job.events.page(int(token), size))
+        assert [event for page in pages for event in page.events] == world.events
+
+
+def test_the_first_attempt_and_the_first_failure_outlast_a_crash_loop():
+    world = World()
+    world.submit(single())
+    for _ in range(30):
+        world.run()
+        world.lose("worker-0")
+    for code in [7, *[1] * 100]:
+        world.run()
+        world.exit("worker-0", code)
+        world.wait(300)
+        world.restart()
+    job = world.core.registry.jobs[world.uid]
+    [replica] = job.describe(replicas=True).replicas
+    assert [each.number for each in replica.attempts] == [0, 30, *range(112, 132)]
+    events = job.events.kept.events
+    failure, gap = events[FIRST_EVENTS : FIRST_EVENTS + 2]
+    assert events[0].reason == "Created" and "exited with code 7" in failure.message
+    assert (gap.reason, gap.message.split()[0]) == ("Omitted", str(job.events.dropped))

@@ -41,6 +41,12 @@ export function amount(resource, value = 0) {
   return `${rounded(value / 1024 ** power)} ${"MGT"[power]}iB`;
 }
 
+/** Such as "900 B" or "1.5 MiB". */
+export function bytes(many) {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(many, 1)) / 10));
+  return `${number((many / 1024 ** power).toFixed(1))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
 /** Such as "8 GPUs" or "16 GiB". */
 export function amountOf(resource, value = 0) {
   if (resource === "gpu") return count(value, "GPU");

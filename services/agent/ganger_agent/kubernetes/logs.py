@@ -11,32 +11,13 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from ganger_agent.keeper.output import SEGMENTS
+from ganger_agent.keeper.segments import SegmentWriter, list_segments
 from ganger_agent.kubernetes.api import Api, ApiError, Json
 
 PAUSE_SECONDS = 1.0
 _MARKS = "marks"
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT\S+")
-
-
-class Segments:
-    """A log in the files that keepers write, which a later agent can add to."""
-
-    def __init__(self, directory: Path, limit: int) -> None:
-        self._directory = directory
-        self._size = max(limit // SEGMENTS, 1)
-        self._starts = sorted(int(p.name) for p in directory.glob("[0-9]*"))
-        last = self._starts[-1] if self._starts else 0
-        self._length = last + (directory / str(last)).stat().st_size if self._starts else 0
-
-    def write(self, data: bytes) -> None:
-        if not self._starts or self._length - self._starts[-1] >= self._size:
-            self._starts.append(self._length)
-            if len(self._starts) > SEGMENTS:
-                (self._directory / str(self._starts.pop(0))).unlink()
-        with (self._directory / str(self._starts[-1])).open("ab", buffering=0) as file:
-            self._length += file.write(data)
 
 
 class Unstamper:
@@ -80,7 +61,7 @@ class LogCopy:
         self._api = api
         self._path = f"{pod_path}/log"
         self._grew = grew
-        self._segments = Segments(directory, limit)
+        self._segments = SegmentWriter(str(directory), limit, list_segments(str(directory)))
         self._marks_file = directory / _MARKS
         self._marks: dict[str, str] = {}
         """The time of each container's last line."""
@@ -118,6 +99,7 @@ class LogCopy:
     def cancel(self) -> None:
         for copy in self._copies.values():
             copy.cancel()
+        self._segments.close()
 
     async def _copy(self, container: str, turn: asyncio.Event, caught_up: asyncio.Event) -> None:
         await turn.wait()

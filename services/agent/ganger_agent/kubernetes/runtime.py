@@ -85,7 +85,7 @@ class KubernetesRuntime:
         await asyncio.gather(*follows, self._logs.keep_within_budget())
 
     async def read_log(self, query: LogQuery, user: str | None) -> AsyncGenerator[LogChunk, None]:
-        self._check_owner(query.task_id, user)
+        self._logs.check_owner(query.task_id, user)
         if run := self._runs.get(query.task_id):
             await run.copy_log().catch_up(LAST_LOG_SECONDS)
         offset = query.offset
@@ -101,7 +101,7 @@ class KubernetesRuntime:
     async def exec(
         self, command: ExecCommand, user: str | None, inputs: AsyncIterator[ExecInput]
     ) -> AsyncGenerator[ExecOutput, None]:
-        journal = self._check_owner(command.task_id, user)
+        journal = self._logs.check_owner(command.task_id, user)
         run = self._runs.get(command.task_id)
         while run and not run.over and run.start_time is None:
             await run.news.wait()
@@ -121,14 +121,6 @@ class KubernetesRuntime:
     async def aclose(self) -> None:
         """Let go of the pods, which run on."""
         await self._chores.aclose()
-
-    def _check_owner(self, task_id: str, user: str | None) -> Message:
-        journal = self._logs.journal(task_id)
-        if "user" not in journal:
-            raise GangerError(Reason.NOT_FOUND, f"the agent has no log of task {task_id[:200]!r}")
-        if user is not None and user != journal["user"]:
-            raise GangerError(Reason.FORBIDDEN, f"task {task_id} belongs to another user")
-        return journal
 
     def _admit(self, assignment: Assignment, may_start: bool) -> None:
         task = assignment.task
@@ -169,7 +161,7 @@ class KubernetesRuntime:
         del self._runs[task_id]
         if self._by_path.get(run.path) is run:
             del self._by_path[run.path]
-        self._logs.hold(task_id, self._logs.weigh(task_id)[1])
+        self._logs.hold(task_id, self._logs.weigh(task_id))
         ended = self._unstored[task_id] = ending(task_id, result)
         self._listener(ended)
         self._nodes.vacate(run.assignment.grant)

@@ -4,20 +4,25 @@ import asyncio
 import contextlib
 import os
 import re
-import shutil
 from collections import OrderedDict
 from pathlib import Path
 from typing import NoReturn
 
+from ganger.errors import GangerError, Reason
+from ganger.units import format_bytes
 from ganger.v1.task_pb2 import LogChunk
+from ganger_agent.keeper.segments import AFTER_LOSS, Segment, list_segments
 from ganger_agent.keeper.wire import JOURNAL, Message, encode, read_journal
+from ganger_agent.process.retention import OVERHEAD_BYTES, Retention
 
 TASK_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 CHUNK_BYTES = 256 * 2**10
-OVERHEAD_BYTES = 8192
-"""What a directory and a journal take, so that silent tasks cannot pile up without end."""
 WEIGH_SECONDS = 10.0
 """How often the logs of running tasks are weighed."""
+RETRY_SECONDS = 1.0
+"""The pause while running tasks' logs cannot be cut enough."""
+_DISK_FULL = "its node's disk was full, or failed"
+_TOO_LONG = "its node keeps only the start and the end of a long or old log"
 
 
 class Logs:
@@ -53,22 +58,29 @@ class Logs:
         finally:
             os.close(journal)
 
+    def check_owner(self, task_id: str, user: str | None) -> Message:
+        """Returns the task's journal. Raises GangerError if there is none, or it is another's."""
+        journal = self.journal(task_id)
+        if "user" not in journal:
+            raise self._missing(task_id)
+        if user is not None and user != journal["user"]:
+            raise GangerError(Reason.FORBIDDEN, f"task {task_id} belongs to another user")
+        return journal
+
     def read(self, task_id: str, offset: int) -> LogChunk | None:
-        """The next piece at or after an offset; None at the end."""
-        directory = Path(self.path(task_id))
-        with contextlib.suppress(FileNotFoundError):
-            starts = sorted(int(path.name) for path in directory.iterdir() if path.name.isdigit())
-            for start in starts:
-                # The keeper may drop a segment at any moment.
-                with (
-                    contextlib.suppress(FileNotFoundError),
-                    (directory / str(start)).open("rb") as f,
-                ):
-                    skip = max(offset - start, 0)
-                    if skip < os.fstat(f.fileno()).st_size:
-                        data = os.pread(f.fileno(), CHUNK_BYTES, skip)
-                        return LogChunk(offset=start + skip, data=data)
-        return None
+        """The next piece at or after an offset; None at the end. Raises GangerError if removed."""
+        directory = self.path(task_id)
+        while os.access(f"{directory}/{JOURNAL}", os.F_OK):
+            # A segment may be dropped or cut at any moment.
+            with contextlib.suppress(FileNotFoundError):
+                segments = list_segments(directory)
+                ahead = (s for s in segments if s.end > offset and (s.size or s is segments[-1]))
+                if (segment := next(ahead, None)) is None:
+                    return None
+                chunk = _piece(directory, segment, offset)
+                if chunk.data or not segment.size:
+                    return chunk
+        raise self._missing(task_id)
 
     def hold(self, task_id: str, size: int = 0) -> None:
         """Keep a log whatever the budget says, and count it as this large."""
@@ -88,39 +100,62 @@ class Logs:
                 self._ended[task_id] = size + OVERHEAD_BYTES
                 self._ended.move_to_end(task_id, last=False)
                 self._total += size + OVERHEAD_BYTES
+        retention = Retention(self._directory, self._budget)
         while True:
             self._over.clear()
-            if doomed := self._choose_oldest():
-                await asyncio.to_thread(self._remove, doomed)
+            if self._total > self._budget:
+                ended, held = _less_overhead(self._ended), _less_overhead(self._held)
+                self._recount(await asyncio.to_thread(retention.enforce, ended, held))
+            if self._total > self._budget:
+                await asyncio.sleep(RETRY_SECONDS)
             try:
                 await asyncio.wait_for(self._over.wait(), WEIGH_SECONDS)
             except TimeoutError:
                 for task_id in list(self._held):
-                    self.hold(task_id, self.weigh(task_id)[1])
+                    self.hold(task_id, self.weigh(task_id))
 
-    def weigh(self, task_id: str) -> tuple[float, int]:
-        """When a task last wrote, and the size of its log."""
-        last, size = 0.0, 0
-        with contextlib.suppress(OSError), os.scandir(self.path(task_id)) as entries:
-            for entry in entries:
-                last = max(last, entry.stat().st_mtime)
-                size += entry.stat().st_size * entry.name.isdigit()
-        return last, size
+    def weigh(self, task_id: str) -> int:
+        """The size of a task's log."""
+        try:
+            return sum(segment.size for segment in list_segments(self.path(task_id)))
+        except OSError:
+            return 0
 
     def _survey(self) -> list[tuple[float, str, int]]:
-        ids = (path.name for path in self._directory.iterdir() if TASK_ID.fullmatch(path.name))
-        weights = ((task_id, *self.weigh(task_id)) for task_id in ids)
-        return [(last, task_id, size) for task_id, last, size in weights]
+        """Each log with its size, and when its task ended: cutting leaves the journal alone."""
+        found = []
+        for task_id in filter(TASK_ID.fullmatch, (each.name for each in self._directory.iterdir())):
+            end_time = 0.0
+            with contextlib.suppress(OSError):
+                end_time = (self._directory / task_id / JOURNAL).stat().st_mtime
+            found.append((end_time, task_id, self.weigh(task_id)))
+        return found
 
-    def _choose_oldest(self) -> list[str]:
-        """Go a little under the budget, so that not every task's end needs a removal."""
-        doomed: list[str] = []
-        while self._ended and self._total > self._budget * (0.99 if doomed else 1):
-            task_id, size = self._ended.popitem(last=False)
-            self._total -= size
-            doomed.append(task_id)
-        return doomed
+    def _recount(self, sizes: dict[str, int | None]) -> None:
+        for task_id, size in sizes.items():
+            counts = self._held if task_id in self._held else self._ended
+            self._total -= counts[task_id]
+            if size is None and counts is self._ended:
+                del counts[task_id]
+            else:
+                counts[task_id] = (size or 0) + OVERHEAD_BYTES
+                self._total += counts[task_id]
 
-    def _remove(self, task_ids: list[str]) -> None:
-        for task_id in task_ids:
-            shutil.rmtree(self.path(task_id), ignore_errors=True)
+    def _missing(self, task_id: str) -> GangerError:
+        message = (
+            f"its node has removed the log of task {task_id[:200]!r}, or never had it: old logs "
+            f"go once their starts and ends alone near the limit of {format_bytes(self._budget)}"
+        )
+        return GangerError(Reason.NOT_FOUND, message)
+
+
+def _piece(directory: str, segment: Segment, offset: int) -> LogChunk:
+    start = max(offset, segment.start)
+    with Path(directory, segment.name).open("rb") as file:
+        data = os.pread(file.fileno(), CHUNK_BYTES, start - segment.start)
+    cause = _DISK_FULL if segment.name.endswith(AFTER_LOSS) else _TOO_LONG
+    return LogChunk(offset=start, data=data, gap_cause=cause if start > offset else "")
+
+
+def _less_overhead(counts: dict[str, int]) -> dict[str, int]:
+    return {task_id: count - OVERHEAD_BYTES for task_id, count in counts.items()}

@@ -98,7 +98,7 @@ class ProcessRuntime:
             await self._logs.keep_within_budget()
 
     async def read_log(self, query: LogQuery, user: str | None) -> AsyncGenerator[LogChunk, None]:
-        self._check_owner(query.task_id, user)
+        self._logs.check_owner(query.task_id, user)
         offset = query.offset
         while True:
             if chunk := self._logs.read(query.task_id, offset):
@@ -113,7 +113,7 @@ class ProcessRuntime:
     async def exec(
         self, command: ExecCommand, user: str | None, inputs: AsyncIterator[ExecInput]
     ) -> AsyncGenerator[ExecOutput, None]:
-        self._check_owner(command.task_id, user)
+        self._logs.check_owner(command.task_id, user)
         if not command.command or not command.command[0]:
             raise GangerError(Reason.INVALID_ARGUMENT, "there is no command to run")
         task = self._tasks.get(command.task_id)
@@ -137,14 +137,6 @@ class ProcessRuntime:
                 task.keeper.close()
         await self._chores.aclose()
         await self._keepers.close(wait=self._settings.stop_tasks_on_exit or not self._tasks)
-
-    def _check_owner(self, task_id: str, user: str | None) -> None:
-        owner = self._logs.journal(task_id).get("user")
-        if owner is None:
-            message = f"node {self._host.report.name} has no log of task {task_id[:200]!r}"
-            raise GangerError(Reason.NOT_FOUND, message)
-        if user is not None and user != owner:
-            raise GangerError(Reason.FORBIDDEN, f"task {task_id} belongs to another user")
 
     def _admit(self, assignment: Assignment) -> Watched | None:
         """Begin to watch a task, unless that is done already or cannot be."""
@@ -289,7 +281,7 @@ class ProcessRuntime:
     def _finish(self, task: Watched, facts: Message) -> None:
         self._let_go(task, reuse=task.launched)
         del self._tasks[task.id]
-        size = facts["log_size"] if "log_size" in facts else self._logs.weigh(task.id)[1]
+        size = facts["log_size"] if "log_size" in facts else self._logs.weigh(task.id)
         self._logs.hold(task.id, size)
         if os.access(files := f"{self._files}/{task.id}", os.F_OK):
             asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, files, True)

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from ganger.v1 import grant_pb2, jobs_pb2, task_pb2
+from ganger.v1 import grant_pb2, job_pb2, jobs_pb2, task_pb2
 
 MAX_EVENTS = 200
+FIRST_EVENTS = 20
+"""These always stay, as does the event of the job's first failure."""
 MAX_MESSAGE = 1000
-SCHEDULED = "Scheduled"
+SCHEDULED, OMITTED = "Scheduled", "Omitted"
 _STOP_REASONS = {
     grant_pb2.STOP_CAUSE_PREEMPTED: "Preempted",
     grant_pb2.STOP_CAUSE_NODE_SHRUNK: "Evicted",
@@ -20,14 +22,28 @@ _STOP_REASONS = {
 class Events:
     kept: jobs_pb2.ListEventsResponse = field(default_factory=jobs_pb2.ListEventsResponse)
     dropped: int = 0
-    """How many older ones have made way."""
+    """How many have made way. One event with the reason OMITTED stands for them."""
 
     def add(self, now: float, reason: str, message: str, replica: str = "") -> None:
         events = self.kept.events
         events.add(event_time=now, reason=reason, message=message[:MAX_MESSAGE], replica=replica)
         if len(events) > MAX_EVENTS:
-            del events[0]
+            self._make_room()
+
+    def _make_room(self) -> None:
+        events = self.kept.events
+        for position in (FIRST_EVENTS + 1, FIRST_EVENTS):
+            if events[position].reason == OMITTED:
+                del events[position]
+        gap = FIRST_EVENTS
+        while len(events) >= MAX_EVENTS:
+            if _is_failure(events[gap]) and not any(map(_is_failure, events[:gap])):
+                gap += 1
+            del events[gap]
             self.dropped += 1
+        message = f"{self.dropped:,} earlier events are not kept"
+        note = job_pb2.Event(event_time=events[gap].event_time, reason=OMITTED, message=message)
+        events.insert(gap, note)
 
     def add_once(self, now: float, reason: str, message: str, replica: str = "") -> None:
         """For news that comes again: from both peers, in each snapshot, or for a whole gang."""
@@ -52,9 +68,16 @@ class Events:
 
     def page(self, start: int, size: int) -> jobs_pb2.ListEventsResponse:
         """`start` counts from the job's first event, so dropping some between pages skips none."""
-        first = max(start - self.dropped, 0)
-        more = first + size < len(self.kept.events)
+        shift = max(self.dropped - 1, 0)
+        first = max(start - shift, min(start, FIRST_EVENTS))
+        end = first + size
+        token = str(end if end <= FIRST_EVENTS else end + shift)
         return jobs_pb2.ListEventsResponse(
-            events=self.kept.events[first : first + size],
-            next_page_token=str(self.dropped + first + size) if more else "",
+            events=self.kept.events[first:end],
+            next_page_token=token if end < len(self.kept.events) else "",
         )
+
+
+def _is_failure(event: job_pb2.Event) -> bool:
+    """A restart names a replica only if that one's failure cost a retry."""
+    return event.reason == "ReplicaFailed" or (event.reason == "Restarting" and bool(event.replica))

@@ -14,6 +14,7 @@ from ganger.v1 import grant_pb2, job_pb2, task_pb2
 from ganger_jobs.manifests.spec import ReplicaId, RestartPolicy
 
 MAX_ATTEMPTS_KEPT = 20
+"""The latest ones. A replica's first attempt and its first failure are kept as well."""
 FIRST_RETRYABLE_CODE = 128
 
 
@@ -73,6 +74,8 @@ class Standing:
     streak: int = 0
     """How many short-lived attempts have failed in a row."""
     retry_time: float | None = None
+    first_charged: int | None = None
+    """The first attempt whose end cost the job a retry, by its own failure or a peer's."""
 
 
 @dataclass(eq=False, slots=True)
@@ -151,6 +154,8 @@ class Replica:
         return self.status.end_time if self.status.HasField("end_time") else math.inf, self.rank
 
     def begin(self, task: task_pb2.Task, grant: grant_pb2.Grant) -> None:
+        if self.standing.streak and self.standing.first_charged is None:
+            self.standing.first_charged = self.next_attempt - 1
         self.view.attempts.add(
             number=self.next_attempt,
             gpus=grant.gpus,
@@ -158,10 +163,19 @@ class Replica:
             ports=grant.ports,
             status=task_pb2.TaskStatus(task_id=task.id, state=task_pb2.TASK_STATE_PENDING),
         )
-        del self.view.attempts[:-MAX_ATTEMPTS_KEPT]
+        self._forget_attempts()
         self.task = task
         self.standing.phase, self.standing.task_id = Phase.LIVE, task.id
         self.standing.excused = self.standing.evicted = False
+
+    def _forget_attempts(self) -> None:
+        attempts = self.view.attempts
+        older = attempts[:-MAX_ATTEMPTS_KEPT]
+        failures = (each.number for each in older if end_of(each.status) is End.FAILED)
+        kept = {attempts[0].number, next(failures, None), self.standing.first_charged}
+        for position in reversed(range(len(older))):
+            if attempts[position].number not in kept:
+                del attempts[position]
 
     def record(self, status: task_pb2.TaskStatus) -> bool:
         """Take in news of its task; return whether it was new."""
