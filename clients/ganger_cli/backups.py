@@ -10,13 +10,18 @@ import zlib
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from enum import Enum, auto
+from functools import reduce
+from operator import or_
 from pathlib import Path
 
 from ganger.errors import GangerError, Reason
 from ganger.files import writing
 from ganger_cli.places import made
+from ganger_cli.token_recovery import BACKUP_LEDGER_FILE, has_joined_hosts, recover
 from ganger_common.cluster import KEY_FILE, SERVICES, SETTINGS_FILE, Cluster
-from ganger_common.ledger import LEDGER_FILE, Ledger
+from ganger_common.commit_counts import count_file
+from ganger_common.ledger import LEDGER_FILE, LEDGER_FILES, Entries, read_entries, write_entries
 from ganger_common.store import lock, open_store, require_local_disk
 from ganger_jobs.intake import SITE_FILE
 from ganger_jobs.reconciler.restores import mark_restored
@@ -34,13 +39,21 @@ _LOCK_SECONDS, _LOCK_TRIES = 0.5, 20
 """A service waits five seconds for its own database before it counts the write as failed."""
 
 
+class TokenFate(Enum):
+    KEPT = auto()
+    """The directory still had its list, with all that was revoked since the backup."""
+    REVOKED = auto()
+    UNDECIDED = auto()
+    """To revoke the hosts' would stop their tasks, so the services wait for the admin."""
+
+
 @dataclass(frozen=True)
 class Restored:
     backup_time: float
     unfinished_jobs: int
     set_aside: Path | None
     """Where the files that were in the way have gone."""
-    kept_revocations: bool
+    tokens: TokenFate
     other_cluster: bool
     """Whether what was set aside has another signing key."""
 
@@ -54,15 +67,22 @@ def back_up(cluster: Cluster, archive: Path) -> None:
         if archive.exists():
             raise GangerError(Reason.ALREADY_EXISTS, f"{archive} exists: nothing was written")
         _copy_databases(home, scratch)
+        write_entries(scratch / LEDGER_FILE, cluster.ledger.entries())
         with (draft := scratch / "draft").open("wb") as file:
             draft.chmod(0o600)
             with tarfile.open(fileobj=file, mode="w:gz", compresslevel=3, dereference=True) as tar:
                 for name in sorted(_MEMBERS):
                     if (source := (home if name in _PLAIN_FILES else scratch) / name).exists():
-                        tar.add(source, name)
+                        tar.add(source, name, filter=_private)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(archive)
+
+
+def _private(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """For whoever unpacks it with tar."""
+    member.mode = 0o600
+    return member
 
 
 def _copy_databases(home: Path, scratch: Path) -> None:
@@ -71,15 +91,14 @@ def _copy_databases(home: Path, scratch: Path) -> None:
     No service announces what it has not committed, so they can always go on from such a state.
     Their commits are held up only while the reads begin.
     """
-    names = [name for name in (*_DATABASES, LEDGER_FILE) if (home / name).exists()]
     try:
         with ExitStack() as stack:
-            sources = [stack.enter_context(_connected(home / name)) for name in names]
+            sources = [stack.enter_context(_connected(home / name)) for name in _DATABASES]
             with _commits_held([home / name for name in _DATABASES]):
-                for source in sources[: len(_DATABASES)]:
+                for source in sources:
                     source.execute("BEGIN")
                     source.execute("SELECT * FROM origin").fetchall()
-            for name, source in zip(names, sources, strict=True):
+            for name, source in zip(_DATABASES, sources, strict=True):
                 with _connected(scratch / name) as copy:
                     source.backup(copy)
     except sqlite3.DatabaseError as error:
@@ -127,8 +146,8 @@ async def restore(archive: Path, home: Path, *, replace: bool, rerun: bool) -> R
         unfinished = await _bring_up_to_date(cluster, rerun=rerun)
         key = (home / KEY_FILE).read_bytes().strip() if (home / KEY_FILE).exists() else b""
         other = len(key) >= len(cluster.key) and key != cluster.key
-        kept = not other and _keep_later_tokens(Ledger(home), cluster.ledger)
-        return Restored(backup_time, unfinished, _swap(scratch, home), kept, other)
+        fate = _settle_tokens(cluster, None if other else _surviving_entries(home))
+        return Restored(backup_time, unfinished, _swap(scratch, home), fate, other)
 
 
 def _unpack(archive: Path, scratch: Path) -> float:
@@ -168,22 +187,34 @@ async def _bring_up_to_date(cluster: Cluster, *, rerun: bool) -> int:
         return await mark_restored(jobs, time.time(), doubt=not rerun)
 
 
-def _keep_later_tokens(present: Ledger, restored: Ledger) -> bool:
-    """A restore must not bring a revoked token back, where that can be known."""
-    if not present.path.exists():
-        return False
-    try:
-        tokens, revocations = present.tokens(), present.revocations()
-    except GangerError:
-        return False
-    restored.add(*tokens)
-    restored.revoke(revocations)
-    return True
+def _surviving_entries(home: Path) -> Entries | None:
+    found = []
+    for name in LEDGER_FILES:
+        with suppress(GangerError):  # Damage may be the reason for the restore.
+            found.append(read_entries(home / name))
+    return reduce(or_, readable) if (readable := [each for each in found if each]) else None
+
+
+def _settle_tokens(restored: Cluster, surviving: Entries | None) -> TokenFate:
+    """A restore must not bring back a token that was revoked after the backup."""
+    backed_up = read_entries(path := restored.directory / LEDGER_FILE)
+    if surviving is not None:
+        restored.ledger.write(surviving | (backed_up or Entries()))
+        return TokenFate.KEPT
+    if backed_up is None:
+        return TokenFate.UNDECIDED
+    path.rename(restored.directory / BACKUP_LEDGER_FILE)
+    if has_joined_hosts(backed_up):
+        return TokenFate.UNDECIDED
+    recover(restored, "none")
+    return TokenFate.REVOKED
 
 
 def _swap(scratch: Path, home: Path) -> Path | None:
     """The settings go first and come last, so no service starts on half a restore."""
-    others = sorted({name.partition("/")[0] for name in _MEMBERS} - {SETTINGS_FILE})
+    names = {name.partition("/")[0] for name in (*_MEMBERS, *LEDGER_FILES, BACKUP_LEDGER_FILE)}
+    names |= {count_file(home / name).name for name in _DATABASES}
+    others = sorted(names - {SETTINGS_FILE})
     journals = [f"{name}-{kind}" for name in others for kind in ("wal", "shm", "journal")]
     aside = None
     if old := [name for name in (SETTINGS_FILE, *others, *journals) if (home / name).exists()]:

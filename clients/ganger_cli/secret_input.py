@@ -6,9 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from ganger.config import ClientConfig
-from ganger.errors import GangerError
+from ganger.errors import GangerError, Reason
 from ganger.files import read_text
 from ganger.invitations import MAX_BYTES, read_invitation
+
+_WAITING_PARENTS = ("sudo", "sudo-rs", "doas", "su", "runuser")
 
 
 def take_invitation(given: str) -> ClientConfig:
@@ -19,7 +21,23 @@ def take_invitation(given: str) -> ClientConfig:
         return _prompt()
     elif given == "-":
         given = sys.stdin.buffer.read(MAX_BYTES).decode(errors="replace")
+    elif "--systemd" not in sys.argv:
+        _refuse_if_shown_by_parent(given)
     return read_invitation(given)
+
+
+def _refuse_if_shown_by_parent(invitation: str) -> None:
+    """An agent drops it from its own arguments, but sudo's stay for as long as the agent runs."""
+    import psutil
+
+    with suppress(psutil.Error):
+        for parent in psutil.Process().parents():
+            if parent.name() in _WAITING_PARENTS and invitation in " ".join(parent.cmdline()):
+                raise GangerError(
+                    Reason.INVALID_ARGUMENT,
+                    f"{parent.name()} would show the invitation to every user of this host while "
+                    "it runs: give - in its place, and paste it or pipe it in",
+                )
 
 
 def _prompt() -> ClientConfig:

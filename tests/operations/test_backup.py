@@ -129,7 +129,7 @@ def test_a_backup_makes_a_whole_directory_on_a_new_host(head, archive, tmp_path)
     with refused(Reason.ALREADY_EXISTS):
         command("backup", archive, "--dir", head.directory)
     done = command("restore", archive, "--dir", tmp_path / "new")
-    assert "revoke them anew" in done.stderr
+    assert f"ganger tokens recover --dir {tmp_path}/new --keep hosts" in done.stdout
     for name in ("signing.key", "cluster.toml", "tls/ca.key", "tls/server.crt"):
         assert (tmp_path / "new" / name).read_bytes() == (head.directory / name).read_bytes()
     assert (tmp_path / "new/systemd/ganger-jobs.service").exists()

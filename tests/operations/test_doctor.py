@@ -67,7 +67,11 @@ BREAKAGES = {
     "torn": (torn, "jobs.db", "it is damaged", "ganger restore"),
     "garbage": (
         lambda home: (home / "tokens.db").write_text("x" * 5000),
-        *("tokens.db", "file is not a database", "ganger restore"),
+        *("tokens.db", "file is not a database", "delete it"),
+    ),
+    "no tokens": (
+        lambda home: [path.unlink() for path in home.glob("tokens*.db")],
+        *("tokens.db", "it is missing", "ganger tokens recover"),
     ),
     "missing": (
         lambda home: (home / "nodes.db").unlink(),

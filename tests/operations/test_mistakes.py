@@ -16,7 +16,7 @@ from ganger.invitations import read_invitation
 from ganger_cli.joining import join
 from ganger_cli.secret_input import take_invitation
 from ganger_common.cluster import SERVICES, Cluster
-from ganger_common.losses import lost_revocations, require_database
+from ganger_common.losses import require_database
 from ganger_scheduler.service import running
 from tests.cluster import until
 from tests.operations.head import command, refused, six_free_ports
@@ -68,16 +68,13 @@ def test_no_service_starts_afresh_in_a_cluster_that_has_known_it(archive, tmp_pa
             require_database(cluster, name)
         (tmp_path / "away").rename(cluster.database(name))
         require_database(cluster, name)
-    assert not lost_revocations(cluster, "jobs")
-    cluster.ledger.path.unlink()
-    assert lost_revocations(cluster, "jobs")
 
 
 def test_a_restore_over_another_cluster_says_so_and_takes_none_of_its_tokens(archive, home):
     theirs = {each.claims.id for each in Cluster.load(home).ledger.tokens()}
     said = command("restore", archive, "--dir", home, "--replace").stderr
     assert "another cluster" in said
-    assert "revoke them anew" in said
+    command("tokens", "recover", "--keep=all", "--dir", home)
     assert theirs.isdisjoint(each.claims.id for each in Cluster.load(home).ledger.tokens())
 
 

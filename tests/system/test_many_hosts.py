@@ -71,7 +71,7 @@ def test_a_job_moves_off_a_host_that_is_cut_off(hosts, tmp_path):
     on_head(r"sed -i 's/^\[nodes\]/&\nlost_after_seconds = 3/' /var/lib/ganger/cluster.toml")
     on_head("systemctl restart ganger-nodes")
     for host in hosts.values():
-        line = documented("ganger agent").replace("INVITATION", invitation)
+        line = f"echo {invitation} | {documented('ganger agent')}"
         shell(host, f"{line} --resources vcores=1,memory=2Gi --no-cgroups")
     on_head(documented(r"ganger tokens issue \$USER"))
 

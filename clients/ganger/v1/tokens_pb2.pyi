@@ -290,7 +290,7 @@ class Revocation(_message.Message):
     SUBJECT_FIELD_NUMBER: _builtins.int
     REVOKE_TIME_FIELD_NUMBER: _builtins.int
     subject: _builtins.str
-    """"token:ID", "user:NAME" or "node:NAME"."""
+    """"token:ID", "user:NAME", "node:NAME" or "role:ROLE"."""
     revoke_time: _builtins.float
     """Tokens issued later are good."""
     def __init__(

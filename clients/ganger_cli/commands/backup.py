@@ -43,6 +43,7 @@ def restore(
     from ganger_cli import backups
     from ganger_cli import systemd as units
     from ganger_cli.commands.tokens import day
+    from ganger_common.ledger import Ledger
 
     home = cluster_directory(directory).resolve()
     if systemd:
@@ -56,10 +57,19 @@ def restore(
         print(f"Unfinished jobs: {done.unfinished_jobs:,}. Those that no longer run will {fate}.")
     if done.other_cluster:
         warn(["what was there is another cluster, whose hosts and tokens this one refuses"])
-    if not done.kept_revocations:
-        warn(["tokens that were revoked after the backup are good again: revoke them anew"])
+    if done.tokens is backups.TokenFate.REVOKED:
+        print("Any token may have been revoked since, so all are: `ganger tokens issue` new ones.")
+        print("The directory's client.toml has a new one already.")
     with writing(home):
         units.write_units(units.service_units(home), home / "systemd")
         if systemd:
             units.install(units.service_units(home))
-    print("The services are started." if systemd else "Now start the three services.")
+    if done.tokens is backups.TokenFate.UNDECIDED:
+        print(
+            "Nothing here says which tokens were revoked since, so no service starts until\n"
+            "you say which to trust. This keeps the hosts', so that their tasks run on; add\n"
+            "`--except NODE` for each host that was revoked since the backup:\n"
+            f"  {Ledger(home).recovery} --keep hosts"
+        )
+    else:
+        print("The services are started." if systemd else "Now start the three services.")

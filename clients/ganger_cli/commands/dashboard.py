@@ -16,7 +16,7 @@ def dashboard(
     ] = None,
     key: Annotated[Path | None, typer.Option(help="The certificate's private key.")] = None,
     no_link: Annotated[
-        bool, typer.Option("--no-link", help="Print no link that signs in as you; for a service.")
+        bool, typer.Option("--no-link", help="Print no link that signs in as you.")
     ] = False,
 ) -> None:
     """Serve a live, read-only web page of the cluster, until Ctrl-C or SIGTERM."""
@@ -24,6 +24,7 @@ def dashboard(
 
     from ganger.client import AsyncClient
     from ganger.config import ClientConfig
+    from ganger_cli.secret_output import make_output_private, output_is_journal
     from ganger_common.stopping import stop_requested
     from ganger_dashboard.app import Dashboard
     from ganger_dashboard.serving import serving, tls_context
@@ -34,7 +35,8 @@ def dashboard(
     async def run() -> None:
         async with serving(page, host, port, tls) as url:
             lines = [f"The dashboard is up. Anyone with a token can sign in at {url}"]
-            if not no_link:
+            if not (no_link or output_is_journal()):
+                make_output_private()
                 async with AsyncClient(config) as client:
                     user = (await client.own_token()).user
                 lines.append(f"This link signs in as {user}, so keep it to yourself:")

@@ -46,9 +46,10 @@ def init(
     from ganger_cli import certificates
     from ganger_cli import systemd as units
     from ganger_cli.local_cluster import admin_identity
+    from ganger_cli.secret_output import make_output_private
     from ganger_common.cluster import KEY_FILE, SERVICES, SETTINGS_FILE, Cluster
     from ganger_common.identity import Identity, Role, check_account
-    from ganger_common.ledger import LEDGER_FILE
+    from ganger_common.ledger import LEDGER_FILES
     from ganger_common.store import require_local_disk
     from ganger_common.tokens import LIFETIMES
 
@@ -64,7 +65,8 @@ def init(
             if (home / name).exists():
                 message = f"{home} holds a cluster already ({name}): nothing was changed"
                 raise GangerError(Reason.ALREADY_EXISTS, message)
-    with writing(home), made(home, [*files, LEDGER_FILE, "systemd"]):
+    make_output_private()
+    with writing(home), made(home, [*files, *LEDGER_FILES, "systemd"]):
         require_local_disk(home)
         if hosts:
             certificates.make_authority(home / "tls")
@@ -105,7 +107,9 @@ def _say_what_is_next(home: Path, admin: str, invitation: str, *, started: bool)
         for service in ("scheduler", "nodes", "jobs"):
             print(f"  ganger serve {service} --dir {quoted} &")
     print("\nOn each host, within a day:")
-    print(f"  {'sudo ' * started}ganger agent {'--systemd ' * started}--join {invitation}")
+    # The shell's own echo is no process, so the invitation is in no process list or sudo's log.
+    agent = "sudo ganger agent --systemd" if started else "ganger agent"
+    print(f"  echo {invitation} | {agent} --join -")
     print(f"\nTo use it as its admin, {admin}:")
     if os.environ.get("SUDO_USER"):
         issue = f"ganger tokens issue {shlex.quote(admin)} --admin --dir {quoted}"

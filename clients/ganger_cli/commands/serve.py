@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from ganger_cli.output import warn
 from ganger_cli.places import ClusterDirectory, cluster_directory
 
 
@@ -22,12 +21,11 @@ def serve(
 ) -> None:
     """Run one of the three services until SIGTERM. Tasks go on running while it is down."""
     from ganger_common.cluster import Cluster
-    from ganger_common.losses import lost_revocations, require_database
+    from ganger_common.losses import require_database
     from ganger_common.process import run_until_stopped
 
     cluster = Cluster.load(cluster_directory(directory))
     require_database(cluster, service)
-    if lost_revocations(cluster, service):
-        warn([f"{cluster.ledger.path} is missing, so any token that was revoked is good again"])
+    cluster.ledger.mend()
     module = importlib.import_module(f"ganger_{service}.service")
     run_until_stopped(service, module.running(cluster))

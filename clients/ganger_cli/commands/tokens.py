@@ -4,6 +4,7 @@ import getpass
 import sys
 import time
 from collections.abc import Iterable
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,7 @@ import typer
 from ganger.errors import GangerError, Reason
 from ganger_cli.options import long_duration
 from ganger_cli.output import JsonFlag, print_json, print_table, warn
+from ganger_cli.places import ClusterDirectory, cluster_directory
 
 if TYPE_CHECKING:
     from ganger.config import ClientConfig
@@ -30,7 +32,7 @@ HeadDirectory = Annotated[
     ),
 ]
 
-app = typer.Typer(no_args_is_help=True, help="Issue, list and revoke tokens.")
+app = typer.Typer(no_args_is_help=True, help="Issue, list, revoke and recover tokens.")
 
 
 @app.command()
@@ -68,6 +70,7 @@ def issue(
 
     from ganger.blocking import Client
     from ganger.invitations import write_invitation
+    from ganger_cli.secret_output import make_output_private
 
     flags = {"admin": admin, "join": join, "agent": agent, "metrics": metrics}
     roles = [role for role, on in flags.items() if on]
@@ -77,6 +80,7 @@ def issue(
     named = [group.strip() for each in groups or () for group in each.split(",")]
     seconds = long_duration("--lifetime", lifetime, "days")
     config, role = _config(directory), roles[0] if roles else "user"
+    make_output_private()
     with Client(config) as client:
         issued = client.issue_token(name.strip(), role, groups=named, lifetime=seconds)
     theirs = replace(config, token=issued.text)
@@ -131,6 +135,47 @@ def revoke(
         f"the {name} service has not confirmed it, and is told again until it does"
         for name in done.unreached_services
     )
+
+
+class Keep(StrEnum):
+    HOSTS = auto()
+    ALL = auto()
+    NONE = auto()
+
+
+@app.command()
+def recover(
+    keep: Annotated[
+        Keep,
+        typer.Option(
+            help="Whose tokens stay good: the hosts', so that their tasks run on; "
+            "those of people and Prometheus too; or nobody's."
+        ),
+    ],
+    revoked: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--except",
+            metavar="NAME",
+            help="A node, user or token id that was revoked. May be repeated.",
+        ),
+    ] = None,
+    directory: ClusterDirectory = None,
+) -> None:
+    """On a head that has lost its list of tokens, revoke all but those that you vouch for."""
+    from ganger_cli import token_recovery
+    from ganger_common.cluster import Cluster
+
+    cluster = Cluster.load(cluster_directory(directory))
+    names = [name.strip() for each in revoked or () for name in each.split(",")]
+    token_recovery.recover(cluster, keep, names)
+    entries = cluster.ledger.entries()
+    good = (each.claims for each in entries.tokens)
+    holders = {c.identity.user for c in good if not c.revoked_by(entries.revocations)}
+    listed = ", ".join(sorted(holders)) or "none"
+    print(f"The services can start. Listed tokens that are good: {listed}.")
+    if keep is not Keep.ALL:
+        print("People and Prometheus need new tokens, from `ganger tokens issue`.")
 
 
 def day(moment: float) -> str:

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
+from ganger.errors import GangerError
 from ganger_cli.doctor.findings import Finding, ok, problem
+from ganger_common import commit_counts
 from ganger_common.identity import SERVICE_OWNER_PREFIX
 from ganger_common.store import Schema
 
@@ -57,6 +59,17 @@ def _scan(database: sqlite3.Connection) -> str | None:
         if error.sqlite_errorcode != sqlite3.SQLITE_INTERRUPT:
             raise
         return None
+
+
+def check_age(path: Path) -> Iterator[Finding]:
+    """Only for a database that no service has open, whose count stands still."""
+    try:
+        with suppress(sqlite3.DatabaseError, ValueError, OSError), opened(path) as database:
+            [(database_id, commits)] = database.execute(commit_counts.READ)
+            commit_counts.require_latest(path, database_id, commits)
+    except GangerError:
+        message = "it is an older copy of the one that was here"
+        yield problem(path.name, message, f"put the newer one back, or {RESTORE}")
 
 
 def check_kinship(paths: Mapping[str, Path]) -> Iterator[Finding]:

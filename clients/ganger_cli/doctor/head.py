@@ -10,13 +10,12 @@ from ganger.errors import GangerError
 from ganger.files import read_text
 from ganger.settings import read_settings
 from ganger_cli.doctor import processes
-from ganger_cli.doctor.databases import check_database, check_kinship
+from ganger_cli.doctor.databases import check_age, check_database, check_kinship
 from ganger_cli.doctor.files import check_disk, check_permissions, quoted
 from ganger_cli.doctor.findings import Finding, ok, problem, warning
 from ganger_cli.doctor.tls import check_tls
 from ganger_common.cluster import KEY_FILE, SERVICES, SETTINGS_FILE, Cluster, Settings
-from ganger_common.ledger import LEDGER_FILE
-from ganger_common.losses import lost_revocations
+from ganger_common.ledger import LEDGER_FILE, LEDGER_FILES
 from ganger_jobs.intake import SITE_FILE
 from ganger_jobs.reconciler.tables import SCHEMA as JOBS_SCHEMA
 from ganger_jobs.site import read_site
@@ -24,7 +23,7 @@ from ganger_nodes.tables import SCHEMA as NODES_SCHEMA
 from ganger_scheduler.core import SCHEMA as SCHEDULER_SCHEMA
 
 _SCHEMAS = {"scheduler": SCHEDULER_SCHEMA, "nodes": NODES_SCHEMA, "jobs": JOBS_SCHEMA}
-_PRIVATE = [KEY_FILE, "client.toml", "tls/ca.key", "tls/server.key", LEDGER_FILE]
+_PRIVATE = [KEY_FILE, "client.toml", "tls/ca.key", "tls/server.key", *LEDGER_FILES]
 
 
 class Head:
@@ -59,6 +58,7 @@ class Head:
             if holder := processes.holder_of(cluster.database(name)):
                 self.running[name] = holder
             else:
+                yield from check_age(cluster.database(name))
                 yield self._why_down(cluster, name)
 
     def complaint(self, name: str) -> str:
@@ -131,11 +131,12 @@ def _check_databases(cluster: Cluster) -> Iterator[Finding]:
         if path.exists() and path.stat().st_size:
             yield check_database(path, _SCHEMAS[name])
     yield from check_kinship(paths)
-    if cluster.ledger.path.exists():
-        yield check_database(cluster.ledger.path, None)
-    elif any(lost_revocations(cluster, name) for name in SERVICES):
-        message = "it is missing, so any token that was revoked is good again"
-        yield warning(LEDGER_FILE, message, "take it from a backup, or revoke those tokens anew")
+    for path in filter(Path.exists, cluster.ledger.paths):
+        yield check_database(path, None, if_damaged="delete it, and start the services again")
+    if cluster.ledger.is_lost:
+        message = "it is missing, and no service starts without it"
+        fix = f"put back the latest one, or `{cluster.ledger.recovery} --keep hosts`"
+        yield problem(LEDGER_FILE, message, fix)
 
 
 def _check_site(path: Path) -> Iterator[Finding]:

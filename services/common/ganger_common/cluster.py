@@ -14,7 +14,7 @@ from ganger.errors import GangerError, Reason
 from ganger.files import read_text, write_private
 from ganger.settings import read_settings
 from ganger_common.gate import Gate
-from ganger_common.ledger import Ledger
+from ganger_common.ledger import Entries, Ledger
 from ganger_common.limits import Limits
 from ganger_common.tokens import Tokens
 
@@ -105,6 +105,7 @@ class Cluster:
         """Write a cluster's settings, and a new key unless it has one."""
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (directory / KEY_FILE).exists():
+            Ledger(directory).write(Entries())
             write_private(directory / KEY_FILE, secrets.token_hex(KEY_BYTES).encode())
         write_private(directory / SETTINGS_FILE, tomli_w.dumps(settings).encode())
         return cls.load(directory)

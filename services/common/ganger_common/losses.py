@@ -25,7 +25,3 @@ def require_database(cluster: Cluster, name: str) -> None:
                     f"{own} is missing or empty, but this cluster has had one: put it back, "
                     "or use `ganger restore`",
                 )
-
-
-def lost_revocations(cluster: Cluster, name: str) -> bool:
-    return cluster.database(name).exists() and not cluster.ledger.path.exists()

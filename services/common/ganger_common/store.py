@@ -17,6 +17,7 @@ from typing import Any
 import aiosqlite
 
 from ganger.errors import GangerError, Reason
+from ganger_common import commit_counts
 from ganger_common.core import Row, Stored, Table
 from ganger_common.peers import PEERS
 from ganger_common.replies import REPLIES
@@ -58,6 +59,7 @@ class Store:
         pages: sqlite3.Connection,
         writer: aiosqlite.Connection,
         reader: aiosqlite.Connection,
+        count: commit_counts.CommitCount,
     ) -> None:
         """`writer` is `pages` with a thread of its own."""
         self.path = path
@@ -66,6 +68,7 @@ class Store:
         self._writer = writer
         # Queries have a connection of their own, so they never see half a commit.
         self._reader = reader
+        self._count = count
         self._last_sync_time, self._last_sync_seconds = 0.0, math.inf
 
     async def load(self) -> Stored:
@@ -94,7 +97,9 @@ class Store:
                     self._pages.execute(_delete(table, len(keys)), keys)
                 for kept in _runs([row for row in rows.values() if row is not None]):
                     self._pages.execute(_upsert(table, len(kept)), [*chain.from_iterable(kept)])
+            self._pages.execute(commit_counts.RAISE)
             await self._sync()
+            self._count.committed()
         except BaseException as error:
             await self._writer.rollback()
             if not isinstance(error, sqlite3.OperationalError):
@@ -156,10 +161,13 @@ async def open_store(path: Path, schema: Schema) -> AsyncIterator[Store]:
             pages = sqlite3.connect(path, check_same_thread=False)
             writer = await stack.enter_async_context(aiosqlite.Connection(lambda: pages, 64))
             await _migrate(writer, path, schema)
+            await writer.execute(commit_counts.CREATE)
+            [(database_id, commits)] = await writer.execute_fetchall(commit_counts.READ)
+            count = commit_counts.CommitCount(path, database_id, commits, stack)
             reader = await stack.enter_async_context(aiosqlite.connect(path))
         except (OSError, sqlite3.DatabaseError) as error:
             raise GangerError(Reason.STORAGE_FAILED, f"cannot open {path}: {error}") from None
-        yield Store(path, schema, pages, writer, reader)
+        yield Store(path, schema, pages, writer, reader, count)
 
 
 def require_local_disk(directory: Path) -> None:

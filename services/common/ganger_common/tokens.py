@@ -50,7 +50,8 @@ class Claims:
         who = self.identity
         holder = f"user:{who.user}" if who.role in PEOPLE else ""
         holder = f"node:{who.scope}" if who.role is Role.AGENT else holder
-        return f"token:{self.id}" in revocations or self.issue_time <= revocations.get(holder, -1)
+        latest = max(revocations.get(holder, -1), revocations.get(f"role:{who.role}", -1))
+        return f"token:{self.id}" in revocations or self.issue_time <= latest
 
 
 class Tokens:

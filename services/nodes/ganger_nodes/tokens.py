@@ -109,10 +109,10 @@ class TokensServicer(tokens_pb2_grpc.TokensServiceServicer):
             claims = Claims.new(holder, LIFETIMES[Role.AGENT])
             return await self._issue(Issued(claims, f"join token {caller_claims().id}", digest))
 
-    async def _listed(self) -> list[Issued]:
+    async def _listed(self) -> Sequence[Issued]:
         return await asyncio.to_thread(self._cluster.ledger.tokens)
 
-    async def _visible(self) -> list[Issued]:
+    async def _visible(self) -> Sequence[Issued]:
         tokens, asker = await self._listed(), caller()
         if asker.role is Role.ADMIN:
             return tokens

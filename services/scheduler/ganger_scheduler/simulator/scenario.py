@@ -67,6 +67,7 @@ def save_scenario(path: Path, scenario: Mapping[str, Any], name: str, text: str)
     whole = {"queue_file": {"name": name, "text": text}, **scenario}
     entries = ",\n ".join(f'"{key}": {written(value)}' for key, value in whole.items())
     with writing(path):
+        path.touch(mode=0o600)  # Only admins may read the history.
         path.write_text(f"{{{entries}}}\n")
 
 
