@@ -8,10 +8,11 @@ from tests.cluster import LocalCluster, environment, until
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _own_environment():
+def _own_environment(tmp_path_factory):
     """Jobs find this Python first, and nothing finds the developer's own cluster."""
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("GANGER_CONFIG", raising=False)
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         for name in ("PATH", "XDG_CONFIG_HOME"):
             patch.setenv(name, environment()[name])
         yield

@@ -1,8 +1,9 @@
 """The caller's side of a job that runs in processes.
 
 The cluster starts and replaces the tasks. The driver dials each, gives it its code and its
-partition or checkpoint, and begins an attempt whenever all are idle. When one leaves the tree it
-halts the rest, which keep what they have loaded. The rounds themselves never pass through here.
+partition. Whenever all are idle it takes them to the last checkpoint, and begins an attempt. When
+one leaves the tree it halts the rest, which keep what they have loaded. The rounds themselves never
+pass through here.
 """
 
 import functools
@@ -23,8 +24,8 @@ from ganger.imru.errors import UserCodeError
 from ganger.imru.evaluators import Evaluator, Process
 from ganger.imru.handshake import Dialler
 from ganger.imru.messages import FATAL_EXIT_CODE, Attachments, Message
-from ganger.imru.outbox import Outbox
 from ganger.imru.program import Program
+from ganger.imru.progress import Progress
 from ganger.imru.retries import Retries
 from ganger.imru.settings import Merged
 from ganger.imru.tree import UPDATE, parent_of, task_name
@@ -66,7 +67,7 @@ class Host(Protocol):
 class Driver:
     """All its decisions are made on one thread, from a queue of events."""
 
-    def __init__(self, program: Program, settings: Merged, host: Host) -> None:
+    def __init__(self, program: Program, settings: Merged, host: Host, progress: Progress) -> None:
         self.name = host.name
         self.retries = Retries(settings.max_retries)
         self._program = program
@@ -75,10 +76,10 @@ class Driver:
         self._import_path = _import_path()
         self._key = secrets.token_hex(32).encode()
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._outbox = Outbox()
+        self._progress = progress
+        self._outbox = progress.outbox
         self._roster = Roster()
         self._evaluators: dict[int, Evaluator] = {}
-        self._checkpoint: list[memoryview] | None = None
         self._attempts = 0
         self._in_attempt = False
         self._complaint = ""
@@ -91,7 +92,7 @@ class Driver:
     # For the caller.
 
     def next_result(self) -> list[memoryview] | None:
-        return self._outbox.take()
+        return self._progress.take()
 
     def close(self) -> None:
         self._outbox.abandon()
@@ -104,10 +105,12 @@ class Driver:
         if not isinstance(report, messages.RoundEnded):
             self._post(self._reported, evaluator, report, attachments)
             return
-        # An update task is loaded only after the last is gone, so it starts from the checkpoint
-        # that came with the last result. That is why no result is repeated or skipped.
-        result, self._checkpoint = attachments
-        self._outbox.put(result, last=report.done)
+        result, checkpoint, *states = attachments
+        by_rank = None
+        if checkpoint is not None:
+            by_rank = {r: p or [] for r, p in zip(report.ranks, states, strict=True)}
+            by_rank[UPDATE] = checkpoint
+        self._progress.record(report.rounds, result, by_rank, done=report.done)
         if report.done:
             self._post(self._stop)
 
@@ -134,7 +137,6 @@ class Driver:
         finally:
             for evaluator in self._evaluators.values():
                 evaluator.dismiss()
-            self._checkpoint = None
             self._outbox.end(failure)
 
     def _roster_changed(self, roster: Roster) -> None:
@@ -162,7 +164,7 @@ class Driver:
     def _reported(self, evaluator: Evaluator, report: Message, attachments: Attachments) -> None:
         name = task_name(evaluator.process.rank)
         match report:
-            case messages.Hello(loaded=False):
+            case messages.Hello(loaded=False) | messages.Unloaded():
                 self._load(evaluator)
             case messages.Hello(loaded=True):
                 self._idle(evaluator)
@@ -178,13 +180,15 @@ class Driver:
     def _load(self, evaluator: Evaluator) -> None:
         rank, program = evaluator.process.rank, self._program
         load = messages.Load(self._import_path, self._settings.checkpoint_every, self._attempts)
+        evaluator.restored = False
         evaluator.order(
-            load,
-            lambda: (
-                program.code,
-                self._checkpoint if rank == UPDATE else program.partition(rank - 1),
-            ),
+            load, lambda: (program.code, None if rank == UPDATE else program.partition(rank - 1))
         )
+
+    def _restore(self, evaluator: Evaluator) -> None:
+        evaluator.idle, evaluator.restored = False, True
+        part = self._progress.part_of(evaluator.process.rank)
+        evaluator.order(messages.Restore(), lambda: (part,))
 
     def _idle(self, evaluator: Evaluator) -> None:
         evaluator.idle = True
@@ -194,11 +198,17 @@ class Driver:
             for rank, one in everyone.items()
         ):
             return
+        # Only now is the checkpoint final, for the update task is idle and all its reports are in.
+        if stale := [one for one in everyone.values() if not one.restored]:
+            self._progress.rewind()
+            for one in stale:
+                self._restore(one)
+            return
         self.retries.attempt_begins(self._complaint)
         salt = secrets.token_bytes(16)
         for rank, one in sorted(everyone.items()):
             parent = None if rank == UPDATE else everyone[parent_of(rank)].process.address
-            one.idle = False
+            one.idle = one.restored = False
             one.order(messages.Begin(self._attempts, salt, parent, self._dialler))
         self._attempts += 1
         self._in_attempt = True

@@ -45,6 +45,8 @@ class Evaluator:
     def __init__(self, process: Process, key: bytes, dialler: Dialler, observer: Observer) -> None:
         self.process = process
         self.idle = False
+        self.restored = False
+        """It has been told to go back to the last checkpoint, and has done no round since."""
         self._secret = derive(key, "task", process.rank, process.number)
         self._dialler = dialler
         self._observer = observer
@@ -68,7 +70,7 @@ class Evaluator:
                 orders = links.enter_context(closing(self._dial(self._secret)))
                 hello, _ = messages.receive(orders)
                 assert isinstance(hello, messages.Hello)
-                self._check_python(hello.python)
+                self._check_versions(hello)
                 reports = self._dial(derive(self._secret, hello.salt))
                 links.pop_all()
                 links.callback(reports.close)
@@ -104,8 +106,11 @@ class Evaluator:
             link.cut()
         return link
 
-    def _check_python(self, theirs: str) -> None:
-        if theirs != (ours := sys.implementation.cache_tag):
+    def _check_versions(self, hello: messages.Hello) -> None:
+        if hello.protocol != messages.PROTOCOL:
+            name = task_name(self.process.rank)
+            raise JobFailed(f"{name} runs another version of Ganger: install the caller's there")
+        if (theirs := hello.python) != (ours := sys.implementation.cache_tag):
             raise JobFailed(
                 f"{task_name(self.process.rank)} runs {theirs} and the caller {ours}, and code "
                 "cannot travel between versions: name another with Cluster(python=...)"

@@ -3,7 +3,6 @@
 import logging
 import math
 import re
-import secrets
 import sys
 import threading
 from collections import defaultdict
@@ -36,8 +35,8 @@ _log = logging.getLogger("ganger.imru")
 
 
 class ClusterHost:
-    def __init__(self, settings: Merged, mappers: int) -> None:
-        self.name = f"{settings.job.name or 'imru'}-{secrets.token_hex(4)}"
+    def __init__(self, name: str, settings: Merged, mappers: int) -> None:
+        self.name = name
         self.encrypted = False
         self._settings = settings
         self._mappers = mappers

@@ -14,6 +14,7 @@ KEY_VARIABLE = "GANGER_IMRU_KEY"
 """How the caller hands the jobs service the key, which then stays out of the manifest."""
 FATAL_EXIT_CODE = 86
 """Fails the job. After any other code but 0 the task is replaced."""
+PROTOCOL = 2
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Hello:
     """For the secret of the link for reports."""
     python: str
     loaded: bool
+    protocol: int = 1
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,11 @@ class Load:
     import_path: list[str]
     checkpoint_every: int
     attempt: int
+
+
+@dataclass(frozen=True)
+class Restore:
+    """Comes with the task's part of the last checkpoint, if it has one, before each attempt."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +71,17 @@ class Idle:
 
 
 @dataclass(frozen=True)
+class Unloaded:
+    """The mapper could not go back to the checkpoint, and needs its partition again."""
+
+
+@dataclass(frozen=True)
 class RoundEnded:
-    """Comes with a result and a checkpoint."""
+    """Comes with a result, the update task's part of a checkpoint, and the parts of `ranks`."""
 
     done: bool
+    rounds: int
+    ranks: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -77,7 +91,9 @@ class Raised:
     traceback: str
 
 
-Message: TypeAlias = Hello | Load | Begin | Halt | Exit | Idle | RoundEnded | Raised
+Message: TypeAlias = (
+    Hello | Load | Restore | Begin | Halt | Exit | Idle | Unloaded | RoundEnded | Raised
+)
 Attachments: TypeAlias = list[list[memoryview] | None]
 
 

@@ -40,7 +40,10 @@ Step: TypeAlias = AnotherRound[Input, Result] | Done[Result]
 
 
 class Mapper(Protocol[Input_contra, Output_co]):
-    """Made once from its partition, and kept for as long as its task lives."""
+    """Made from its partition, and kept between rounds. What `map` changes is checkpointed.
+
+    A class may limit that to the attributes that it lists as `checkpointed`.
+    """
 
     def map(self, input: Input_contra, /) -> Output_co: ...
 
@@ -96,11 +99,13 @@ def mapper(function: Callable[..., Output]) -> Callable[..., Mapper[Any, Output]
 
 
 class _FunctionMapper(Generic[Output]):
+    checkpointed = ("partition", "settings")
+
     def __init__(self, function: Callable[..., Output], partition: Any, /, **settings: Any) -> None:
-        self._function = functools.partial(function, partition, **settings)
+        self._function, self.partition, self.settings = function, partition, settings
 
     def map(self, input: Any, /) -> Output:
-        return self._function(input)
+        return self._function(self.partition, input, **self.settings)
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,18 @@
 
 cloudpickle sends classes and functions from a script or a notebook by value. Doing that in every
 round would be slow, and loading one overwrites the methods of the class that it came from. So
-the job's code goes by value once, under tokens, and every later pickle has only the token.
+the job's code goes by value once, under tokens, and every later pickle has only the token. A token
+starts with its definition's name, by which a later caller's code stands in for it in a checkpoint.
 """
 
+import hashlib
 import io
 import linecache
 import marshal
 import pickle
 import sys
 import uuid
+from collections import Counter
 from collections.abc import Container, Sequence
 from types import CodeType, FunctionType
 from typing import Any, TypeAlias
@@ -23,6 +26,7 @@ Buffer: TypeAlias = bytes | bytearray | memoryview
 _IN_BAND_BYTES = 4096
 _tokens: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 _definitions: WeakValueDictionary[str, Any] = WeakValueDictionary()
+_by_name: WeakValueDictionary[str, Any] = WeakValueDictionary()
 _loaded: list[Any] = []
 """Keeps a task's code alive: a partition or a checkpoint may name what nothing else holds."""
 
@@ -33,7 +37,7 @@ def dumps(value: Any, known: Container[str] = _definitions) -> list[Buffer]:
         # It has no code to look for, and looking would take most of the time.
         buffers = _Buffers()
         return [pickle.dumps(value, 5, buffer_callback=buffers.offer), *buffers.large]
-    pickler = _Pickler(known)
+    pickler = Pickler(known)
     pickler.dump(value)
     return pickler.parts()
 
@@ -45,10 +49,14 @@ def loads(parts: Sequence[Buffer]) -> Any:
 
 def dump_code(value: Any) -> tuple[list[Buffer], frozenset[str]]:
     """Pickle a value with all its code. Returns the tokens that `load_code` teaches its process."""
-    pickler = _Pickler(known=())
+    pickler = Pickler(known=())
     pickler.dump(value)
-    met = {_tokens.setdefault(code, uuid.uuid4().hex): code for code in pickler.by_value}
-    _definitions.update(met)
+    met, namesakes = {}, Counter[str]()
+    for code in pickler.by_value:
+        namesakes[name := f"{code.__module__}.{code.__qualname__}"] += 1
+        token = _tokens.get(code) or f"{name}#{namesakes[name]}@{uuid.uuid4().hex}"
+        met[token] = code
+        _define(token, code)
     pickler.dump((met, {file: linecache.getlines(file) for file in pickler.files}))
     return pickler.parts(), frozenset(met)
 
@@ -61,8 +69,7 @@ def load_code(parts: Sequence[Buffer]) -> Any:
         # For tracebacks. With no time of change, an entry is never checked against the disk.
         linecache.cache[file] = (len(lines), None, lines, file)
     for token, code in definitions.items():
-        _tokens[code] = token
-        _definitions[token] = code
+        _define(token, code)
         _loaded.append(code)
     return value
 
@@ -70,6 +77,13 @@ def load_code(parts: Sequence[Buffer]) -> Any:
 def copied(parts: Sequence[Buffer]) -> list[memoryview]:
     """The parts as their receiver would have them."""
     return [memoryview(bytearray(part)) for part in parts]
+
+
+def digest(parts: Sequence[Buffer]) -> bytes:
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(part)
+    return hashed.digest()
 
 
 def is_numeric_array(value: Any) -> bool:
@@ -103,12 +117,21 @@ class _Buffers:
         return buffer
 
 
+def _define(token: str, code: Any) -> None:
+    _tokens[code] = token
+    _definitions[token] = _by_name[token.partition("@")[0]] = code
+
+
 def _definition(token: str) -> Any:
-    return _definitions[token]
+    found = _definitions.get(token, _by_name.get(token.partition("@")[0]))
+    if found is None:
+        name = token.partition("#")[0]
+        raise pickle.UnpicklingError(f"the checkpoint needs {name}, which this job does not have")
+    return found
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, known: Container[str]) -> None:
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, known: Container[str] = _definitions) -> None:
         self._file = io.BytesIO()
         self._known = known
         self.by_value: list[Any] = []

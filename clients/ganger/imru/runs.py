@@ -1,15 +1,19 @@
 """Starting a job, and taking its results as they come."""
 
+import secrets
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Generic, Protocol, Self
 
+from ganger.imru.checkpoint_files import default_path
 from ganger.imru.codecs import Codec
 from ganger.imru.errors import invalid
 from ganger.imru.in_process import InProcessExecution
 from ganger.imru.model import Job, Result
 from ganger.imru.program import Program
+from ganger.imru.progress import Progress
 from ganger.imru.retries import Retries
-from ganger.imru.settings import InProcess, Settings, merge
+from ganger.imru.settings import InProcess, Merged, Settings, merge
 
 
 class Execution(Protocol):
@@ -32,8 +36,9 @@ class Run(Generic[Result]):
     that block does.
     """
 
-    def __init__(self, execution: Execution, codec: Codec[Result]) -> None:
+    def __init__(self, execution: Execution, progress: Progress, codec: Codec[Result]) -> None:
         self._execution = execution
+        self._progress = progress
         self._codec = codec
         self._in_block = False
 
@@ -41,6 +46,11 @@ class Run(Generic[Result]):
     def name(self) -> str:
         """As in `ganger list`."""
         return self._execution.name
+
+    @property
+    def checkpoint(self) -> Path | None:
+        """The file from which `JobSettings(checkpoint=...)` goes on, if this run is cut short."""
+        return self._progress.path
 
     @property
     def retries(self) -> int:
@@ -62,7 +72,9 @@ class Run(Generic[Result]):
             if (parts := self._execution.next_result()) is None:
                 raise StopIteration
             return self._codec.decode(parts)
-        except BaseException:
+        except BaseException as error:
+            # A final result that could not be decoded has not reached the caller.
+            self._progress.close(keep_file=not isinstance(error, StopIteration))
             self.close()
             raise
 
@@ -74,8 +86,11 @@ class Run(Generic[Result]):
         self.close()
 
     def close(self) -> None:
-        """Stop and delete the job, if it has not ended. Any thread may call this."""
-        self._execution.close()
+        """Stop the job, if it has not ended, and keep its checkpoint. Any thread may call this."""
+        try:
+            self._progress.close()
+        finally:
+            self._execution.close()
 
 
 def start(job: Job[Any, Any, Result], *settings: Settings) -> Run[Result]:
@@ -83,13 +98,30 @@ def start(job: Job[Any, Any, Result], *settings: Settings) -> Run[Result]:
     if not isinstance(job, Job):
         raise invalid(f"the first argument must be an imru.Job, not {job!r:.80}")
     merged, program = merge(*settings), Program(job)
-    if isinstance(merged.runtime, InProcess):
-        return Run(InProcessExecution(program, merged), job.result_codec)
+    name = f"{merged.job.name or 'imru'}-{secrets.token_hex(4)}"
+    progress = Progress(_checkpoint_path(merged, name), program.mappers)
+    try:
+        return Run(_execute(name, program, merged, progress), progress, job.result_codec)
+    except BaseException:
+        progress.close()
+        raise
+
+
+def _checkpoint_path(settings: Merged, name: str) -> Path | None:
+    if settings.job.checkpoint is not None:
+        return Path(settings.job.checkpoint).expanduser().absolute()
+    return None if isinstance(settings.runtime, InProcess) else default_path(name)
+
+
+def _execute(name: str, program: Program, settings: Merged, progress: Progress) -> Execution:
+    # A job that an earlier caller finished has only its results to give, and needs no tasks.
+    if isinstance(settings.runtime, InProcess) or progress.outbox.complete:
+        return InProcessExecution(program, settings, progress)
     # Tasks import this package too, and have no use for gRPC.
     from ganger.imru.driver import Driver
     from ganger.imru.hosting import ClusterHost
 
-    return Run(Driver(program, merged, ClusterHost(merged, program.mappers)), job.result_codec)
+    return Driver(program, settings, ClusterHost(name, settings, program.mappers), progress)
 
 
 def run(job: Job[Any, Any, Result], *settings: Settings) -> list[Result]:

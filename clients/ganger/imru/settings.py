@@ -84,7 +84,9 @@ class JobSettings(Settings):
     max_retries: int | None = None
     """Default: 10."""
     checkpoint_every: int | None = None
-    """In rounds. A round that gives a result is always checkpointed. Default: 1."""
+    """In rounds, unless one gives a result, or the mappers' states are dear to save. Default: 1."""
+    checkpoint: Path | str | None = None
+    """The caller's file for it. The job goes on from one that exists. Default: a new file."""
     show_output: bool | None = None
     """Whether what the tasks print is copied to the caller's standard error. Default: yes."""
 
@@ -95,6 +97,10 @@ class JobSettings(Settings):
         env = _given(self.env, {})
         if not isinstance(env, Mapping) or not all(isinstance(text, str) for text in env.values()):
             raise invalid('env must map names to text, like {"SEED": "1"}')
+        if self.checkpoint is not None:
+            if not (isinstance(self.checkpoint, str | Path) and Path(self.checkpoint).name):
+                raise invalid(f"checkpoint must be the path of a file, not {self.checkpoint!r:.80}")
+            object.__setattr__(self, "checkpoint", Path(self.checkpoint))
         _check_count("max_retries", self.max_retries, least=0)
         _check_count("checkpoint_every", self.checkpoint_every, least=1)
         for resources in (self.mapper_resources, self.update_resources):

@@ -11,6 +11,8 @@ import sys
 import threading
 import traceback
 from contextlib import closing, suppress
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, NoReturn
@@ -20,8 +22,9 @@ from ganger.imru.branches import Branches
 from ganger.imru.buffers import recycle_large_blocks
 from ganger.imru.handshake import Listener, derive
 from ganger.imru.links import Link, LinkBroken, send_to_all
+from ganger.imru.mapper_state import States, TrackedMapper
 from ganger.imru.messages import FATAL_EXIT_CODE, Attachments
-from ganger.imru.model import CURRENT_TASK, Job, Mapper
+from ganger.imru.model import CURRENT_TASK, Job
 from ganger.imru.program import Outcome, Updater, make_mapper
 from ganger.imru.tree import UPDATE, Reducer, Tag, task_info
 
@@ -41,11 +44,23 @@ class Work:
         self._reducer = Reducer(self._job)
         self._mappers = len(self._job.partitions)
         CURRENT_TASK.set(task_info(rank, self._mappers, load.attempt))
-        self._role: Updater | Mapper[Any, Any]
+        self._checkpoint_every = load.checkpoint_every
+        self._restores_mappers = False
+        """A caller that has run since before an upgrade does not, and needs no states."""
+        self._role: Updater | TrackedMapper
         if rank == UPDATE:
             self._role = Updater(self._job, load.checkpoint_every, data)
         else:
-            self._role = make_mapper(self._job, data or ())
+            self._role = make_mapper(self._job, rank, data or ())
+
+    def restore(self, saved: list[memoryview] | None) -> bool:
+        """False if the task has to be loaded anew."""
+        self._restores_mappers = True
+        if isinstance(self._role, TrackedMapper):
+            return self._role.restore(saved)
+        if saved is not None and not self._role.is_saved:
+            self._role = Updater(self._job, self._checkpoint_every, saved)
+        return True
 
     def attempt(self, branches: Branches, reports: Link) -> None:
         """Do rounds until a link breaks or, in the update task, the job is done."""
@@ -55,23 +70,35 @@ class Work:
             self._steer(self._role, children, reports)
             return
         assert parent is not None
-        decode, pass_up = self._job.input_codec.decode, self._reducer.pass_up
         while True:
             # With no names for them, the input and the output are freed as early as can be.
-            pass_up(self._role.map(decode(parent.receive(children)[1])), children, parent)
+            self._reducer.pass_up(self._map(self._role, parent, children), children, parent)
+
+    def _map(self, mapper: TrackedMapper, parent: Link, children: list[Link]) -> Any:
+        tag, parts = parent.receive(children)
+        output = mapper.map(self._job.input_codec.decode(parts))
+        if tag == Tag.SAVE:
+            parent.send(Tag.SAVE, (mapper.save() | _states_of(children)).encode())
+        return output
 
     def _steer(self, updater: Updater, children: list[Link], reports: Link) -> None:
         if updater.input is None:
             _report(reports, updater.initialize())
         while updater.input is not None:
-            send_to_all(children, Tag.WHOLE, updater.input)
-            _report(reports, updater.update(self._reducer.gather(children)))
+            save = self._restores_mappers and updater.wants_states()
+            send_to_all(children, Tag.SAVE if save else Tag.WHOLE, updater.input)
+            states = _states_of(children) if save else None if self._restores_mappers else States()
+            _report(reports, updater.update(self._reducer.gather(children), states))
+
+
+def _states_of(children: list[Link]) -> States:
+    return reduce(or_, (States.decode(child.receive()[1]) for child in children), States())
 
 
 def _report(reports: Link, outcome: Outcome) -> None:
-    if outcome.done or outcome.checkpoint is not None:
-        ended = messages.RoundEnded(outcome.done)
-        messages.send(reports, ended, outcome.result, outcome.checkpoint)
+    if outcome.result is not None or outcome.checkpoint is not None:
+        ended = messages.RoundEnded(outcome.done, outcome.rounds, tuple(outcome.states))
+        messages.send(reports, ended, outcome.result, outcome.checkpoint, *outcome.states.values())
 
 
 class Task:
@@ -99,6 +126,10 @@ class Task:
             if isinstance(step, messages.Load):
                 self._work = Work(self._rank, step, attachments)
                 messages.send(reports, messages.Idle())
+            elif isinstance(step, messages.Restore) and self._work:
+                if not self._work.restore(attachments[0]):
+                    self._work = None
+                messages.send(reports, messages.Idle() if self._work else messages.Unloaded())
             elif isinstance(step, Branches) and self._work:
                 with closing(step):
                     self._work.attempt(step, reports)
@@ -159,7 +190,8 @@ class Task:
         # An update task may be a round ahead of what the caller heard, so it always loads anew.
         loaded = self._work is not None and self._rank != UPDATE
         try:
-            messages.send(orders, messages.Hello(salt, sys.implementation.cache_tag, loaded))
+            hello = messages.Hello(salt, sys.implementation.cache_tag, loaded, messages.PROTOCOL)
+            messages.send(orders, hello)
             return opened.get(timeout=REDIAL_SECONDS)
         except Empty:
             raise LinkBroken("the caller opened only one link") from None

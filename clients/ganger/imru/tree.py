@@ -41,6 +41,8 @@ class Tag(IntEnum):
     LAYOUT = 1
     PIECE = 2
     END = 3
+    SAVE = 4
+    """On the way down, an input after which the mappers save their states. On the way up, those."""
 
 
 class Edge(Protocol):
