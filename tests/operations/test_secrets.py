@@ -9,8 +9,9 @@ import tarfile
 
 import pytest
 
+from ganger import Reason
 from tests.cluster import GANGER, environment
-from tests.operations.head import command
+from tests.operations.head import command, refused
 
 
 @pytest.fixture(autouse=True)
@@ -64,3 +65,9 @@ def test_the_dashboard_prints_no_link_to_the_journal(head):
             assert "The dashboard is up" in lines.readline()
             page.terminate()
             assert not lines.read()
+
+
+def test_a_misspelt_name_is_no_successful_revocation(head):
+    head.config_for("margaret")
+    with refused(Reason.NOT_FOUND, "margaret's is still good"):
+        head.tokens("revoke", "--user", "Margret")

@@ -1,5 +1,6 @@
 """`ganger tokens`: who may use the cluster."""
 
+import difflib
 import getpass
 import sys
 import time
@@ -127,9 +128,15 @@ def revoke(
     ids, users, nodes = ([each.strip() for each in given or ()] for given in (ids, users, nodes))
     with Client(_config(directory)) as client:
         done = client.revoke_tokens([each.lower() for each in ids], users=users, nodes=nodes)
+        unlisted = sorted({*users, *nodes} - {token.user for token in done.tokens})
+        holders = {t.user for t in (client.list_tokens() if unlisted else ()) if not t.revoked}
     if done.tokens:
         _print_tokens(done.tokens)
-    unlisted = sorted({*users, *nodes} - {token.user for token in done.tokens})
+    for name in unlisted:
+        # A script that offboards someone must not take a misspelt name for success.
+        for near in difflib.get_close_matches(name.lower(), holders, n=1, cutoff=0.75):
+            message = f"no listed token is {name}'s, and {near}'s is still good: did you mean it?"
+            raise GangerError(Reason.NOT_FOUND, message)
     warn(f"no listed token is {name}'s; check the spelling" for name in unlisted)
     warn(
         f"the {name} service has not confirmed it, and is told again until it does"
