@@ -15,6 +15,7 @@ from ganger.errors import GangerError, Reason
 from ganger.frames import joined
 from ganger.job_logs import LogPiece, all_logs, one_log
 from ganger.manifests import Manifest, manifest_file
+from ganger.scripts import add_scripts
 from ganger.status import finished, state_name
 from ganger.v1 import history_pb2, jobs_pb2, nodes_pb2, scheduler_pb2, tokens_pb2
 from ganger.v1.demand_pb2 import Explanation
@@ -84,8 +85,14 @@ class AsyncClient:
             time_limit_seconds=time_limit,
             replace=replace,
             validate_only=dry_run,
+            offer_scripts=True,
         )
-        return await self.connection.call(self.connection.jobs.SubmitJobs, request)
+        method = self.connection.jobs.SubmitJobs
+        answer = await self.connection.call(method, request)
+        if answer.wanted_scripts:
+            add_scripts(request, answer.wanted_scripts)
+            answer = await self.connection.call(method, request)
+        return answer
 
     async def get(self, job: JobName) -> Job:
         return await self.connection.call(self.connection.jobs.GetJob, job_ref(job))

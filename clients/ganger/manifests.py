@@ -14,6 +14,7 @@ from ganger.v1.jobs_pb2 import ManifestFile
 Manifest = Path | Mapping[str, Any] | ManifestFile | str
 """A file, a manifest as plain values, or YAML or JSON text."""
 
+_FILE_SUFFIXES = (".yaml", ".yml", ".json", ".sbatch", ".slurm", ".sh")
 _KUBERNETES_NAMES = {"vcores": "cpu", "gpu": "nvidia.com/gpu"}
 
 
@@ -25,7 +26,7 @@ def manifest_file(manifest: Manifest) -> ManifestFile:
         return ManifestFile(name=name, text=read_text(manifest))
     if not isinstance(manifest, str):
         return ManifestFile(name="manifest.json", text=json.dumps(manifest, ensure_ascii=False))
-    if "\n" not in manifest and manifest.lower().endswith((".yaml", ".yml", ".json")):
+    if "\n" not in manifest and manifest.lower().endswith(_FILE_SUFFIXES):
         return manifest_file(Path(manifest))
     return ManifestFile(name="manifest", text=manifest)
 

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 RUNTIME_LABEL = "ganger/runtime"
 TAINTS_LABEL = "ganger/taints"
+MOUNTS_LABEL = "ganger/mounts"
+"""On a host: "yes" or "no", for whether plain processes can have mounts of their own."""
 
 
 class Runtime(StrEnum):

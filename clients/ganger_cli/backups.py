@@ -23,9 +23,9 @@ from ganger_common.cluster import KEY_FILE, SERVICES, SETTINGS_FILE, Cluster
 from ganger_common.commit_counts import count_file
 from ganger_common.ledger import LEDGER_FILE, LEDGER_FILES, Entries, read_entries, write_entries
 from ganger_common.store import lock, open_store, require_local_disk
-from ganger_jobs.intake import SITE_FILE
 from ganger_jobs.reconciler.restores import mark_restored
 from ganger_jobs.reconciler.tables import SCHEMA as JOBS_SCHEMA
+from ganger_jobs.site_file import SITE_FILE
 from ganger_nodes.tables import SCHEMA as NODES_SCHEMA
 from ganger_scheduler.core import SCHEMA as SCHEDULER_SCHEMA
 from ganger_scheduler.restores import skip_grant_ids

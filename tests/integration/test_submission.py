@@ -102,3 +102,32 @@ def test_a_misspelt_resource_gets_a_warning(type_in):
 def test_wrong_input(type_in, line, words):
     with pytest.raises(ganger.GangerError, match=words):
         type_in("submit", *line.split())
+
+
+def test_a_slurm_script_is_refused_however_it_is_handed_over(
+    cluster, type_in, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    (script := tmp_path / "job.sbatch").write_text(
+        "#!/bin/bash\n#SBATCH -N 2 --gres=gpu:2\nsrun x\n"
+    )
+    ways = (["job.sbatch"], ["--", "bash", "job.sbatch"], ["--", "./job.sbatch"])
+    for words in ways:
+        with refused(Reason.INVALID_ARGUMENT, "job.sbatch, line 2: .* --replicas 2 --gpus 2"):
+            type_in("submit", *words)
+    for handed in (script, script.name, ganger.command_job(["sh", "-c", "time sh job.sbatch"])):
+        with refused(Reason.INVALID_ARGUMENT, "job.sbatch, line 2: "):
+            cluster.client.submit(handed)
+
+
+def test_a_script_is_kept_with_its_job_and_its_data_is_not(cluster, tmp_path):
+    (tmp_path / "train.py").write_text("import sys; print(open(sys.argv[1]).read())")
+    (tmp_path / "data.py").write_text("old")
+    manifest = ganger.command_job([sys.executable, "train.py", "data.py"], name=unique())
+    manifest["spec"]["runPolicy"]["suspend"] = True
+    (job,) = cluster.client.submit(manifest, working_directory=tmp_path).jobs
+    for name in ("train.py", "data.py"):
+        (tmp_path / name).write_text("new")
+    cluster.client.resume(job)
+    cluster.client.wait(job, timeout=60)
+    assert cluster.log(job) == "new\n"

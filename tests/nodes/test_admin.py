@@ -94,5 +94,10 @@ def test_labels_override_and_hide_what_the_agent_reports(rig):
     )
     rig.core.admin.label(request, rig.now)
     rig.settle()
-    labels = {"model": "A100", "ganger/runtime": "process", "ganger/taints": ""}
+    labels = {
+        "model": "A100",
+        "ganger/runtime": "process",
+        "ganger/taints": "",
+        "ganger/mounts": "no",
+    }
     assert (rig.capacity().partition, dict(rig.capacity().labels)) == ("", labels)

@@ -89,7 +89,8 @@ def test_mpirun_reaches_workers_that_share_a_machine(tmp_path, workers, flags, p
     shell, listing = tmp_path / "shell", tmp_path / "workers.json"
     shell.write_text(REMOTE_SHELL.format(python=sys.executable, workers=listing))
     shell.chmod(0o700)
-    launcher, *others = (Host(task, tmp_path, shell) for task in on_loopback(rules(document)))
+    job = rules(document, mounts=["no"])
+    launcher, *others = (Host(task, tmp_path, shell) for task in on_loopback(job))
     by_name = {host.task.name: host.arguments(host.task.containers[0]) for host in others}
     listing.write_text(json.dumps(by_name, default=str))
     with launcher.started() as process:

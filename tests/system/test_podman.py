@@ -184,6 +184,55 @@ def test_failures_reach_the_jobs_status(cluster, work):
         assert last.type == "Failed" and words in last.message, last.message
 
 
+def test_read_only_mounts_hold_and_missing_sources_are_made(cluster, work):
+    (work / "sets/inner").mkdir(parents=True)
+    inside = ["nsenter", "--mount", f"--target={cluster.pid('agent-0')}"]
+    subprocess.run([*inside, "mount", "-t", "tmpfs", "none", work / "sets/inner"], check=True)
+    (work / "sets").chmod(0o777)
+    volumes = [
+        {"name": "sets", "hostPath": {"path": str(work / "sets")}},
+        {"name": "claim", "persistentVolumeClaim": {"claimName": "work", "readOnly": True}},
+    ]
+    script = "for d in /sets /sets/inner /claim / /work; do touch $d/x 2>&- && echo $d; done"
+    try:
+        for submit in (cluster.submit, lambda manifest: as_nobody(cluster, manifest)):
+            manifest = job(
+                script, volumes=volumes, securityContext={"readOnlyRootFilesystem": True}
+            )
+            pod = manifest["spec"]["jaxReplicaSpecs"]["Worker"]["template"]["spec"]
+            first, second, _ = pod["containers"][0]["volumeMounts"]
+            first["subPath"], second["readOnly"] = manifest["metadata"]["name"], True
+            assert cluster.log(cluster.finish(submit(manifest))) == "/work\n"
+            assert (work / first["subPath"] / "x").exists()
+    finally:
+        subprocess.run([*inside, "umount", work / "sets/inner"], check=True)
+
+
+def test_no_variable_is_an_argument_and_only_a_jobs_own_replicas_share_memory(cluster, work):
+    before = set(Path("/dev/shm").glob("ganger-*"))
+    script = """touch /dev/shm/$GANGER_REPLICA; trap exit TERM
+        until [ $(ls /dev/shm | wc -l) = $NUM_PROCESSES ]; do sleep 0.1; done
+        echo "$KEY" $(readlink /proc/self/ns/ipc) $(df -m /dev/shm | tail -1) seen
+        sleep 600 & wait"""
+    key = [{"name": "KEY", "value": "BEGIN\nhush\n"}]
+    with tempfile.NamedTemporaryFile(dir="/dev/shm"):
+        jobs = [as_nobody(cluster, job(script, workers=count, env=key)) for count in (2, 1)]
+        for each, count in zip(jobs, (2, 1), strict=True):
+            cluster.until_logged(each, "seen", times=count)
+    said = cluster.attempt_log(jobs[1], 0)
+    ipc, _, mebibytes, *_ = said.removeprefix("BEGIN\nhush\n ").split()
+    assert ipc.startswith("ipc:") and ipc != str(Path("/proc/self/ns/ipc").readlink())
+    assert int(mebibytes) >= shutil.disk_usage("/dev/shm").total >> 20
+    containers = cluster.podman("ps", "--quiet").split()
+    arguments = cluster.podman("inspect", "--format={{.Config.CreateCommand}}", *containers)
+    assert "--name=" in arguments and "hush" not in arguments
+    shown = cluster.ganger("exec", jobs[1].name, "--", "sh", "-c", 'echo "$KEY"').stdout
+    assert shown == "BEGIN\nhush\n\n"
+    cluster.clear()
+    assert cluster.podman("secret", "ls", "--quiet") == ""
+    until(lambda: set(Path("/dev/shm").glob("ganger-*")) == before, "shared memory to be freed")
+
+
 def test_a_job_with_no_image_is_a_plain_process(cluster):
     done = cluster.finish(cluster.submit_command("test", "-e", __file__))
     assert statuses(done)[0].exit_code == 0

@@ -117,6 +117,7 @@ class NodeReport(_message.Message):
     RUNTIME_FIELD_NUMBER: _builtins.int
     TAINTS_FIELD_NUMBER: _builtins.int
     REMOVED_FIELD_NUMBER: _builtins.int
+    MOUNTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     address: _builtins.str
     """Where other tasks reach it."""
@@ -133,6 +134,10 @@ class NodeReport(_message.Message):
     """"podman", "kubernetes" or, if empty, "process". Selectors see it as the label "ganger/runtime"."""
     removed: _builtins.bool
     """The agent no longer has this node, and it is to be forgotten."""
+    mounts: _builtins.bool
+    """It can give plain processes mounts of their own. Selectors see a host's label "ganger/mounts"
+    as "yes" or "no".
+    """
     @_builtins.property
     def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Its "gpu" is the length of `gpus`."""
@@ -164,10 +169,11 @@ class NodeReport(_message.Message):
         runtime: _builtins.str = ...,
         taints: _abc.Iterable[_builtins.str] | None = ...,
         removed: _builtins.bool = ...,
+        mounts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_fence_seconds", b"_fence_seconds", "fence_seconds", b"fence_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fence_seconds", b"_fence_seconds", "address", b"address", "fault", b"fault", "fence_seconds", b"fence_seconds", "first_port", b"first_port", "gpus", b"gpus", "labels", b"labels", "last_port", b"last_port", "name", b"name", "partition", b"partition", "rack", b"rack", "removed", b"removed", "resources", b"resources", "runtime", b"runtime", "taints", b"taints"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fence_seconds", b"_fence_seconds", "address", b"address", "fault", b"fault", "fence_seconds", b"fence_seconds", "first_port", b"first_port", "gpus", b"gpus", "labels", b"labels", "last_port", b"last_port", "mounts", b"mounts", "name", b"name", "partition", b"partition", "rack", b"rack", "removed", b"removed", "resources", b"resources", "runtime", b"runtime", "taints", b"taints"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__fence_seconds: _TypeAlias = _typing.Literal["fence_seconds"]  # noqa: Y015
     _WhichOneofArgType__fence_seconds: _TypeAlias = _typing.Literal["_fence_seconds", b"_fence_seconds"]  # noqa: Y015

@@ -110,6 +110,8 @@ class SubmitJobsRequest(_message.Message):
     TIME_LIMIT_SECONDS_FIELD_NUMBER: _builtins.int
     REPLACE_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
+    OFFER_SCRIPTS_FIELD_NUMBER: _builtins.int
+    SCRIPTS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     queue: _builtins.str
     priority: _builtins.int
@@ -122,11 +124,17 @@ class SubmitJobsRequest(_message.Message):
     """Delete a job of the same name first, instead of refusing."""
     validate_only: _builtins.bool
     """Check everything, and store nothing."""
+    offer_scripts: _builtins.bool
+    """If the commands name scripts, accept nothing and answer with `wanted_scripts`."""
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___ManifestFile]: ...
     @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Set in every container."""
+
+    @_builtins.property
+    def scripts(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Script]:
+        """Those of them that the submitter has. Any other is read on the host, at each start."""
 
     def __init__(
         self,
@@ -141,10 +149,12 @@ class SubmitJobsRequest(_message.Message):
         time_limit_seconds: _builtins.float | None = ...,
         replace: _builtins.bool = ...,
         validate_only: _builtins.bool = ...,
+        offer_scripts: _builtins.bool = ...,
+        scripts: _abc.Iterable[_task_pb2.Script] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "priority", b"priority", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "env", b"env", "files", b"files", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "env", b"env", "files", b"files", "offer_scripts", b"offer_scripts", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
@@ -165,21 +175,27 @@ class SubmitJobsResponse(_message.Message):
 
     JOBS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    WANTED_SCRIPTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Job]: ...
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Fields that have no effect, spellings that were forgiven, and the like."""
 
+    @_builtins.property
+    def wanted_scripts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In place of jobs: the paths to send as `scripts`, in a request without `offer_scripts`."""
+
     def __init__(
         self,
         *,
         jobs: _abc.Iterable[_job_pb2.Job] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        wanted_scripts: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "wanted_scripts", b"wanted_scripts", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -427,13 +427,14 @@ Global___WatchRuntimesRequest: _TypeAlias = WatchRuntimesRequest  # noqa: Y015
 
 @_typing.final
 class WatchRuntimesResponse(_message.Message):
-    """The values that two labels have among the nodes that are not lost. See `NodeReport`."""
+    """The values that three labels have among the nodes that are not lost. See `NodeReport`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     FRAME_FIELD_NUMBER: _builtins.int
     RUNTIMES_FIELD_NUMBER: _builtins.int
     TAINTS_FIELD_NUMBER: _builtins.int
+    MOUNTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def frame(self) -> _stream_pb2.Frame: ...
     @_builtins.property
@@ -444,16 +445,21 @@ class WatchRuntimesResponse(_message.Message):
     def taints(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Of "ganger/taints"."""
 
+    @_builtins.property
+    def mounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of "ganger/mounts"."""
+
     def __init__(
         self,
         *,
         frame: _stream_pb2.Frame | None = ...,
         runtimes: _abc.Iterable[_builtins.str] | None = ...,
         taints: _abc.Iterable[_builtins.str] | None = ...,
+        mounts: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "runtimes", b"runtimes", "taints", b"taints"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "mounts", b"mounts", "runtimes", b"runtimes", "taints", b"taints"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

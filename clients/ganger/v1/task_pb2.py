@@ -25,49 +25,57 @@ _sym_db = _symbol_database.Default()
 from ganger.v1 import grant_pb2 as ganger_dot_v1_dot_grant__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14ganger/v1/task.proto\x12\tganger.v1\x1a\x15ganger/v1/grant.proto\"\xe7\x02\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08grant_id\x18\x02 \x01(\x04\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\r\n\x05\x61\x64min\x18\x05 \x01(\x08\x12-\n\x0finit_containers\x18\x06 \x03(\x0b\x32\x14.ganger.v1.Container\x12(\n\ncontainers\x18\x07 \x03(\x0b\x32\x14.ganger.v1.Container\x12\"\n\x05\x66iles\x18\x08 \x03(\x0b\x32\x13.ganger.v1.TaskFile\x12\x15\n\rgrace_seconds\x18\t \x01(\x01\x12(\n\nkeep_grant\x18\n \x01(\x0e\x32\x14.ganger.v1.KeepGrant\x12\x1d\n\x04stop\x18\x0b \x01(\x0b\x32\x0f.ganger.v1.Stop\x12\x12\n\nuse_images\x18\x0c \x01(\x08\x12%\n\x03pod\x18\r \x01(\x0b\x32\x18.ganger.v1.KubernetesPod\"]\n\rKubernetesPod\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x10\n\x08manifest\x18\x02 \x01(\t\x12\x16\n\x0emain_container\x18\x03 \x01(\t\x12\x0f\n\x07service\x18\x04 \x01(\t\"\x87\x03\n\tContainer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x02 \x03(\t\x12*\n\x03\x65nv\x18\x03 \x03(\x0b\x32\x1d.ganger.v1.Container.EnvEntry\x12\x19\n\x11working_directory\x18\x04 \x01(\t\x12\r\n\x05image\x18\x05 \x01(\t\x12\x0f\n\x07sidecar\x18\x06 \x01(\x08\x12\x10\n\x08pre_stop\x18\x07 \x03(\t\x12\x30\n\x06limits\x18\x08 \x03(\x0b\x32 .ganger.v1.Container.LimitsEntry\x12\x18\n\x10image_entrypoint\x18\t \x01(\x08\x12 \n\x06mounts\x18\n \x03(\x0b\x32\x10.ganger.v1.Mount\x12\x19\n\x11image_pull_policy\x18\x0b \x01(\t\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\";\n\x05Mount\x12\x11\n\thost_path\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x11\n\tread_only\x18\x03 \x01(\x08\"=\n\x08TaskFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x12\x12\n\nexecutable\x18\x03 \x01(\x08\"\xb2\x02\n\nTaskStatus\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.ganger.v1.TaskState\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x17\n\nstart_time\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\x08\x65nd_time\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\'\n\x07outcome\x18\x06 \x01(\x0e\x32\x16.ganger.v1.TaskOutcome\x12\x16\n\texit_code\x18\x07 \x01(\x05H\x02\x88\x01\x01\x12\x1d\n\x04stop\x18\x08 \x01(\x0b\x32\x0f.ganger.v1.Stop\x12\x0f\n\x07message\x18\t \x01(\t\x12\x15\n\rout_of_memory\x18\n \x01(\x08\x42\r\n\x0b_start_timeB\x0b\n\t_end_timeB\x0c\n\n_exit_code\";\n\x08LogQuery\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0e\n\x06\x66ollow\x18\x03 \x01(\x08\";\n\x08LogChunk\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x11\n\tgap_cause\x18\x1e \x01(\t\"f\n\x0b\x45xecCommand\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x02 \x03(\t\x12)\n\x08terminal\x18\x03 \x01(\x0b\x32\x17.ganger.v1.TerminalSize\x12\n\n\x02id\x18\x04 \x01(\t\"-\n\x0cTerminalSize\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x02 \x01(\r\"X\n\tExecInput\x12\r\n\x05stdin\x18\x01 \x01(\x0c\x12\x13\n\x0b\x63lose_stdin\x18\x02 \x01(\x08\x12\'\n\x06resize\x18\x03 \x01(\x0b\x32\x17.ganger.v1.TerminalSize\"R\n\nExecOutput\x12\x0e\n\x06stdout\x18\x01 \x01(\x0c\x12\x0e\n\x06stderr\x18\x02 \x01(\x0c\x12\x16\n\texit_code\x18\x03 \x01(\x05H\x00\x88\x01\x01\x42\x0c\n\n_exit_code*_\n\tKeepGrant\x12\x1a\n\x16KEEP_GRANT_UNSPECIFIED\x10\x00\x12\x1f\n\x1bKEEP_GRANT_UNLESS_SUCCEEDED\x10\x01\x12\x15\n\x11KEEP_GRANT_ALWAYS\x10\x02*m\n\tTaskState\x12\x1a\n\x16TASK_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12TASK_STATE_PENDING\x10\x01\x12\x16\n\x12TASK_STATE_RUNNING\x10\x02\x12\x14\n\x10TASK_STATE_ENDED\x10\x03*\xcf\x01\n\x0bTaskOutcome\x12\x1c\n\x18TASK_OUTCOME_UNSPECIFIED\x10\x00\x12\x17\n\x13TASK_OUTCOME_EXITED\x10\x01\x12\x18\n\x14TASK_OUTCOME_STOPPED\x10\x02\x12\x15\n\x11TASK_OUTCOME_LOST\x10\x03\x12\x1c\n\x18TASK_OUTCOME_INIT_FAILED\x10\x04\x12\x1d\n\x19TASK_OUTCOME_START_FAILED\x10\x05\x12\x1b\n\x17TASK_OUTCOME_NODE_FAULT\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14ganger/v1/task.proto\x12\tganger.v1\x1a\x15ganger/v1/grant.proto\"\xe5\x03\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08grant_id\x18\x02 \x01(\x04\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\r\n\x05\x61\x64min\x18\x05 \x01(\x08\x12-\n\x0finit_containers\x18\x06 \x03(\x0b\x32\x14.ganger.v1.Container\x12(\n\ncontainers\x18\x07 \x03(\x0b\x32\x14.ganger.v1.Container\x12\"\n\x05\x66iles\x18\x08 \x03(\x0b\x32\x13.ganger.v1.TaskFile\x12\x15\n\rgrace_seconds\x18\t \x01(\x01\x12(\n\nkeep_grant\x18\n \x01(\x0e\x32\x14.ganger.v1.KeepGrant\x12\x1d\n\x04stop\x18\x0b \x01(\x0b\x32\x0f.ganger.v1.Stop\x12\x12\n\nuse_images\x18\x0c \x01(\x08\x12%\n\x03pod\x18\r \x01(\x0b\x32\x18.ganger.v1.KubernetesPod\x12\x42\n\x12memory_directories\x18\x14 \x03(\x0b\x32&.ganger.v1.Task.MemoryDirectoriesEntry\x1a\x38\n\x16MemoryDirectoriesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"]\n\rKubernetesPod\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x10\n\x08manifest\x18\x02 \x01(\t\x12\x16\n\x0emain_container\x18\x03 \x01(\t\x12\x0f\n\x07service\x18\x04 \x01(\t\"\xb2\x04\n\tContainer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x02 \x03(\t\x12*\n\x03\x65nv\x18\x03 \x03(\x0b\x32\x1d.ganger.v1.Container.EnvEntry\x12\x19\n\x11working_directory\x18\x04 \x01(\t\x12\r\n\x05image\x18\x05 \x01(\t\x12\x0f\n\x07sidecar\x18\x06 \x01(\x08\x12\x10\n\x08pre_stop\x18\x07 \x03(\t\x12\x30\n\x06limits\x18\x08 \x03(\x0b\x32 .ganger.v1.Container.LimitsEntry\x12\x18\n\x10image_entrypoint\x18\t \x01(\x08\x12 \n\x06mounts\x18\n \x03(\x0b\x32\x10.ganger.v1.Mount\x12\x19\n\x11image_pull_policy\x18\x0b \x01(\t\x12\x18\n\x0brun_as_user\x18\x14 \x01(\rH\x00\x88\x01\x01\x12\x19\n\x0crun_as_group\x18\x15 \x01(\rH\x01\x88\x01\x01\x12\x17\n\x0frun_as_non_root\x18\x16 \x01(\x08\x12\x16\n\x0eread_only_root\x18\x17 \x01(\x08\x12\"\n\x07scripts\x18\x18 \x03(\x0b\x32\x11.ganger.v1.Script\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0e\n\x0c_run_as_userB\x0f\n\r_run_as_group\"\x8e\x01\n\x06Script\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x12\x0e\n\x06sha256\x18\x03 \x01(\t\x12\x12\n\nexecutable\x18\x04 \x01(\x08\x12\x13\n\x0b\x63opy_prefix\x18\x05 \x01(\t\x12,\n\x08mentions\x18\x06 \x03(\x0b\x32\x1a.ganger.v1.CommandPosition\"3\n\x0f\x43ommandPosition\x12\x10\n\x08\x61rgument\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\r\"g\n\x05Mount\x12\x11\n\thost_path\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x11\n\tread_only\x18\x03 \x01(\x08\x12\x15\n\rcreate_within\x18\x14 \x01(\t\x12\x13\n\x0b\x63reate_file\x18\x15 \x01(\x08\"=\n\x08TaskFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x12\x12\n\nexecutable\x18\x03 \x01(\x08\"\xb2\x02\n\nTaskStatus\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.ganger.v1.TaskState\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x17\n\nstart_time\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\x08\x65nd_time\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\'\n\x07outcome\x18\x06 \x01(\x0e\x32\x16.ganger.v1.TaskOutcome\x12\x16\n\texit_code\x18\x07 \x01(\x05H\x02\x88\x01\x01\x12\x1d\n\x04stop\x18\x08 \x01(\x0b\x32\x0f.ganger.v1.Stop\x12\x0f\n\x07message\x18\t \x01(\t\x12\x15\n\rout_of_memory\x18\n \x01(\x08\x42\r\n\x0b_start_timeB\x0b\n\t_end_timeB\x0c\n\n_exit_code\";\n\x08LogQuery\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0e\n\x06\x66ollow\x18\x03 \x01(\x08\";\n\x08LogChunk\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x11\n\tgap_cause\x18\x1e \x01(\t\"f\n\x0b\x45xecCommand\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x02 \x03(\t\x12)\n\x08terminal\x18\x03 \x01(\x0b\x32\x17.ganger.v1.TerminalSize\x12\n\n\x02id\x18\x04 \x01(\t\"-\n\x0cTerminalSize\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x02 \x01(\r\"X\n\tExecInput\x12\r\n\x05stdin\x18\x01 \x01(\x0c\x12\x13\n\x0b\x63lose_stdin\x18\x02 \x01(\x08\x12\'\n\x06resize\x18\x03 \x01(\x0b\x32\x17.ganger.v1.TerminalSize\"R\n\nExecOutput\x12\x0e\n\x06stdout\x18\x01 \x01(\x0c\x12\x0e\n\x06stderr\x18\x02 \x01(\x0c\x12\x16\n\texit_code\x18\x03 \x01(\x05H\x00\x88\x01\x01\x42\x0c\n\n_exit_code*_\n\tKeepGrant\x12\x1a\n\x16KEEP_GRANT_UNSPECIFIED\x10\x00\x12\x1f\n\x1bKEEP_GRANT_UNLESS_SUCCEEDED\x10\x01\x12\x15\n\x11KEEP_GRANT_ALWAYS\x10\x02*m\n\tTaskState\x12\x1a\n\x16TASK_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12TASK_STATE_PENDING\x10\x01\x12\x16\n\x12TASK_STATE_RUNNING\x10\x02\x12\x14\n\x10TASK_STATE_ENDED\x10\x03*\xcf\x01\n\x0bTaskOutcome\x12\x1c\n\x18TASK_OUTCOME_UNSPECIFIED\x10\x00\x12\x17\n\x13TASK_OUTCOME_EXITED\x10\x01\x12\x18\n\x14TASK_OUTCOME_STOPPED\x10\x02\x12\x15\n\x11TASK_OUTCOME_LOST\x10\x03\x12\x1c\n\x18TASK_OUTCOME_INIT_FAILED\x10\x04\x12\x1d\n\x19TASK_OUTCOME_START_FAILED\x10\x05\x12\x1b\n\x17TASK_OUTCOME_NODE_FAULT\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'ganger.v1.task_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_TASK_MEMORYDIRECTORIESENTRY']._loaded_options = None
+  _globals['_TASK_MEMORYDIRECTORIESENTRY']._serialized_options = b'8\001'
   _globals['_CONTAINER_ENVENTRY']._loaded_options = None
   _globals['_CONTAINER_ENVENTRY']._serialized_options = b'8\001'
   _globals['_CONTAINER_LIMITSENTRY']._loaded_options = None
   _globals['_CONTAINER_LIMITSENTRY']._serialized_options = b'8\001'
-  _globals['_KEEPGRANT']._serialized_start=1789
-  _globals['_KEEPGRANT']._serialized_end=1884
-  _globals['_TASKSTATE']._serialized_start=1886
-  _globals['_TASKSTATE']._serialized_end=1995
-  _globals['_TASKOUTCOME']._serialized_start=1998
-  _globals['_TASKOUTCOME']._serialized_end=2205
+  _globals['_KEEPGRANT']._serialized_start=2328
+  _globals['_KEEPGRANT']._serialized_end=2423
+  _globals['_TASKSTATE']._serialized_start=2425
+  _globals['_TASKSTATE']._serialized_end=2534
+  _globals['_TASKOUTCOME']._serialized_start=2537
+  _globals['_TASKOUTCOME']._serialized_end=2744
   _globals['_TASK']._serialized_start=59
-  _globals['_TASK']._serialized_end=418
-  _globals['_KUBERNETESPOD']._serialized_start=420
-  _globals['_KUBERNETESPOD']._serialized_end=513
-  _globals['_CONTAINER']._serialized_start=516
-  _globals['_CONTAINER']._serialized_end=907
-  _globals['_CONTAINER_ENVENTRY']._serialized_start=818
-  _globals['_CONTAINER_ENVENTRY']._serialized_end=860
-  _globals['_CONTAINER_LIMITSENTRY']._serialized_start=862
-  _globals['_CONTAINER_LIMITSENTRY']._serialized_end=907
-  _globals['_MOUNT']._serialized_start=909
-  _globals['_MOUNT']._serialized_end=968
-  _globals['_TASKFILE']._serialized_start=970
-  _globals['_TASKFILE']._serialized_end=1031
-  _globals['_TASKSTATUS']._serialized_start=1034
-  _globals['_TASKSTATUS']._serialized_end=1340
-  _globals['_LOGQUERY']._serialized_start=1342
-  _globals['_LOGQUERY']._serialized_end=1401
-  _globals['_LOGCHUNK']._serialized_start=1403
-  _globals['_LOGCHUNK']._serialized_end=1462
-  _globals['_EXECCOMMAND']._serialized_start=1464
-  _globals['_EXECCOMMAND']._serialized_end=1566
-  _globals['_TERMINALSIZE']._serialized_start=1568
-  _globals['_TERMINALSIZE']._serialized_end=1613
-  _globals['_EXECINPUT']._serialized_start=1615
-  _globals['_EXECINPUT']._serialized_end=1703
-  _globals['_EXECOUTPUT']._serialized_start=1705
-  _globals['_EXECOUTPUT']._serialized_end=1787
+  _globals['_TASK']._serialized_end=544
+  _globals['_TASK_MEMORYDIRECTORIESENTRY']._serialized_start=488
+  _globals['_TASK_MEMORYDIRECTORIESENTRY']._serialized_end=544
+  _globals['_KUBERNETESPOD']._serialized_start=546
+  _globals['_KUBERNETESPOD']._serialized_end=639
+  _globals['_CONTAINER']._serialized_start=642
+  _globals['_CONTAINER']._serialized_end=1204
+  _globals['_CONTAINER_ENVENTRY']._serialized_start=1082
+  _globals['_CONTAINER_ENVENTRY']._serialized_end=1124
+  _globals['_CONTAINER_LIMITSENTRY']._serialized_start=1126
+  _globals['_CONTAINER_LIMITSENTRY']._serialized_end=1171
+  _globals['_SCRIPT']._serialized_start=1207
+  _globals['_SCRIPT']._serialized_end=1349
+  _globals['_COMMANDPOSITION']._serialized_start=1351
+  _globals['_COMMANDPOSITION']._serialized_end=1402
+  _globals['_MOUNT']._serialized_start=1404
+  _globals['_MOUNT']._serialized_end=1507
+  _globals['_TASKFILE']._serialized_start=1509
+  _globals['_TASKFILE']._serialized_end=1570
+  _globals['_TASKSTATUS']._serialized_start=1573
+  _globals['_TASKSTATUS']._serialized_end=1879
+  _globals['_LOGQUERY']._serialized_start=1881
+  _globals['_LOGQUERY']._serialized_end=1940
+  _globals['_LOGCHUNK']._serialized_start=1942
+  _globals['_LOGCHUNK']._serialized_end=2001
+  _globals['_EXECCOMMAND']._serialized_start=2003
+  _globals['_EXECCOMMAND']._serialized_end=2105
+  _globals['_TERMINALSIZE']._serialized_start=2107
+  _globals['_TERMINALSIZE']._serialized_end=2152
+  _globals['_EXECINPUT']._serialized_start=2154
+  _globals['_EXECINPUT']._serialized_end=2242
+  _globals['_EXECOUTPUT']._serialized_start=2244
+  _globals['_EXECOUTPUT']._serialized_end=2326
 # @@protoc_insertion_point(module_scope)

@@ -116,6 +116,26 @@ class Task(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class MemoryDirectoriesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     GRANT_ID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
@@ -129,6 +149,7 @@ class Task(_message.Message):
     STOP_FIELD_NUMBER: _builtins.int
     USE_IMAGES_FIELD_NUMBER: _builtins.int
     POD_FIELD_NUMBER: _builtins.int
+    MEMORY_DIRECTORIES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Chosen by the owner and never reused: up to 128 letters, digits, dots, hyphens and
     underscores, starting with a letter or digit. Those that start with "job-" are the jobs
@@ -177,6 +198,12 @@ class Task(_message.Message):
         only the jobs service may send one.
         """
 
+    @_builtins.property
+    def memory_directories(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Directories, in the task's own, whose files are held in memory, each with its most bytes or 0
+        for the host's default. Plain processes reach them through their mounts.
+        """
+
     def __init__(
         self,
         *,
@@ -193,10 +220,11 @@ class Task(_message.Message):
         stop: _grant_pb2.Stop | None = ...,
         use_images: _builtins.bool = ...,
         pod: Global___KubernetesPod | None = ...,
+        memory_directories: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pod", b"pod", "stop", b"stop"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "containers", b"containers", "files", b"files", "grace_seconds", b"grace_seconds", "grant_id", b"grant_id", "id", b"id", "init_containers", b"init_containers", "keep_grant", b"keep_grant", "name", b"name", "pod", b"pod", "stop", b"stop", "use_images", b"use_images", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "containers", b"containers", "files", b"files", "grace_seconds", b"grace_seconds", "grant_id", b"grant_id", "id", b"id", "init_containers", b"init_containers", "keep_grant", b"keep_grant", "memory_directories", b"memory_directories", "name", b"name", "pod", b"pod", "stop", b"stop", "use_images", b"use_images", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -293,6 +321,11 @@ class Container(_message.Message):
     IMAGE_ENTRYPOINT_FIELD_NUMBER: _builtins.int
     MOUNTS_FIELD_NUMBER: _builtins.int
     IMAGE_PULL_POLICY_FIELD_NUMBER: _builtins.int
+    RUN_AS_USER_FIELD_NUMBER: _builtins.int
+    RUN_AS_GROUP_FIELD_NUMBER: _builtins.int
+    RUN_AS_NON_ROOT_FIELD_NUMBER: _builtins.int
+    READ_ONLY_ROOT_FIELD_NUMBER: _builtins.int
+    SCRIPTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     working_directory: _builtins.str
     image: _builtins.str
@@ -300,11 +333,18 @@ class Container(_message.Message):
     sidecar: _builtins.bool
     """Among init containers: keeps running, and is stopped last."""
     image_entrypoint: _builtins.bool
-    """The rest is for tasks that use images. With this, `command` has only the arguments for the
-    image's entrypoint, and if it is empty the image's own are used.
+    """In a task that uses images: `command` has only the arguments for the image's entrypoint, and
+    if it is empty the image's own are used.
     """
     image_pull_policy: _builtins.str
     """"Always", "Never" or, by default, "IfNotPresent"."""
+    run_as_user: _builtins.int
+    """Who it runs as, if the task's user is root. Any other user's runs as that user."""
+    run_as_group: _builtins.int
+    run_as_non_root: _builtins.bool
+    """It does not start if it would run as root."""
+    read_only_root: _builtins.bool
+    """It can write only to its mounts, the task's directory and /dev."""
     @_builtins.property
     def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The argument vector, already expanded. No shell reads it."""
@@ -322,7 +362,15 @@ class Container(_message.Message):
         """The most that it may use, where the runtime can enforce it."""
 
     @_builtins.property
-    def mounts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mount]: ...
+    def mounts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mount]:
+        """A plain process needs a node with `NodeReport.mounts`, unless each is its own `host_path` and
+        can be written.
+        """
+
+    @_builtins.property
+    def scripts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Script]:
+        """A plain process runs these, whatever has become of the files."""
+
     def __init__(
         self,
         *,
@@ -337,14 +385,95 @@ class Container(_message.Message):
         image_entrypoint: _builtins.bool = ...,
         mounts: _abc.Iterable[Global___Mount] | None = ...,
         image_pull_policy: _builtins.str = ...,
+        run_as_user: _builtins.int | None = ...,
+        run_as_group: _builtins.int | None = ...,
+        run_as_non_root: _builtins.bool = ...,
+        read_only_root: _builtins.bool = ...,
+        scripts: _abc.Iterable[Global___Script] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_run_as_group", b"_run_as_group", "_run_as_user", b"_run_as_user", "run_as_group", b"run_as_group", "run_as_user", b"run_as_user"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run_as_group", b"_run_as_group", "_run_as_user", b"_run_as_user", "command", b"command", "env", b"env", "image", b"image", "image_entrypoint", b"image_entrypoint", "image_pull_policy", b"image_pull_policy", "limits", b"limits", "mounts", b"mounts", "name", b"name", "pre_stop", b"pre_stop", "read_only_root", b"read_only_root", "run_as_group", b"run_as_group", "run_as_non_root", b"run_as_non_root", "run_as_user", b"run_as_user", "scripts", b"scripts", "sidecar", b"sidecar", "working_directory", b"working_directory"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__run_as_group: _TypeAlias = _typing.Literal["run_as_group"]  # noqa: Y015
+    _WhichOneofArgType__run_as_group: _TypeAlias = _typing.Literal["_run_as_group", b"_run_as_group"]  # noqa: Y015
+    _WhichOneofReturnType__run_as_user: _TypeAlias = _typing.Literal["run_as_user"]  # noqa: Y015
+    _WhichOneofArgType__run_as_user: _TypeAlias = _typing.Literal["_run_as_user", b"_run_as_user"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__run_as_group) -> _WhichOneofReturnType__run_as_group | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__run_as_user) -> _WhichOneofReturnType__run_as_user | None: ...
+
+Global___Container: _TypeAlias = Container  # noqa: Y015
+
+@_typing.final
+class Script(_message.Message):
+    """A script as it was when its job was submitted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    SHA256_FIELD_NUMBER: _builtins.int
+    EXECUTABLE_FIELD_NUMBER: _builtins.int
+    COPY_PREFIX_FIELD_NUMBER: _builtins.int
+    MENTIONS_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    """Absolute."""
+    content: _builtins.bytes
+    sha256: _builtins.str
+    """In hex, for a script that is too large to keep. `content` is then at most its start, and a task
+    does not start if the file has changed.
+    """
+    executable: _builtins.bool
+    copy_prefix: _builtins.str
+    """In a task, for when the file cannot be covered by a mount: a copy is put beside it, with this
+    before its name, and this is inserted into the command at each of `mentions`.
+    """
+    @_builtins.property
+    def mentions(self) -> _containers.RepeatedCompositeFieldContainer[Global___CommandPosition]: ...
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        content: _builtins.bytes = ...,
+        sha256: _builtins.str = ...,
+        executable: _builtins.bool = ...,
+        copy_prefix: _builtins.str = ...,
+        mentions: _abc.Iterable[Global___CommandPosition] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "env", b"env", "image", b"image", "image_entrypoint", b"image_entrypoint", "image_pull_policy", b"image_pull_policy", "limits", b"limits", "mounts", b"mounts", "name", b"name", "pre_stop", b"pre_stop", "sidecar", b"sidecar", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "copy_prefix", b"copy_prefix", "executable", b"executable", "mentions", b"mentions", "path", b"path", "sha256", b"sha256"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Container: _TypeAlias = Container  # noqa: Y015
+Global___Script: _TypeAlias = Script  # noqa: Y015
+
+@_typing.final
+class CommandPosition(_message.Message):
+    """A place in `Container.command`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ARGUMENT_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    argument: _builtins.int
+    offset: _builtins.int
+    """In characters."""
+    def __init__(
+        self,
+        *,
+        argument: _builtins.int = ...,
+        offset: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["argument", b"argument", "offset", b"offset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CommandPosition: _TypeAlias = CommandPosition  # noqa: Y015
 
 @_typing.final
 class Mount(_message.Message):
@@ -355,19 +484,27 @@ class Mount(_message.Message):
     HOST_PATH_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
     READ_ONLY_FIELD_NUMBER: _builtins.int
+    CREATE_WITHIN_FIELD_NUMBER: _builtins.int
+    CREATE_FILE_FIELD_NUMBER: _builtins.int
     host_path: _builtins.str
     path: _builtins.str
     read_only: _builtins.bool
+    create_within: _builtins.str
+    """If `host_path` is missing and this directory is not, it is made, with the user's rights."""
+    create_file: _builtins.bool
+    """What is made is an empty file, not a directory."""
     def __init__(
         self,
         *,
         host_path: _builtins.str = ...,
         path: _builtins.str = ...,
         read_only: _builtins.bool = ...,
+        create_within: _builtins.str = ...,
+        create_file: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["host_path", b"host_path", "path", b"path", "read_only", b"read_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_file", b"create_file", "create_within", b"create_within", "host_path", b"host_path", "path", b"path", "read_only", b"read_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -16,9 +16,9 @@ from ganger_cli.doctor.findings import Finding, ok, problem, warning
 from ganger_cli.doctor.tls import check_tls
 from ganger_common.cluster import KEY_FILE, SERVICES, SETTINGS_FILE, Cluster, Settings
 from ganger_common.ledger import LEDGER_FILE, LEDGER_FILES
-from ganger_jobs.intake import SITE_FILE
 from ganger_jobs.reconciler.tables import SCHEMA as JOBS_SCHEMA
 from ganger_jobs.site import read_site
+from ganger_jobs.site_file import SITE_FILE
 from ganger_nodes.tables import SCHEMA as NODES_SCHEMA
 from ganger_scheduler.core import SCHEMA as SCHEDULER_SCHEMA
 

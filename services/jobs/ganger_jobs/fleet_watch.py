@@ -40,7 +40,9 @@ class FleetWatch:
                     async for news in call:
                         # While every node is lost, those that were here are the best guess.
                         if news.runtimes:
-                            self.current = Fleet(tuple(news.runtimes), tuple(news.taints))
+                            self.current = Fleet(
+                                (*news.runtimes,), (*news.taints,), (*news.mounts,)
+                            )
                         self._heard.set()
             finally:
                 call.cancel()

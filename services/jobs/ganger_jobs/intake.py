@@ -3,25 +3,20 @@
 import asyncio
 import time
 import uuid
-from functools import lru_cache
-from pathlib import Path
 
-from ganger.files import read_text
-from ganger.runtimes import Runtime
 from ganger.v1 import jobs_pb2
 from ganger_common.identity import Identity, Role
 from ganger_common.shell import Shell
 from ganger_jobs.archive import Archive
 from ganger_jobs.fleet_watch import FleetWatch
-from ganger_jobs.manifests.reader import Manifest, SubmitOptions, read_manifests
+from ganger_jobs.manifests.reader import Manifest, ScriptsWanted, SubmitOptions, read_manifests
 from ganger_jobs.reconciler.core import JobsCore
 from ganger_jobs.reconciler.demands import new_demand
 from ganger_jobs.reconciler.rights import Rights
 from ganger_jobs.reconciler.submissions import Submission
 from ganger_jobs.scheduler_calls import SchedulerCalls
-from ganger_jobs.site import Site, read_site
+from ganger_jobs.site_file import SiteFile
 
-SITE_FILE = "site.yaml"
 MAX_WARNINGS = 100
 _INLINE_BYTES = 8192
 """A larger request is read in a thread. For a small one the hand-over would cost more."""
@@ -30,8 +25,6 @@ _SCHEDULER_AWAY = (
     "the scheduler does not answer, so the queue has not been checked: "
     "a job that it refuses later will fail"
 )
-
-_read_site = lru_cache(maxsize=1)(read_site)
 
 
 class _Offer:
@@ -47,13 +40,13 @@ class _Offer:
 
 class Intake:
     def __init__(
-        self, shell: Shell[JobsCore], scheduler: SchedulerCalls, fleet: FleetWatch, directory: Path
+        self, shell: Shell[JobsCore], scheduler: SchedulerCalls, fleet: FleetWatch, site: SiteFile
     ) -> None:
         self._fleet = fleet
         self._shell = shell
         self._archive = Archive(shell)
         self._scheduler = scheduler
-        self._site_file = directory / SITE_FILE
+        self._site = site
 
     async def submit(
         self, request: jobs_pb2.SubmitJobsRequest, caller: Identity
@@ -65,10 +58,13 @@ class Intake:
             await self._shell.decide(recall)  # The first answer may not be on disk yet.
             return earlier
         await self._fleet.heard()
-        if request.ByteSize() <= _INLINE_BYTES:
-            offers = self._read(request, caller)
-        else:
-            offers = await asyncio.to_thread(self._read, request, caller)
+        try:
+            if request.ByteSize() <= _INLINE_BYTES:
+                offers = self._read(request, caller)
+            else:
+                offers = await asyncio.to_thread(self._read, request, caller)
+        except ScriptsWanted as wanted:
+            return _Response(wanted_scripts=wanted.paths)
         offers, warnings = await self._check(offers, caller)
         submissions = [offer.submission for offer in offers]
         names = [name for submission in submissions for name in submission.names]
@@ -93,13 +89,8 @@ class Intake:
         admin = caller.role is Role.ADMIN
         options = SubmitOptions.of(request, caller.user, caller.groups, admin=admin)
         files = [(file.name or "the manifest", file.text) for file in request.files]
-        manifests = read_manifests(files, self._site(), options, fleet=self._fleet.current)
+        manifests = read_manifests(files, self._site.read(), options, fleet=self._fleet.current)
         return [_Offer(manifest, caller) for manifest in manifests]
-
-    def _site(self) -> Site:
-        if not self._site_file.exists():
-            return Site()
-        return _read_site(read_text(self._site_file), str(self._site_file))
 
     async def _check(
         self, offers: list[_Offer], caller: Identity
@@ -107,8 +98,8 @@ class Intake:
         """The jobs as they are to run, and all the warnings."""
         if not await self._judge(offers):
             return offers, [line for offer in offers for line in offer.warnings] + [_SCHEDULER_AWAY]
-        # Where the scheduler doubts that a job could ever start, another runtime's nodes may do.
-        for choice in range(len(Runtime) - 1):
+        # Where the scheduler doubts that a job could ever start, another kind of node may do.
+        for choice in range(max(len(offer.alternatives) for offer in offers)):
             others = {
                 number: _Offer(offer.alternatives[choice], caller)
                 for number, offer in enumerate(offers)

@@ -24,6 +24,7 @@ from ganger_jobs.reconciler.tasks import NODES
 from ganger_jobs.relay import News, Relay
 from ganger_jobs.scheduler_calls import SchedulerCalls
 from ganger_jobs.servicer import JobsServicer
+from ganger_jobs.site_file import SiteFile
 from ganger_jobs.sweeper import Sweeper
 
 NAME = "jobs"
@@ -50,7 +51,8 @@ async def running(cluster: Cluster) -> AsyncIterator[None]:
         scheduler = SchedulerCalls(scheduler_channel, metadata)
         relay = Relay(shell, news, nodes_channel, metadata)
         fleet = FleetWatch(relay.stub, metadata)
-        intake = Intake(shell, scheduler, fleet, cluster.directory)
+        site = SiteFile(cluster.directory)
+        intake = Intake(shell, scheduler, fleet, site)
         servicer = JobsServicer(shell, intake, scheduler, relay)
         register = partial(jobs_pb2_grpc.add_JobsServiceServicer_to_server, servicer)
         services = [jobs_pb2.DESCRIPTOR.services_by_name["JobsService"].full_name]
@@ -63,6 +65,7 @@ async def running(cluster: Cluster) -> AsyncIterator[None]:
                 keep_dialling(shell, NODES, sync_tasks),
                 sweeper.run(shell),
                 fleet.follow(),
+                site.keep_private(),
             ),
         ):
             yield

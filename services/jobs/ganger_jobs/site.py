@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import partial
 
 from ganger.errors import GangerError, Reason
 from ganger.runtimes import Runtime
@@ -27,8 +28,7 @@ class Secret:
     groups: tuple[str, ...] = ()
 
     def allows(self, user: str, groups: Sequence[str]) -> bool:
-        open_to_all = not self.users and not self.groups
-        return open_to_all or user in self.users or any(each in self.groups for each in groups)
+        return _is_among(user, groups, self.users, self.groups)
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,13 @@ class Namespace:
     privileged: bool = False
 
     def allows(self, user: str, groups: Sequence[str]) -> bool:
-        return "*" in self.users or user in self.users or not set(groups).isdisjoint(self.groups)
+        return _is_among(user, groups, self.users, self.groups)
+
+
+def _is_among(
+    user: str, own_groups: Sequence[str], users: Sequence[str], groups: Sequence[str]
+) -> bool:
+    return not ({"*", user}.isdisjoint(users) and {"*", *own_groups}.isdisjoint(groups))
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,8 @@ class Site:
     namespaces: dict[str, Namespace] = field(default_factory=dict)
     host_addressing: bool = False
     """Pods share their node's network and get granted ports, so they need no DNS."""
+    exposure: str = field(default="", compare=False)
+    """If other users can read the file and that cannot be mended: what to do about it."""
 
     def image(self, name: str) -> Image | None:
         """The entry with this name, else with it less its tag, else the first pattern to match."""
@@ -108,7 +116,11 @@ def _image(entry: Fields) -> Image:
 
 
 def _secret(entry: Fields) -> Secret:
-    return Secret(entry.text_map("data"), entry.texts("users"), entry.texts("groups"))
+    return Secret(entry.text_map("data"), _words(entry, "users"), _words(entry, "groups"))
+
+
+def _words(entry: Fields, key: str) -> tuple[str, ...]:
+    return tuple(word.strip() for word in entry.texts(key))
 
 
 def _runtimes(root: Fields) -> tuple[Runtime, ...]:
@@ -119,9 +131,7 @@ def _runtimes(root: Fields) -> tuple[Runtime, ...]:
 
 
 def _namespace(entry: Fields) -> Namespace:
-    def words(key: str) -> tuple[str, ...]:
-        return tuple(word.strip() for word in entry.texts(key))
-
+    words = partial(_words, entry)
     for path in words("hostPaths"):
         if not path.startswith("/"):
             raise entry.error(f"must be absolute paths, not {path!r}", "hostPaths")

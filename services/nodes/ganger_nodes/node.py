@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ganger.runtimes import RUNTIME_LABEL, TAINTS_LABEL, Runtime
+from ganger.runtimes import MOUNTS_LABEL, RUNTIME_LABEL, TAINTS_LABEL, Runtime
 from ganger.v1 import nodes_pb2
 from ganger.v1.agent_pb2 import NodeReport
 from ganger.v1.scheduler_pb2 import NodeCapacity
@@ -105,10 +105,13 @@ class Node:
     def traits(self) -> dict[str, str]:
         """Labels that every node has for selectors, and that no admin can change."""
         report = self.reported
-        return {
+        traits = {
             RUNTIME_LABEL: report.runtime or Runtime.PROCESS,
             TAINTS_LABEL: ",".join(report.taints),
         }
+        if report.runtime != Runtime.KUBERNETES:
+            traits[MOUNTS_LABEL] = "yes" if report.mounts else "no"
+        return traits
 
     def state(self) -> tuple[nodes_pb2.NodeState.ValueType, str]:
         """Its state, and why it takes no work."""

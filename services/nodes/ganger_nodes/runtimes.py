@@ -1,8 +1,8 @@
-"""Tells watchers which runtimes and taints the nodes have, so that jobs can be written for them."""
+"""Tells watchers what kinds of node there are, so that jobs can be written for them."""
 
 from collections.abc import Iterable
 
-from ganger.runtimes import RUNTIME_LABEL, TAINTS_LABEL
+from ganger.runtimes import MOUNTS_LABEL, RUNTIME_LABEL, TAINTS_LABEL
 from ganger.v1.nodes_pb2 import WatchRuntimesResponse
 from ganger.v1.stream_pb2 import Frame
 from ganger_common.core import Link, Outbox
@@ -40,6 +40,10 @@ class Runtimes:
     def _summarise(self) -> WatchRuntimesResponse:
         return WatchRuntimesResponse(
             frame=Frame(snapshot=True),
-            runtimes=sorted({traits[RUNTIME_LABEL] for traits in self._traits.values()}),
-            taints=sorted({traits[TAINTS_LABEL] for traits in self._traits.values()}),
+            runtimes=self._values(RUNTIME_LABEL),
+            taints=self._values(TAINTS_LABEL),
+            mounts=self._values(MOUNTS_LABEL),
         )
+
+    def _values(self, label: str) -> list[str]:
+        return sorted({traits[label] for traits in self._traits.values() if label in traits})

@@ -8,6 +8,7 @@ import pytest
 from ganger.errors import GangerError
 from ganger_jobs.frameworks import FRAMEWORKS, framework_of
 from ganger_jobs.frameworks.network import Placement
+from ganger_jobs.manifests.fleet import Fleet
 from ganger_jobs.manifests.reader import SubmitOptions, read_manifests
 from ganger_jobs.manifests.rendering import render_job
 from ganger_jobs.manifests.spec import ReplicaId
@@ -36,10 +37,11 @@ def manifest(kind="TFJob", counts=None, *, name="j", spec=None, pod=None, **cont
     return json.loads(json.dumps(document))
 
 
-def read_all(*documents, site=None, to_run=True, **options):
+def read_all(*documents, site=None, to_run=True, mounts=(), **options):
     text = "\n---\n".join(each if isinstance(each, str) else json.dumps(each) for each in documents)
     site = read_site(json.dumps(site or {}), "site.yaml")
-    return read_manifests([("job.yaml", text)], site, SubmitOptions(**options), to_run=to_run)
+    files, fleet = [("job.yaml", text)], Fleet(mounts=mounts)
+    return read_manifests(files, site, SubmitOptions(**options), to_run=to_run, fleet=fleet)
 
 
 def read(*documents, **settings):

@@ -204,6 +204,22 @@ def test_a_command_job_needs_no_image_or_container_name():
     assert expected.items() <= dict(main_of(document).env).items()
 
 
+@pytest.mark.parametrize(
+    ("asked", "limits", "processes"),
+    [
+        (None, {"cpu": 3.5}, "3"),
+        ("auto", {}, "1"),
+        ("auto", {"cpu": 8, "nvidia.com/gpu": 2}, "2"),
+        ("auto", {"cpu": 8, "amd.com/gpu": 2}, "auto"),
+        ("cpu", {"cpu": 8, "nvidia.com/gpu": 2}, "8"),
+        (5, {"cpu": 2}, "5"),
+    ],
+)
+def test_torchrun_starts_a_process_for_each_granted_gpu_or_else_cpu(asked, limits, processes):
+    document = manifest("PyTorchJob", spec={"nprocPerNode": asked}, resources={"limits": limits})
+    assert tasks(document)["worker-0"].containers[0].env["PET_NPROC_PER_NODE"] == processes
+
+
 def test_the_launcher_waits_for_its_workers_and_has_the_files():
     document = manifest("MPIJob", MPI, spec={"slotsPerWorker": 4}, args=["/etc/mpi/hostfile"])
     job, launcher = rules(document), tasks(document)["launcher"]
@@ -214,7 +230,10 @@ def test_the_launcher_waits_for_its_workers_and_has_the_files():
     assert files["hostfile"] == b"j-worker-0 slots=4\nj-worker-1 slots=4\n"
     assert files["hostfile.hydra"] == b"j-worker-0:4\nj-worker-1:4\n"
     assert files["client.toml"] == b"token"
-    assert launcher.containers[0].command == ["train", "{GANGER_TASK_DIR}/hostfile"]
+    mounts = [(each.host_path, each.path) for each in launcher.containers[0].mounts]
+    assert mounts == [("{GANGER_TASK_DIR}", "/etc/mpi")]
+    moved = tasks(document, mounts=["no"])["launcher"].containers[0]
+    assert moved.command == ["train", "{GANGER_TASK_DIR}/hostfile"]
     assert launcher.containers[0].env["GANGER_CONFIG"] == "{GANGER_TASK_DIR}/client.toml"
 
 

@@ -15,9 +15,7 @@ from tests.jobs.manifests.builders import (
     tasks,
     warnings,
 )
-from tests.jobs.manifests.hosts import Host, output_of
 
-CLAIM = {"persistentVolumeClaim": {"claimName": "sets"}}
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -31,11 +29,6 @@ def field(path):
 
 def cpu(amount):
     return {"requests": {"cpu": amount}}
-
-
-def mounting(volume, path="/data", mount=None, **fields):
-    mounts = [{"name": "v", "mountPath": path} | (mount or {})]
-    return manifest(pod={"volumes": [{"name": "v"} | volume]}, volumeMounts=mounts, **fields)
 
 
 def affinity(*terms):
@@ -97,7 +90,8 @@ def test_resource_references_round_up():
 
 
 def test_env_from_loads_first_and_optional_sources_may_be_missing():
-    site = {"configMaps": {"m": {"A": "1", "B": "$(A)"}}, "secrets": {"s": {"data": {"K": "k"}}}}
+    secret = {"data": {"K": "k"}, "users": ["*"]}
+    site = {"configMaps": {"m": {"A": "1", "B": "$(A)"}}, "secrets": {"s": secret}}
     sources = [{"configMapRef": {"name": "m"}}, {"prefix": "S_", "secretRef": {"name": "s"}}]
     sources.append({"secretRef": {"name": "none", "optional": True}})
     absent = {"configMapKeyRef": {"name": "m", "key": "Z", "optional": True}}
@@ -107,8 +101,13 @@ def test_env_from_loads_first_and_optional_sources_may_be_missing():
 
 def test_a_secret_must_exist_and_be_the_users():
     document = manifest(env=env(T={"secretKeyRef": {"name": "hf", "key": "token"}}))
-    assert "`secrets: {hf: {data: {token: VALUE}}}`" in refusal(document)
-    assert "has no key 'token'" in refusal(document, site={"secrets": {"hf": {"data": {}}}})
+    assert "`secrets: {hf: {data: {token: VALUE}, users: [USER]}}`" in refusal(document)
+    assert "has no key 'token'" in refusal(document, site={"secrets": {"hf": {"groups": ["*"]}}})
+    for grant in ({}, {"users": []}, {"users": [], "groups": []}):
+        site = {"secrets": {"hf": {"data": {"token": "t"}} | grant}}
+        assert "add ada to `secrets.hf.users`" in refusal(
+            document, site=site, user="ada", admin=True
+        )
     site = {"secrets": {"hf": {"data": {"token": "t"}, "users": ["ada"], "groups": ["nlp"]}}}
     assert main_of(document, site=site, user="ada").env["T"] == "t"
     assert main_of(document, site=site, user="bo", groups=["nlp"]).env["T"] == "t"
@@ -225,60 +224,9 @@ def test_a_missing_command_is_refused_with_the_line_to_add_but_still_renders():
     assert not warnings(document, site=site)
 
 
-def test_a_claim_is_found_where_the_site_has_it():
-    words = ["/data", "--in=/data/a,/data/b", "/database", "x/data", "$(D)"]
-    document = mounting(CLAIM, mount={"subPath": "v1"}, args=words, env=env(D="/data/d"))
-    assert "`claims: {sets: /data}`" in refusal(document)
-    assert main_of(document, site={"claims": {"sets": "/data/sets"}}).command[1:] == [
-        *("/data/sets/v1", "--in=/data/sets/v1/a,/data/sets/v1/b", "/database", "x/data"),
-        "/data/sets/v1/d",
-    ]
-
-
-@pytest.mark.parametrize("volume", [CLAIM, {"hostPath": {"path": "/srv"}}, {"nfs": {"path": "/"}}])
-def test_a_mount_that_the_program_would_not_find_is_refused(volume):
-    site = {"claims": {"sets": "/srv"}}
-    assert "`mounts: {/data: /data}`" in refusal(mounting(volume), site=site)
-    assert "volume" not in warnings(mounting(volume), site={"mounts": {"/data": "/data"}})
-
-
-def test_mounts_that_hosts_have_anyway_need_nothing():
-    assert "volume" not in warnings(mounting({"emptyDir": {"medium": "Memory"}}, "/dev/shm"))
-    assert "volume" not in warnings(mounting({"hostPath": {"path": "/data/"}}))
-    assert "the host's own /cache" in warnings(mounting({"emptyDir": {}}, "/cache"))
-
-
-def test_a_volumes_files_stay_inside_it():
-    volume = {"configMap": {"name": "m", "items": [{"key": "k", "path": "../../x"}]}}
-    site = {"configMaps": {"m": {"k": ""}}}
-    assert "not the path of a file inside" in refusal(mounting(volume), site=site)
-
-
-def test_config_maps_and_scratch_space_reach_a_real_process(tmp_path):
-    odd = "a b/$(it's).sh"
-    items = [{"key": "run", "path": odd}]
-    volumes = [
-        {"name": "conf", "configMap": {"name": "m", "defaultMode": 0o755, "items": items}},
-        {"name": "work", "emptyDir": {}},
-    ]
-    mounts = [{"name": "conf", "mountPath": "/conf"}, {"name": "work", "mountPath": "/work"}]
-    fetch = container(
-        "fetch", command=["sh", "-c", "echo fetched > /work/x"], volumeMounts=mounts[1:]
-    )
-    document = manifest(
-        pod={"volumes": volumes, "initContainers": [fetch]},
-        command=[f"/conf/{odd}"],
-        workingDir="/work",
-        volumeMounts=mounts,
-    )
-    task = tasks(document, site={"configMaps": {"m": {"run": "#!/bin/sh\ncat x"}}})["worker-0"]
-    with Host(task, tmp_path).started() as process:
-        assert output_of(process) == "fetched\n"
-
-
 def test_config_maps_and_secrets_may_come_with_the_job():
     spec = read_all((CASES / "everything.yaml").read_text())[0].spec
     (main,) = spec.group("Worker").pod.containers
     values = {variable.name: variable.value for variable in main.env}
     assert (values["RATE"], values["TOKEN"]) == ("0.1", "s3cr3t")
-    assert main.pre_stop == ("touch", "/srv/out/ranker/stop")
+    assert main.pre_stop == ("touch", "/out/stop")

@@ -108,11 +108,8 @@ def test_other_objects_are_skipped_aloud_and_images_are_mentioned_once():
 
 
 def test_fields_without_effect_are_named():
-    said = warnings(
-        manifest(pod={"hostNetwork": True, "restartPolicy": "Always"}, resource={"a": 1})
-    )
+    said = warnings(manifest(pod={"hostNetwork": True, "restartPolicy": "Always"}))
     assert "Worker.template.spec.hostNetwork" in said
-    assert "containers[0].resource (did you mean resources?)" in said
     assert "what counts is spec.tfReplicaSpecs.Worker.restartPolicy, here Never" in said
 
 
@@ -209,12 +206,12 @@ BIG = {
         ([manifest(name="1-job")], "metadata.name: '1-job' is not a valid name"),
         ([manifest(name="my.job")], "metadata.name: 'my.job' is not a valid name"),
         ([with_metadata(namespace="A b")], "metadata.namespace"),
-        ([manifest() | {"spec": {"tfReplicaSpec": {}}}], "misspelt as tfReplicaSpec?"),
+        ([manifest() | {"spec": {"tfReplicaSpec": {}}}], "did you mean tfReplicaSpecs?"),
         ([manifest(counts={"Worker": -1})], "Worker.replicas: must be from 0"),
         ([manifest(counts={"Worker": True})], "must be a whole number, not true"),
         ([manifest(counts={"Worker": 0})], "the job has no replicas"),
         ([manifest("JAXJob", {"Worker": 10**9})], "limit of 10,000"),
-        ([manifest(Args=["x"])], "containers[0].Args: must be spelled args"),
+        ([manifest(Args=["x"])], "containers[0].Args: unknown field (did you mean args?)"),
         ([manifest(args=[0.10])], "args[0]: must be text, not 0.1: put it in quotes"),
         ([manifest(command="python x.py")], "command: must be a list"),
         ([manifest(args=["a\0"])], "may not hold a NUL"),

@@ -113,6 +113,7 @@ def test_pods_have_kubeflows_variables_and_services(kind, counts):
     document = manifest(kind, counts)
     built = tasks(document)
     for name, expected in rendered(document).items():
+        expected |= {"PET_NPROC_PER_NODE": "1"} if kind == "PyTorchJob" else {}
         assert expected.items() <= variables(built[f"j-{name}"]).items()
         assert bool(built[f"j-{name}"].pod.service) == (kind != "MPIJob")
     rules = framework_of(read(document).spec)
@@ -120,7 +121,7 @@ def test_pods_have_kubeflows_variables_and_services(kind, counts):
 
 
 def test_a_template_is_kept_whole():
-    pod = CLAIM | {"tolerations": [{"key": "a"}], "runtimeClassName": "nvidia", "newField": 1}
+    pod = CLAIM | {"tolerations": [{"key": "a"}], "runtimeClassName": "nvidia", "hostUsers": False}
     pod["nodeSelector"] = {"ganger/partition": "x", "kubernetes.io/hostname": "h"}
     theirs = {"secretKeyRef": {"name": "theirs", "key": "k"}}
     document = manifest(

@@ -1,12 +1,15 @@
 """The site file."""
 
+import asyncio
 import re
 from pathlib import Path
 
 import pytest
 
 from ganger.errors import GangerError
+from ganger_jobs import site_file
 from ganger_jobs.site import Site, read_site
+from tests.agent.harness import eventually
 from tests.jobs.manifests.builders import env, main_of, manifest, read
 
 
@@ -17,7 +20,31 @@ def test_an_empty_file_is_no_site_at_all():
 def test_the_example_in_the_docs_is_valid():
     page = (Path(__file__).parents[3] / "docs/jobs.md").read_text()
     site = read_site(re.search(r"## The site file.*?```yaml\n(.*?)```", page, re.S)[1], "docs")
-    assert all(vars(site).values())
+    assert [key for key, value in vars(site).items() if not value] == ["exposure"]
+
+
+async def test_the_file_is_kept_from_other_users_however_it_is_written(tmp_path, monkeypatch):
+    def put_in_place(text):
+        (draft := tmp_path / "draft").write_text(text)
+        draft.chmod(0o664)
+        draft.replace(path)
+
+    def is_private():
+        return path.stat().st_mode & 0o777 == 0o600
+
+    path, file = tmp_path / "site.yaml", site_file.SiteFile(tmp_path)
+    assert file.read() == Site()
+    path.write_text("env: {A: a}")
+    assert is_private()
+    put_in_place("env: {A: b}")
+    assert file.read().env == {"A": "b"} and is_private()
+    put_in_place("env: {A: c}")
+    assert site_file.SiteFile(tmp_path) and is_private() and "A: c" in path.read_text()
+    put_in_place("env: {A: d}")
+    monkeypatch.setattr(site_file, "RECHECK_SECONDS", 0.01)
+    watching = asyncio.create_task(file.keep_private())
+    await eventually(is_private)
+    watching.cancel()
 
 
 def test_an_image_is_found_by_name_then_without_its_tag_then_by_pattern():

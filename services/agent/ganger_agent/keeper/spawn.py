@@ -11,6 +11,7 @@ import warnings  # noqa: F401  os.execvpe imports it, by then as a user who may 
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
+from ganger_agent.keeper import mounting
 from ganger_agent.keeper.linux import LINUX
 from ganger_agent.keeper.wire import Message
 
@@ -34,10 +35,13 @@ def spawn(
     *,
     terminal: bool = False,
 ) -> int:
-    """Start a program, which has a "command", an "env" and a "directory"; return its pid."""
-    if LINUX and account is None and not cgroup_doors and not terminal:
+    """Start a program, which has a "command", an "env" and a "directory"; return its pid.
+
+    It may have "namespaces" to enter, and be "confined" there to the privileges that it has.
+    """
+    if LINUX and account is None and not (cgroup_doors or terminal or "namespaces" in program):
         return _spawn_plainly(program, streams)
-    with _node_fault("the node cannot start a process"):
+    with node_fault("the node cannot start a process"):
         failures, report = os.pipe()
         with os.fdopen(failures, "rb") as reasons:
             try:
@@ -80,7 +84,7 @@ def _become(
     report: int,
 ) -> NoReturn:
     try:
-        with _node_fault("the node cannot set a process up"):
+        with node_fault("the node cannot set a process up"):
             signal.set_wakeup_fd(-1)
             for number in (*_IGNORED_BY_PYTHON, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
@@ -91,6 +95,10 @@ def _become(
                 os.dup2(old, new)
             if terminal:
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+            for namespace in program.get("namespaces", ()):
+                mounting.enter(namespace)
+            if program.get("confined"):
+                mounting.forbid_new_privileges()
             if account is not None:
                 os.setgroups(account["groups"])
                 os.setgid(account["gid"])
@@ -111,7 +119,7 @@ def _enter(program: Message) -> None:
         try:
             return os.chdir(directory)
         except (OSError, ValueError) as error:
-            raise _failure(f"cannot enter the working directory {directory!r}", error) from None
+            raise failure(f"cannot enter the working directory {directory!r}", error) from None
     try:
         os.chdir(program["env"]["HOME"])
     except (OSError, ValueError):
@@ -121,10 +129,10 @@ def _enter(program: Message) -> None:
 def _cannot_run(program: Message, error: OSError | ValueError) -> StartError:
     name = program["command"][0]
     where = "" if "/" in name else " from the task's PATH"
-    return _failure(f"cannot run {name!r}{where}", error)
+    return failure(f"cannot run {name!r}{where}", error)
 
 
-def _failure(what: str, error: OSError | ValueError) -> StartError:
+def failure(what: str, error: OSError | ValueError) -> StartError:
     if not isinstance(error, OSError):
         return StartError(f"{what}: {error}")
     outcome = "NODE_FAULT" if error.errno in _NODE_ERRORS else "START_FAILED"
@@ -132,7 +140,7 @@ def _failure(what: str, error: OSError | ValueError) -> StartError:
 
 
 @contextlib.contextmanager
-def _node_fault(what: str) -> Iterator[None]:
+def node_fault(what: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

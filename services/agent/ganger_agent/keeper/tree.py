@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 
 from ganger_agent.keeper import linux
 from ganger_agent.keeper.limits import Limits, cgroup_prefix
+from ganger_agent.keeper.namespaces import Namespaces
 from ganger_agent.keeper.output import Journal, Log
 from ganger_agent.keeper.spawn import StartError, spawn
 from ganger_agent.keeper.wire import Message
@@ -57,6 +58,7 @@ class Tree:
         self._plan = plan
         self._log = log
         self._journal = journal
+        self._namespaces = Namespaces(plan)
         cgroup = f"{cgroup_prefix(keeper)}{time.monotonic_ns():x}"
         self._containers = [
             Container(p, Limits(p["limits"], plan["cgroups"], f"{cgroup}-{number}"))
@@ -138,6 +140,7 @@ class Tree:
             return now + RECHECK_SECONDS
         for container in self._containers:
             container.limits.remove()
+        self._namespaces.close()
         self.result = {"end_time": now} | self.result | {"start_time": self.start_time}
         self.gone = True
         return now
@@ -161,6 +164,7 @@ class Tree:
         self._journal.append_number("start_time", start_time)
 
     def _start(self, container: Container) -> None:
+        self._namespaces.prepare(container.program)
         pid = self._spawn(container, container.program)
         self._enrol(Member(pid, container, lambda code: self._container_exited(container, code)))
 

@@ -1,61 +1,62 @@
-"""`binds.py PLAN PODMAN ARGUMENT...`: mounts what a user can reach, for podman to pass on.
+"""`binds.py PLAN COMMAND...`: makes and mounts what a user can reach, for podman to pass on.
 
 Podman would follow a path with root's rights, into places that are closed to the user. So each is
 opened as the user, and that very file is mounted where only root can swap it. The mounts are in a
 namespace of their own, which goes with the container. Like a keeper, this runs without `site`.
 """
 
-import ctypes
 import json
 import os
 import stat
 import sys
+from functools import partial
 from pathlib import Path
 
+sys.path.append(os.path.normpath(f"{__file__}/../../.."))
+
+from ganger_agent.keeper import mounting
+from ganger_agent.keeper.wire import Message
+
 FAILED = 125
-_CLONE_NEWNS = 0x20000
-_MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _check(result: int, path: str) -> None:
-    if result != 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
+def _seal(point: int) -> None:
+    mounting.mount("none", f"/proc/self/fd/{point}", mounting.sealing_flags(point))
 
 
-def _mount(source: str, target: str, flags: int) -> None:
-    done = _libc.mount(os.fsencode(source), os.fsencode(target), None, ctypes.c_ulong(flags), None)
-    _check(done, target)
+def _stage(mount: Message, rights: mounting.Rights) -> None:
+    source, target = mounting.open_path(mount["source"]), Path(mount["target"])
+    with rights.raised():
+        if target.is_dir() and not stat.S_ISDIR(os.fstat(source).st_mode):
+            target.rmdir()
+            target.touch()
+        mounting.mount(f"/proc/self/fd/{source}", str(target), mounting.BIND | mounting.RECURSIVE)
+        # Podman's `ro` would leave what is mounted beneath it open to writing.
+        if mount["read_only"]:
+            mounting.seal(str(target), partial(os.open, flags=os.O_PATH), _seal, "/proc/self")
 
 
-def _open_as(uid: int, gid: int, groups: list[int], paths: list[str]) -> list[int]:
-    own_gid, own_groups = os.getegid(), os.getgroups()
-    os.setgroups(groups)
-    os.setegid(gid)
-    os.seteuid(uid)
+def main(plan: str, *command: str) -> None:
+    """Without root, podman has only the user's rights anyway, and the sources are just made."""
+    account, mounts = json.loads(plan)
+    as_root, groups, gid, what = os.geteuid() == 0, os.getgroups(), os.getegid(), "anything"
     try:
-        return [os.open(path, os.O_PATH) for path in paths]
-    finally:
-        os.seteuid(0)
-        os.setegid(own_gid)
-        os.setgroups(own_groups)
-
-
-def main(plan: str, *podman: str) -> None:
-    account, binds = json.loads(plan)
-    try:
-        _check(_libc.unshare(_CLONE_NEWNS), "a mount namespace")
-        _mount("none", "/", _MS_REC | _MS_SLAVE)
-        opened = _open_as(account["uid"], account["gid"], account["groups"], [*binds.values()])
-        for target, descriptor in zip(map(Path, binds), opened, strict=True):
-            if target.is_dir() and not stat.S_ISDIR(os.fstat(descriptor).st_mode):
-                target.rmdir()
-                target.touch()
-            _mount(f"/proc/self/fd/{descriptor}", str(target), _MS_BIND | _MS_REC)
+        if as_root:
+            mounting.unshare_mounts()
+        rights = mounting.Rights(account)
+        for mount in mounts:
+            what = mount["source"]
+            mounting.make_source(mount)
+            if as_root:
+                _stage(mount, rights)
     except OSError as error:
-        print(f"cannot mount {error.filename}: {error.strerror}", file=sys.stderr)
+        print(f"cannot mount {what}: {error.strerror}", file=sys.stderr)
         sys.exit(FAILED)
-    os.execv(podman[0], podman)
+    if account is not None:
+        os.seteuid(0)
+        os.setegid(gid)
+        os.setgroups(groups)
+    os.execv(command[0], command)
 
 
 if __name__ == "__main__":

@@ -18,10 +18,13 @@ from ganger.v1.task_pb2 import Container
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.accounts import Account, account_for
+from ganger_agent.process.mounts import mount_plan
 from ganger_agent.process.plan import PYTHON, TASK_DIR
+from ganger_agent.process.run_as import account_of
 
 AGENT_LABEL, TASK_LABEL = "ganger/agent", "ganger/task"
 CREATING = "ganger-create"
+SECRET_SUFFIX = ".secret"
 _IMAGE = re.compile(r"[A-Za-z0-9][\w.:/@-]{0,511}", re.ASCII)
 _TRANSPORT = re.compile(
     r"(atomic|containers-storage|dir|docker(-\w+)?|oci(-archive)?|ostree|sif|tarball):"
@@ -31,10 +34,16 @@ _NAME_IN_A_FILE = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 _MAX_LINE_BYTES = 60_000
 _PULL = {"Always": "always", "Never": "never"}
 _AS_ON_THE_HOST = (
-    *("--network=host", "--ipc=host", "--pids-limit=-1"),
+    *("--network=host", "--pids-limit=-1"),
     "--security-opt=label=disable",
 )
-_NOTHING_ELSE = ("--http-proxy=false", "--log-driver=none", "--no-healthcheck", "--sdnotify=ignore")
+_NOTHING_ELSE = (
+    "--ipc=private",
+    "--http-proxy=false",
+    "--log-driver=none",
+    "--no-healthcheck",
+    "--sdnotify=ignore",
+)
 
 
 @dataclass(frozen=True)
@@ -59,12 +68,15 @@ class Podman:
 class Containers:
     """Turns a task's containers into programs for its keeper. They are numbered inits first."""
 
-    def __init__(self, podman: Podman, assignment: Assignment, task_directory: str) -> None:
+    def __init__(
+        self, podman: Podman, assignment: Assignment, task_directory: str, shared_memory: Path
+    ) -> None:
+        self._shared_memory = shared_memory
         self._podman = podman
         self._task, self._grant = assignment.task, assignment.grant
         self._task_directory = task_directory
         self._private = podman.directory / self._task.id
-        self._account: Account = account_for(self._task)
+        self._submitter = account_for(self._task)
         self.creations: list[Message] = []
         """To be run before the first of the programs. Each pulls its image if need be."""
         shutil.rmtree(self._private, ignore_errors=True)
@@ -74,26 +86,28 @@ class Containers:
         if not _IMAGE.fullmatch(container.image) or _TRANSPORT.match(container.image):
             raise StartError(f"{container.image[:200]!r} is not the name of an image in a registry")
         podman, name = self._podman.program, self._podman.container_name(self._task.id, number)
-        binds: dict[str, str] = {}
+        account = account_of(container, self._submitter)
+        binds: list[Message] = []
         (self._private / name).mkdir()
         create = [
             *(podman, "create", f"--name={name}", *_AS_ON_THE_HOST, *_NOTHING_ELSE),
             f"--label={AGENT_LABEL}={self._podman.owner}",
             f"--label={TASK_LABEL}={self._task.id}",
             f"--pull={_PULL.get(container.image_pull_policy, 'missing')}",
-            *self._user(),
+            *self._user(account),
             *self._resources(container),
-            *self._variables(number, container, defaults),
+            *self._variables(number, container, defaults, account),
             *self._mounts(number, container, binds),
             *self._command(container),
         ]
-        quietly = ["/bin/sh", "-c", 'exec "$@" >/dev/null', "sh"]
-        self.creations.append(self._as_agent(CREATING, [*quietly, *create]))
         start = [podman, "start", "--attach", "--sig-proxy", name]
-        if binds:
-            script = str(Path(__file__).with_name("binds.py"))
-            plan = json.dumps([self._account.ids, binds])
-            start = [sys.executable, "-I", "-S", script, plan, *start]
+        script = str(Path(__file__).with_name("binds.py"))
+        binding = [sys.executable, "-I", "-S", script, json.dumps([account.ids, binds])]
+        if binds and os.geteuid() == 0:
+            start = binding + start
+        elif binds:
+            create = binding + create
+        self._create(create)
         hook = [podman, "exec", name, *map(self._fill, container.pre_stop)]
         return self._as_agent(container.name, start) | {
             "directory": str(self._private / name),
@@ -101,6 +115,10 @@ class Containers:
             "relays_signals": True,
             "pre_stop": hook if container.pre_stop else [],
         }
+
+    def _create(self, command: Sequence[str]) -> None:
+        quietly = ["/bin/sh", "-c", 'exec "$@" >/dev/null', "sh"]
+        self.creations.append(self._as_agent(CREATING, [*quietly, *command]))
 
     def _as_agent(self, name: str, command: Sequence[str]) -> Message:
         return {
@@ -114,10 +132,10 @@ class Containers:
             "limits": {},
         }
 
-    def _user(self) -> list[str]:
+    def _user(self, account: Account) -> list[str]:
         if os.geteuid() != 0:
             return ["--userns=keep-id"]
-        if (ids := self._account.ids) is None:
+        if (ids := account.ids) is None:
             return ["--user=0:0"]
         return [
             f"--user={ids['uid']}:{ids['gid']}",
@@ -137,41 +155,59 @@ class Containers:
         return flags
 
     def _variables(
-        self, number: int, container: Container, defaults: Mapping[str, str]
+        self, number: int, container: Container, defaults: Mapping[str, str], account: Account
     ) -> list[str]:
-        """In a file where they fit its lines, since anyone on the host can read arguments."""
-        env = {**defaults, "USER": self._account.name}
-        if self._account.ids is not None or os.geteuid() != 0:
+        """In files, since anyone on the host can read arguments."""
+        env = {**defaults, "USER": account.name}
+        if account.ids is not None or os.geteuid() != 0:
             env["HOME"] = "/tmp"
         env |= {name: self._fill(value) for name, value in container.env.items()}
         # It sees only its own devices, numbered from 0, whatever its image asks for.
         env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(len(self._grant.gpus))))
         env["NVIDIA_VISIBLE_DEVICES"] = "void"
-        path, lines, flags = self._private / f"{number}.env", [], []
+        path, lines = self._private / f"{number}.env", []
+        flags: list[str] = []
         for name, value in env.items():
             line = f"{name}={value}"
             one_line = not {"\n", "\r"} & set(line) and len(line.encode()) < _MAX_LINE_BYTES
             if one_line and _NAME_IN_A_FILE.fullmatch(name):
                 lines.append(f"{line}\n")
+            elif value:
+                flags.append(self._secret(f"{number}-{len(flags)}", name, value))
             else:
                 flags.append(f"--env={line}")
         path.write_text("".join(lines))
         return [f"--env-file={path}", *flags]
 
-    def _mounts(self, number: int, container: Container, binds: dict[str, str]) -> list[str]:
+    def _secret(self, label: str, name: str, value: str) -> str:
+        """For a variable that does not fit a line. Podman keeps it in the task's own directory."""
+        if {",", '"'} & set(name):
+            raise StartError(f"podman cannot take {name[:100]!r} as the name of a variable")
+        secret = f"{self._podman.container_name(self._task.id, 0)}-{label}"
+        (file := self._private / f"{secret}{SECRET_SUFFIX}").write_bytes(value.encode())
+        store = f"--driver-opts=path={self._private}"
+        self._create([self._podman.program, "secret", "create", store, secret, str(file)])
+        return f"--secret={secret},type=env,target={name}"
+
+    def _mounts(self, number: int, container: Container, binds: list[Message]) -> list[str]:
         flags = []
         if self._task.files or TASK_DIR.encode() in self._task.SerializeToString():
             flags.append(f"--volume={self._task_directory}:{self._task_directory}")
         for position, mount in enumerate(container.mounts):
-            source = self._fill(mount.host_path)
+            bind = mount_plan(mount, self._fill)
+            source = bind["source"]
             for path in (source, mount.path):
                 if not path.startswith("/") or ":" in path:
                     raise StartError(f"cannot mount {path[:200]!r}: use a full path, with no colon")
-            if self._account.ids is not None:
-                stage = self._private / f"{number}.{position}"
-                stage.mkdir()
-                binds[str(stage)], source = source, str(stage)
+            if os.geteuid() == 0:
+                (stage := self._private / f"{number}.{position}").mkdir()
+                bind["target"] = source = str(stage)
+            binds.append(bind)
             flags.append(f"--volume={source}:{mount.path}:{'ro' if mount.read_only else 'rw'}")
+        if all(mount.path != "/dev/shm" for mount in container.mounts):
+            flags.append(f"--volume={self._shared_memory}:/dev/shm")
+        if container.read_only_root:
+            flags += ["--read-only", "--read-only-tmpfs=false"]
         return flags
 
     def _command(self, container: Container) -> list[str]:

@@ -23,7 +23,16 @@ from ganger.v1.task_pb2 import ExecCommand, Task
 from ganger_agent.host.node import Host
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
-from ganger_agent.podman.containers import AGENT_LABEL, CREATING, TASK_LABEL, Containers, Podman
+from ganger_agent.podman.containers import (
+    AGENT_LABEL,
+    CREATING,
+    SECRET_SUFFIX,
+    TASK_LABEL,
+    Containers,
+    Podman,
+)
+from ganger_agent.podman.shared_memory import SharedMemory
+from ganger_agent.process.mounts import can_mount
 from ganger_agent.process.plan import prepare
 from ganger_agent.process.runtime import ProcessRuntime
 from ganger_agent.process.watched import Watched
@@ -49,6 +58,7 @@ class PodmanRuntime(ProcessRuntime):
         super().__init__(settings, host, listener)
         self._podman = podman
         podman.directory.mkdir(mode=0o700, exist_ok=True)
+        self._shared_memory = SharedMemory(podman.directory.with_name("shared-memory"))
 
     async def tend(self) -> None:
         with contextlib.suppress(PodmanError):
@@ -57,6 +67,10 @@ class PodmanRuntime(ProcessRuntime):
             await self._remove(
                 [c["Id"] for c in listed if c["Labels"][TASK_LABEL] not in self._tasks]
             )
+        for folder in list(self._podman.directory.iterdir()):
+            if folder.name not in self._tasks:
+                await self._remove_files(folder)
+        self._free_shared_memory()
         await super().tend()
 
     def _plan(self, assignment: Assignment, directory: str) -> Message:
@@ -65,8 +79,10 @@ class PodmanRuntime(ProcessRuntime):
             return super()._plan(assignment, directory)
         if not task.containers or not task.containers[0].image:
             raise StartError("a task that uses images needs one for its main container")
-        containers = Containers(self._podman, assignment, directory)
-        plan = prepare(assignment, directory, self._host.devices, containers.program)
+        shared_memory = self._shared_memory.directory_for(task)
+        containers = Containers(self._podman, assignment, directory, shared_memory)
+        devices, mounts = self._host.devices, self._host.report.mounts
+        plan = prepare(assignment, directory, devices, containers.program, can_mount=mounts)
         # After any plain processes that lay the volumes out.
         inits = task.init_containers
         first = next((number for number, each in enumerate(inits) if each.image), len(inits))
@@ -108,8 +124,20 @@ class PodmanRuntime(ProcessRuntime):
             with contextlib.suppress(OSError):
                 self._logs.record(task.id, {"result": result})
         await self._remove(list(names))
-        shutil.rmtree(self._podman.directory / task.id, ignore_errors=True)
+        await self._remove_files(self._podman.directory / task.id)
         super()._finish(watched, facts | {"result": result})
+        self._free_shared_memory()
+
+    async def _remove_files(self, folder: Path) -> None:
+        if secrets := [path.stem for path in folder.glob(f"*{SECRET_SUFFIX}")]:
+            # It removes those that exist, and complains of any that were never made.
+            with contextlib.suppress(PodmanError):
+                await _ask(self._podman, "secret", "rm", *secrets)
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def _free_shared_memory(self) -> None:
+        with contextlib.suppress(OSError):
+            self._shared_memory.keep_only(each.assignment.task for each in self._tasks.values())
 
     async def _cause(
         self, task: Task, names: dict[str, str], result: Message, size: int
@@ -182,6 +210,7 @@ async def open_podman_runtime(
         raise GangerError(Reason.NOT_FOUND, "--runtime podman needs podman, which is not on PATH")
     host, directory = await Host.discover(settings), settings.directory.resolve()
     host.report.runtime = Runtime.PODMAN
+    host.report.mounts = await can_mount(directory)
     try:
         podman = Podman(
             program,

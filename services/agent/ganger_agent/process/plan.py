@@ -19,9 +19,12 @@ from ganger_agent.fence import SHORT_GRACE_SECONDS
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.accounts import Account, account_for
+from ganger_agent.process.mounts import files_plan
+from ganger_agent.process.run_as import account_of
 
 TASK_DIR = "{GANGER_TASK_DIR}"
 PYTHON = "{GANGER_PYTHON}"
+VOLUMES_CONTAINER = "ganger-volumes"
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MAX_NAME_BYTES = 255
 
@@ -31,6 +34,8 @@ def prepare(
     directory: str,
     devices: Mapping[int, str],
     in_image: Callable[[int, Container, Mapping[str, str]], Message] | None = None,
+    *,
+    can_mount: bool = False,
 ) -> Message:
     """Check a task's account and ports, and write its files. Raises StartError or OSError.
 
@@ -38,7 +43,8 @@ def prepare(
     `in_image` makes the program for a container that has an image, from its number.
     """
     task, grant = assignment.task, assignment.grant
-    account = account_for(task)
+    submitter = account_for(task)
+    account = account_of(task.containers[0], submitter) if task.containers else submitter
     gpus = grant.gpus
     if missing := [index for index in gpus if index not in devices]:
         raise StartError(f"the node no longer has GPU {missing[0]}", "NODE_FAULT")
@@ -60,19 +66,23 @@ def prepare(
         command = container.command
         if not command or not command[0]:
             raise StartError(f"container {container.name!r} has no command")
+        # What the jobs service adds to lay the volumes out must own them, as the main one does.
+        own = account if container.name == VOLUMES_CONTAINER else account_of(container, submitter)
         given = container.env
         env = {name: fill(text) if "{" in (text := given[name]) else text for name in given}
         start, limits = fill(container.working_directory), container.limits
         if start and not start.startswith("/"):
-            start = os.path.join(account.home, start)  # noqa: PTH118
+            start = os.path.join(own.home, start)  # noqa: PTH118
         return {
             "name": container.name,
             "command": [*map(fill, command)],
-            "env": defaults | env | visible,
+            "account": own.ids,
+            "env": defaults | {"HOME": own.home, "USER": own.name} | env | visible,
             "directory": start,
             "sidecar": container.sidecar,
             "pre_stop": [*map(fill, container.pre_stop)],
             "limits": {name: most for name in limits if 0 < (most := limits[name]) < MAX_AMOUNT},
+            **files_plan(container, fill, can_mount=can_mount),
         }
 
     inits, grace = task.init_containers, max(0.0, task.grace_seconds)
@@ -85,13 +95,20 @@ def prepare(
         "containers": [
             program(*each) | {"sidecar": False} for each in enumerate(task.containers, len(inits))
         ],
+        "task_directory": directory,
+        "can_mount": can_mount,
+        "memory_directories": {fill(path): size for path, size in task.memory_directories.items()},
         "bare": {"env": defaults | visible, "directory": ""},
     }
     for port in grant.ports:
         _check_port(port)
     if task.files or TASK_DIR.encode() in task.SerializeToString():
         python = sys.executable if in_image is None else "python3"
+        if account.ids is not None:
+            _check_way_in(Path(directory), account.name, account.ids)
         _write_files(Path(directory), task.files, account, python)
+    elif any(each.mounts for each in (*inits, *task.containers)):
+        _write_files(Path(directory), (), account, "")
     return plan
 
 
@@ -118,8 +135,6 @@ def _check_port(port: int) -> None:
 
 def _write_files(directory: Path, files: Iterable[TaskFile], account: Account, python: str) -> None:
     """The directory becomes the user's last, so no path in it can be swapped meanwhile."""
-    if account.ids is not None:
-        _check_way_in(directory, account.name, account.ids)
     shutil.rmtree(directory, ignore_errors=True)
     directory.mkdir(mode=0o700)
     paths = []

@@ -27,6 +27,7 @@ from ganger_agent.keeper.wire import Message
 from ganger_agent.process.execs import Exec
 from ganger_agent.process.keepers import Keepers
 from ganger_agent.process.logs import TASK_ID, Logs
+from ganger_agent.process.mounts import can_mount
 from ganger_agent.process.plan import prepare
 from ganger_agent.process.remains import clear_remains
 from ganger_agent.process.watched import Watched, ending
@@ -182,7 +183,9 @@ class ProcessRuntime:
     def _plan(self, assignment: Assignment, directory: str) -> Message:
         if assignment.task.use_images or assignment.task.HasField("pod"):
             raise StartError("the node runs no images: choose one by its label ganger/runtime")
-        return prepare(assignment, directory, self._host.devices)
+        return prepare(
+            assignment, directory, self._host.devices, can_mount=self._host.report.mounts
+        )
 
     def _inside(self, task: Task, command: ExecCommand) -> ExecCommand:
         """What the keeper must run for a command to run in a task's main container."""
@@ -302,6 +305,7 @@ async def open_process_runtime(
     settings: AgentSettings, listener: Listener
 ) -> AsyncIterator[ProcessRuntime]:
     host = await Host.discover(settings)
+    host.report.mounts = await can_mount(settings.directory)
     try:
         runtime = ProcessRuntime(settings, host, listener)
     except OSError as error:

@@ -39,6 +39,8 @@ class Framework:
     max_replicas: ClassVar[int] = 10_000
     moved_paths: ClassVar[Mapping[str, str]] = {}
     """Where to find what Kubeflow would mount."""
+    commander: ClassVar[str | None] = None
+    """The replica type whose command is also run inside the other replicas, if there is one."""
     image_needs: ClassVar[Mapping[str, str]] = {}
     """By replica type: what its image must have that Kubeflow would not ask for."""
     fatal_exit_codes: ClassVar[frozenset[int]] = frozenset()

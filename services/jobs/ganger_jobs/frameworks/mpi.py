@@ -38,6 +38,7 @@ class Mpi(Framework):
     name_is_dns_label = False
     injects_into_all_containers = False
     moved_paths: ClassVar[Mapping[str, str]] = {"/etc/mpi": TASK_DIR}
+    commander = "Launcher"
     image_needs: ClassVar[Mapping[str, str]] = {
         "Launcher": "a python3 with ganger installed, through which mpirun reaches the workers"
     }

@@ -12,6 +12,7 @@ from ganger_jobs.manifests.spec import ReplicaGroup, ReplicaId, RestartPolicy
 
 _WORKER_0 = ReplicaId("Worker", 0)
 _OWN_RENDEZVOUS = re.compile(r"--rdzv[-_]endpoint|--standalone|is_host=|^PET_RDZV_CONF$")
+_DEVICE = re.compile(r"[gntx]pu|/mig-|neuron|gaudi|ascend", re.IGNORECASE)
 
 
 class PyTorch(Framework):
@@ -72,6 +73,9 @@ class PyTorch(Framework):
             "PET_NNODES": str(total),
             "PET_NPROC_PER_NODE": processes or self._elastic.get("processes") or "auto",
         }
+        if network.on_hosts or network.own_machines:
+            resources = self.spec.group(replica.type).resources
+            variables["PET_NPROC_PER_NODE"] = _granted(variables["PET_NPROC_PER_NODE"], resources)
         if self._has_master:
             world = total * (int(processes) if processes.isdigit() else 1)
             variables |= rank_variables(self, replica, network, world)
@@ -169,6 +173,16 @@ def torch_defaults(replica: ReplicaId, network: Network) -> dict[str, str]:
     """Keep torchrun and gloo from relying on the machine's name, which may not resolve."""
     defaults = {"PET_LOCAL_ADDR": network.host(replica)}
     return defaults | {"GLOO_SOCKET_IFNAME": "lo"} if network.loopback else defaults
+
+
+def _granted(processes: str, resources: Mapping[str, float]) -> str:
+    """Left to count CPUs for itself, torchrun would count all of the machine's."""
+    if processes == "auto" and resources.get("gpu"):
+        return str(max(int(resources["gpu"]), 1))
+    has_devices = any(amount and _DEVICE.search(name) for name, amount in resources.items())
+    if processes == "cpu" or (processes == "auto" and not has_devices):
+        return str(max(int(resources.get("vcores", 1)), 1))
+    return processes
 
 
 def _read_processes(fields: Fields, key: str) -> str:

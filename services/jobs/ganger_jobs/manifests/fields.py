@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from ganger.errors import GangerError, Reason
+from ganger_jobs.manifests.ignored import is_harmless, why_refused
 
 MAX_INTEGER = 2**31 - 1
 MAX_LIST_ITEMS = 10_000
@@ -27,16 +28,19 @@ class Notes:
         self.to_run = to_run
         self.warnings: list[str] = []
         self.opened: list[Fields] = []
+        self.reported: set[str] = set()
+        """The paths of unknown fields, of which enough has been said."""
 
     def finish(self) -> list[str]:
-        """All the warnings, of which the last names the fields that had no effect."""
+        """All the warnings, of which the last names the harmless fields that had no effect."""
         unread: list[str] = []
         for fields, key in self._unread():
-            same = (known for known in fields.asked if known.lower() == key.strip().lower())
-            if known := next(same, None):
-                fields.obstacle(f"must be spelled {known}", key)
+            if fields.path_to(key) in self.reported:
+                continue
+            if not is_harmless(key, fields.path):
+                fields.obstacle(why_refused(key), key)
             elif len(unread) < _MAX_NAMED:
-                unread.append(fields.path_to(key) + suggestion(key, fields.absent()))
+                unread.append(fields.path_to(key))
             elif len(unread) == _MAX_NAMED:
                 unread.append("and more")
         warnings = list(dict.fromkeys(self.warnings))
@@ -107,8 +111,7 @@ class Fields:
         self.asked.add(key)
         value = self.data.get(key)
         if required and value in (None, "", [], {}):
-            near = suggestion(key, tuple(self.data.keys() - self.asked), "; is it misspelt as {}?")
-            raise self.error(f"is required{near}", key)
+            raise self.error("is required", key)
         return value
 
     def text(self, key: str, *, required: bool = False) -> str:
@@ -215,9 +218,9 @@ class Fields:
         )
 
 
-def suggestion(word: str, known: tuple[str, ...], form: str = " (did you mean {}?)") -> str:
+def suggestion(word: str, known: tuple[str, ...]) -> str:
     close = _closest(word, known) if len(word) < 64 and len(known) < 64 else ""
-    return form.format(close) if close else ""
+    return f" (did you mean {close}?)" if close else ""
 
 
 @lru_cache(maxsize=256)

@@ -10,3 +10,10 @@ class Fleet:
     runtimes: tuple[str, ...] = ()
     taints: tuple[str, ...] = ()
     """Each set of taints that some node has, as in its label."""
+    mounts: tuple[str, ...] = ()
+    """The values that hosts have for the label that says if they can mount."""
+
+    @property
+    def can_mount(self) -> bool:
+        """Most hosts can, so that is assumed until some are known."""
+        return not self.mounts or "yes" in self.mounts

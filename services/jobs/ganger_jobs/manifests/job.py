@@ -7,9 +7,11 @@ from typing import Any
 
 from ganger.runtimes import Runtime
 from ganger_jobs.frameworks import Framework
-from ganger_jobs.manifests.fields import Fields
+from ganger_jobs.manifests.fields import Fields, suggestion
 from ganger_jobs.manifests.policies import read_minimum, read_priority, read_queue, read_run_policy
+from ganger_jobs.manifests.schema import check_job
 from ganger_jobs.manifests.spec import NAME_SUFFIX_LENGTH, JobSpec, ReplicaId
+from ganger_jobs.pods.scripts import with_scripts
 from ganger_jobs.pods.sizes import check_task_sizes
 from ganger_jobs.pods.sources import Sources
 from ganger_jobs.runtimes import RUNTIMES
@@ -26,6 +28,7 @@ def read_job(
     kind: type[Framework], document: Fields, sources: Sources, runtime: Runtime
 ) -> tuple[JobSpec, dict[str, Any]]:
     """The spec, and the manifest in its usual spelling."""
+    check_job(document, kind.kind, kind.specs_field)
     metadata = document.child("metadata", required=True)
     body = document.child("spec", required=True)
     document.skip("status")
@@ -61,6 +64,8 @@ def read_job(
     prefix = _check_name(kind(spec), metadata)
     spec = _with_gang(kind(spec), body, prefix)
     check_task_sizes(spec, groups)
+    if on_bare_hosts:
+        spec = with_scripts(spec, kind.commander, sources, document)
     return spec, _normalised(kind, document, spec, groups, written_policy)
 
 
@@ -77,7 +82,10 @@ def _replica_types(kind: type[Framework], body: Fields) -> dict[str, Fields]:
             known = f"{kind.kind} has {', '.join(kind.types)}"
             if not (kind.other_types_allowed and _DNS_LABEL.fullmatch(folded)):
                 raise group.error(f"unknown replica type: {known}")
-            group.warn(f"unknown replica type, which runs but never ends the job: {known}")
+            if hint := suggestion(folded, tuple(map(str.lower, kind.types))):
+                group.obstacle(f"unknown replica type{hint}: {known}")
+            else:
+                group.warn(f"unknown replica type, which runs but never ends the job: {known}")
         name = usual.setdefault(folded, key.strip())
         if name in groups:
             raise group.error(f"is the same replica type as {groups[name].path}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from ganger.errors import GangerError, Reason
-from ganger.v1 import jobs_pb2
+from ganger.v1 import jobs_pb2, task_pb2
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class SubmitOptions:
     user: str = ""
     groups: Sequence[str] = ()
     admin: bool = False
+    offer_scripts: bool = False
+    scripts: Mapping[str, task_pb2.Script] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         for name, value in self.env.items():
@@ -52,6 +54,8 @@ class SubmitOptions:
             user=user,
             groups=tuple(groups),
             admin=admin,
+            offer_scripts=request.offer_scripts,
+            scripts={script.path: script for script in request.scripts},
         )
 
 

@@ -1,10 +1,13 @@
 """The way in: the files of one submission become jobs, all of them or none."""
 
+import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ganger.errors import GangerError, Reason
-from ganger.runtimes import Runtime
+from ganger.runtimes import MOUNTS_LABEL, Runtime
+from ganger.slurm import refuse_batch_script
 from ganger_common.documents import load_documents
 from ganger_jobs.frameworks import FRAMEWORKS, Framework
 from ganger_jobs.manifests.fields import Fields, Notes, suggestion
@@ -17,12 +20,16 @@ from ganger_jobs.pods.template import NoImageError
 from ganger_jobs.runtimes import RUNTIMES, runtimes_to_try
 from ganger_jobs.site import Site
 
-__all__ = ["Manifest", "SubmitOptions", "read_manifests"]
+__all__ = ["Manifest", "ScriptsWanted", "SubmitOptions", "read_manifests"]
 
 MAX_JOBS = 10_000
 MAX_REPLICAS = 100_000
 _JOB_GROUPS = {"", "kubeflow.org", "ganger"}
 _KUBEFLOW_BYSTANDERS = {"Experiment", "Notebook", "PodDefault", "Profile"}
+_NEVER_SKIPPED = re.compile(
+    r".*(Job|NetworkPolicy)|AppWrapper|Experiment|JobSet|(Pipeline|Task)Run|Pod(Default)?|Workflow"
+)
+"""Work that would stay undone, or rules that would not hold, with nothing to show it."""
 _KINDS = {kind.lower(): framework for kind, framework in FRAMEWORKS.items()}
 _NO_IMAGES = (
     "plain hosts have no images: commands run with the host's own programs, "
@@ -42,7 +49,14 @@ class Manifest(NamedTuple):
     warnings: list[str]
     """Those about the submission as a whole come once, with its first job."""
     alternatives: tuple["Manifest", ...] = ()
-    """The same job for the cluster's other runtimes, in case no node of this one could hold it."""
+    """The same job for other kinds of node, in case none of this kind could hold it."""
+
+
+class ScriptsWanted(Exception):
+    """The submitter has offered scripts, and the commands name some."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self.paths = list(paths)
 
 
 def read_manifests(
@@ -61,25 +75,38 @@ def read_manifests(
     general: list[str] = []
     jobs: list[tuple[type[Framework], Fields]] = []
     names = []
+    passed_over: list[Fields] = []
     lone_jobs: dict[tuple[str, str], list[Fields]] = {}
     for name, text in files:
         names.append(name)
-        documents = lone_jobs.get((name, text)) or list(_documents(name, text, to_run))
+        try:
+            documents = lone_jobs.get((name, text)) or list(_documents(name, text, to_run))
+        except GangerError:
+            refuse_batch_script(name, text)
+            raise
         for document in documents:
             if framework := _framework_for(document):
                 jobs.append((framework, document))
                 if len(documents) == 1:
                     lone_jobs[name, text] = documents
             elif not sources.add(document):
+                passed_over.append(document)
                 general.append(f"{_describe(document)} is not a training job, and was skipped")
     if not jobs:
         found = f": {general[0].removesuffix(', and was skipped')}" if general else ""
         message = f"no job in {', '.join(names) or 'the request'}{found}; {_kinds_offered()}"
         raise GangerError(Reason.INVALID_MANIFEST, message)
+    for document in passed_over:
+        if _NEVER_SKIPPED.fullmatch(kind := document.word("kind")):
+            document.obstacle(f"Ganger cannot act on a {kind}: leave it out of the files", "kind")
+            general += document.notes.warnings
+    sources.jobs = len(jobs)
     manifests = _read_all(jobs, sources)
+    if sources.wanted_scripts:
+        raise ScriptsWanted(sources.wanted_scripts)
     if to_run and any(_lacks_image(manifest.spec, site) for manifest in manifests):
         general.append(_NO_IMAGES)
-    return [_with_warnings(manifests[0], general + sources.unused()), *manifests[1:]]
+    return [_with_warnings(manifests[0], general + sources.warnings()), *manifests[1:]]
 
 
 def _with_warnings(manifest: Manifest, warnings: list[str]) -> Manifest:
@@ -121,28 +148,39 @@ def _read_one(
 ) -> Manifest:
     """The job for the first runtime that can run it."""
 
-    def read(fields: Fields, runtime: Runtime) -> Manifest:
-        return Manifest(*read_job(framework, fields, sources, runtime), fields.notes.finish())
+    def read(runtime: Runtime) -> Manifest:
+        notes = Notes(document.notes.source, document.notes.reason, to_run=document.notes.to_run)
+        fields = Fields(document.data, "", notes)
+        fields.skip(*document.asked)
+        return Manifest(*read_job(framework, fields, sources, runtime), notes.finish())
 
-    if len(runtimes) == 1:
-        return read(document, runtimes[0])
+    def without_mounts(readings: list[Manifest]) -> list[Manifest]:
+        """The job for those hosts that cannot mount, if there are any and it can do without."""
+        fleet, groups = sources.fleet, (group for each in readings for group in each.spec.groups)
+        if "no" not in fleet.mounts or not any(MOUNTS_LABEL in each.selector for each in groups):
+            return []
+        sources.fleet = replace(fleet, mounts=("no",))
+        try:
+            return [read(Runtime.PROCESS)]
+        except GangerError:
+            return []
+        finally:
+            sources.fleet = fleet
+
     readings: list[Manifest] = []
     refusals: dict[Runtime, GangerError] = {}
     for runtime in runtimes:
         if readings and runtime not in sources.fleet.runtimes:
             continue
-        notes = Notes(document.notes.source, document.notes.reason, to_run=document.notes.to_run)
-        fields = Fields(document.data, "", notes)
-        fields.skip(*document.asked)
         try:
-            readings.append(read(fields, runtime))
+            readings.append(read(runtime))
         except GangerError as error:
             if not readings:
                 refusals[runtime] = error
     telling = {key: each for key, each in refusals.items() if not isinstance(each, NoImageError)}
     if not readings:
         raise _refusal(telling or refusals)
-    if not sources.site.runtimes:
+    if len(readings) > 1 and not sources.site.runtimes:
         # The site file has told how to run its images on the hosts, so that is what is meant.
         readings.sort(key=lambda each: not _stands_in(each.spec, sources.site))
     best, *others = readings
@@ -151,7 +189,7 @@ def _read_one(
         for runtime, error in telling.items()
         if "asks for the runtime" not in error.message
     )
-    return best._replace(alternatives=tuple(others))
+    return best._replace(alternatives=(*others, *without_mounts(readings)))
 
 
 def _refusal(refusals: dict[Runtime, GangerError]) -> GangerError:

@@ -67,6 +67,23 @@ class Mount:
     host_path: str
     path: str
     read_only: bool = False
+    create_within: str = ""
+    create_file: bool = False
+    sub_path_template: str = ""
+    """Goes beneath `host_path`, once `$(NAME)` is expanded."""
+
+    @property
+    def needs_namespace(self) -> bool:
+        return self.read_only or self.host_path != self.path or bool(self.sub_path_template)
+
+
+@dataclass(frozen=True)
+class Script:
+    path: str
+    content: bytes = field(repr=False)
+    sha256: str = ""
+    """In place of `content`, if that is too large to keep."""
+    executable: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,6 +103,16 @@ class Container:
     """Where an image is run: how much of `command` replaces its entrypoint."""
     mounts: tuple[Mount, ...] = ()
     image_pull_policy: str = ""
+    run_as_user: int | None = None
+    run_as_group: int | None = None
+    run_as_non_root: bool = False
+    read_only_root: bool = False
+    scripts: tuple[Script, ...] = ()
+
+    @property
+    def needs_namespace(self) -> bool:
+        """Whether, as a plain process, it can run only on a host that can mount."""
+        return self.read_only_root or any(mount.needs_namespace for mount in self.mounts)
 
 
 @dataclass(frozen=True)
@@ -110,6 +137,8 @@ class Pod:
     template: str = ""
     """For Kubernetes: the pod's `spec` in JSON, less what `containers` and the like have."""
     host_network: bool = True
+    memory_directories: dict[str, int] = field(default_factory=dict)
+    """Those of `directories` that are held in memory, each with its most bytes or else 0."""
 
 
 @dataclass(frozen=True)

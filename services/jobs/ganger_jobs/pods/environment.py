@@ -25,6 +25,8 @@ class EnvironmentReader:
         self._sources = sources
         self._namespace = namespace
         self._amounts = amounts
+        self.secret: set[EnvVar] = set()
+        """The variables that have come from secrets."""
 
     def read(self, container: Fields, name: str) -> list[EnvVar]:
         """In the order in which they are set. The submitter's come first, and displace others."""
@@ -44,7 +46,9 @@ class EnvironmentReader:
     def _whole_source(self, entry: Fields) -> list[EnvVar]:
         prefix, key = entry.word("prefix"), _only_one(entry, list(_WHOLE))
         data = self._sources.find(_WHOLE[key], self._namespace, entry.child(key)) or {}
-        return [self._literal(entry, prefix + name, value) for name, value in data.items()]
+        return [
+            self._literal(entry, prefix + name, value, _WHOLE[key]) for name, value in data.items()
+        ]
 
     def _variable(self, entry: Fields, container: str) -> EnvVar | None:
         name, value = entry.word("name", required=True), entry.text("value")
@@ -65,19 +69,22 @@ class EnvironmentReader:
         wanted = reference.word("key", required=True)
         data = self._sources.find(_ONE_KEY[key], self._namespace, reference)
         if data is not None and wanted in data:
-            return self._literal(entry, name, data[wanted])
+            return self._literal(entry, name, data[wanted], _ONE_KEY[key])
         if data is not None and not reference.flag("optional"):
             owner = f"{_ONE_KEY[key]} {reference.word('name')!r}"
             reference.obstacle(f"{owner} has no key {wanted!r}", "key")
         return None
 
-    def _literal(self, entry: Fields, name: str, value: bytes) -> EnvVar:
+    def _literal(self, entry: Fields, name: str, value: bytes, kind: SourceKind) -> EnvVar:
         entry.check_variable_name(name, "")
         self._sources.count_copy(len(name) + len(value), entry)
         text = value.decode(errors="replace")
         if "\0" in text or text.encode() != value:
             raise entry.error(f"the value for {name} is not text, so it cannot be a variable")
-        return EnvVar(name, text, Origin.LITERAL)
+        variable = EnvVar(name, text, Origin.LITERAL)
+        if kind is SourceKind.SECRET:
+            self.secret.add(variable)
+        return variable
 
     def _amount(self, reference: Fields, container: str) -> str:
         container = reference.word("containerName") or container
@@ -89,8 +96,10 @@ class EnvironmentReader:
             raise reference.error("must be like limits.cpu or requests.memory", "resource")
         amounts = requests | limits if side == "limits" else requests
         amount = amounts.get(resource_name(resource))
-        if amount is None and side == "limits":
-            reference.warn("reads as 0, since the container sets no such amount", "resource")
+        # Kubernetes would give the node's whole amount, of which nothing is granted here.
+        if amount is None and side == "limits" and "/" not in resource:
+            message = "would read as 0: set that limit, or give the variable a value"
+            reference.obstacle(message, "resource")
         # Kubernetes itself writes a divisor of 0 where none was given.
         divisor = read_quantity(reference, "divisor") if reference.has("divisor") else 1
         return str(math.ceil((amount or Decimal(0)) / (divisor or 1)))

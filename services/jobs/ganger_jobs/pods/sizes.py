@@ -60,4 +60,5 @@ def _container_size(
         sizes[variable.name] = size
         total += checked(len(variable.name) + 1 + size, f"the variable {variable.name:.80}")
     sizes |= injected
+    total += sum(checked(expanded(each.sub_path_template), "a mount") for each in container.mounts)
     return total + sum(checked(expanded(word), "an argument") for word in container.command)

@@ -6,6 +6,7 @@ from enum import StrEnum
 from ganger_jobs.manifests.fields import Fields
 from ganger_jobs.manifests.fleet import Fleet
 from ganger_jobs.manifests.options import SubmitOptions
+from ganger_jobs.manifests.schema import check_object
 from ganger_jobs.site import Site
 
 MAX_COPIED_BYTES = 64 * 2**20
@@ -16,6 +17,7 @@ class SourceKind(StrEnum):
     SECRET = "Secret"
 
 
+_KINDS = {kind.lower(): kind for kind in SourceKind}
 _Key = tuple[SourceKind, str, str]
 """Kind, namespace (empty for any) and name."""
 
@@ -30,12 +32,18 @@ class Sources:
         self._documents: dict[_Key, Fields] = {}
         self._read: dict[_Key, dict[str, bytes]] = {}
         self.copied = 0
+        self.jobs = 1
+        """How many the submission has."""
+        self.wanted_scripts: dict[str, None] = {}
+        """The paths to ask the submitter for."""
 
     def add(self, document: Fields) -> bool:
         """Keep the document if it is a ConfigMap or a Secret."""
-        if document.word("kind") not in tuple(SourceKind):
+        kind = _KINDS.get(document.word("kind").lower())
+        if kind is None:
             return False
-        kind, metadata = SourceKind(document.word("kind")), document.child("metadata")
+        check_object(document, kind)
+        metadata = document.child("metadata")
         key = (kind, metadata.word("namespace"), metadata.word("name"))
         if self._documents.setdefault(key, document) is not document:
             document.obstacle(f"another {kind} here is named {key[2]!r} too", "metadata.name")
@@ -48,8 +56,9 @@ class Sources:
             what = "the values that this submission refers to"
             raise reference.error(f"{what} pass the limit of {MAX_COPIED_BYTES:,} bytes")
 
-    def unused(self) -> list[str]:
-        return [
+    def warnings(self) -> list[str]:
+        said = [line for document in self._documents.values() for line in document.notes.warnings]
+        return said + [
             f"{document.notes.source}: no job here uses {key[0]} {key[2]!r}, and it is not kept"
             for key, document in self._documents.items()
             if key not in self._read
@@ -78,7 +87,7 @@ class Sources:
             key_name = reference.word("key") or "KEY"
             line = f"configMaps: {{{name}: {{{key_name}: VALUE}}}}"
             if kind is SourceKind.SECRET:
-                line = f"secrets: {{{name}: {{data: {{{key_name}: VALUE}}}}}}"
+                line = f"secrets: {{{name}: {{data: {{{key_name}: VALUE}}, users: [USER]}}}}"
             remedy = f"submit it with the job, or add `{line}` to the site file"
             reference.obstacle(f"there is no {kind} {name!r}: {remedy}")
         return None
@@ -87,9 +96,12 @@ class Sources:
         if kind is SourceKind.CONFIG_MAP:
             return self.site.config_maps.get(name)
         secret, user = self.site.secrets.get(name), self.options.user
-        if secret and reference.notes.to_run and not secret.allows(user, self.options.groups):
-            remedy = f"add {user} to `secrets.{name}.users` in the site file"
-            raise reference.error(f"you may not use the Secret {name!r}: {remedy}")
+        if secret and reference.notes.to_run:
+            if not secret.allows(user, self.options.groups):
+                remedy = f"add {user} to `secrets.{name}.users` in the site file"
+                raise reference.error(f"you may not use the Secret {name!r}: {remedy}")
+            if self.site.exposure:
+                raise reference.error(f"the Secret {name!r} is not secret: {self.site.exposure}")
         return secret.data if secret else None
 
 

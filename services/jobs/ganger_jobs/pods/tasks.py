@@ -2,12 +2,14 @@
 
 import shlex
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import ClassVar
 
 from ganger.v1 import task_pb2
 from ganger_jobs.frameworks import Framework
 from ganger_jobs.frameworks.network import TASK_DIR, Network, Placement
-from ganger_jobs.manifests.spec import Container, Origin, Pod, ReplicaId
+from ganger_jobs.manifests.spec import Container, Mount, Origin, Pod, ReplicaId
+from ganger_jobs.pods.commands import find_scripts
 from ganger_jobs.pods.expansion import expand
 from ganger_jobs.pods.references import pod_fields
 
@@ -87,7 +89,7 @@ class TaskBuilder:
         command = [expand(word, env) for word in container.command]
         defaults = {"PATH": self._spec.path} if self._spec.path else {}
         defaults |= framework.host_defaults(replica, network)
-        return task_pb2.Container(
+        built = task_pb2.Container(
             name=container.name,
             command=framework.host_names.resolve_command(command, network),
             env=defaults | container.site_env | env,
@@ -96,7 +98,29 @@ class TaskBuilder:
             sidecar=container.sidecar,
             pre_stop=container.pre_stop,
             limits=container.limits,
+            run_as_user=container.run_as_user,
+            run_as_group=container.run_as_group,
+            run_as_non_root=container.run_as_non_root,
+            read_only_root=container.read_only_root,
         )
+        if container.mounts:
+            built.mounts.extend(_mount(each, env) for each in container.mounts)
+        if container.scripts:
+            self._add_scripts(built, replica, container)
+        return built
+
+    def _add_scripts(
+        self, built: task_pb2.Container, replica: ReplicaId, container: Container
+    ) -> None:
+        mentions = find_scripts(built.command, built.working_directory).scripts
+        # A replica's copies are its own to remove, unless another's command has to name them.
+        rank = self._framework.rank(replica) if self._framework.commander is None else 0
+        for script in container.scripts:
+            added = built.scripts.add(**asdict(script))
+            added.copy_prefix = f".ganger-{self._job_uid[:8]}-{rank}-"
+            for mention in mentions:
+                if mention.path == script.path:
+                    added.mentions.add(argument=mention.argument, offset=mention.offset)
 
     def _manifest_env(self, replica: ReplicaId, container: Container) -> dict[str, str]:
         env: dict[str, str] = {}
@@ -125,8 +149,21 @@ class TaskBuilder:
         )
 
 
+def _mount(mount: Mount, env: Mapping[str, str]) -> task_pb2.Mount:
+    beneath = expand(mount.sub_path_template, env)
+    return task_pb2.Mount(
+        host_path=f"{mount.host_path}/{beneath}" if beneath else mount.host_path,
+        path=mount.path,
+        read_only=mount.read_only,
+        create_within=mount.create_within,
+        create_file=mount.create_file,
+    )
+
+
 def _add_volumes(task: task_pb2.Task, pod: Pod) -> None:
     """A task's files have no directories, so a first init container lays the volumes out."""
+    for directory, size in pod.memory_directories.items():
+        task.memory_directories[f"{TASK_DIR}/{directory}"] = size
     lines = ["set -e", shlex.join(["mkdir", "-p", "--", *pod.directories])]
     for number, file in enumerate(pod.files):
         name = f"volume-file-{number}"

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 from ganger.errors import GangerError
-from ganger.runtimes import Runtime
+from ganger.runtimes import MOUNTS_LABEL, Runtime
 from ganger_jobs.frameworks import Framework
-from ganger_jobs.frameworks.network import TASK_DIR
 from ganger_jobs.manifests.fields import Fields
 from ganger_jobs.manifests.spec import Container, Pod, ReplicaGroup, RestartPolicy
 from ganger_jobs.pods.environment import EnvironmentReader
 from ganger_jobs.pods.expansion import escape
+from ganger_jobs.pods.moving import MovingVolumeReader
 from ganger_jobs.pods.placement import NodeChoice, read_node_choice
 from ganger_jobs.pods.resources import (
     Amounts,
@@ -22,6 +22,7 @@ from ganger_jobs.pods.resources import (
     read_requests,
     with_defaults,
 )
+from ganger_jobs.pods.security import check_runtime_class, with_security
 from ganger_jobs.pods.sources import Sources
 from ganger_jobs.pods.volumes import VolumeReader
 from ganger_jobs.site import Image
@@ -58,7 +59,6 @@ class TemplateReader:
     """Whether those nodes have the labels that a kubelet gives."""
     least_ports: ClassVar[int] = 0
     """What each replica is granted even if its framework needs none."""
-    _volume_reader: ClassVar[type[VolumeReader]] = VolumeReader
 
     def __init__(
         self, kind: type[Framework], settings: Mapping[str, Any], sources: Sources, namespace: str
@@ -77,6 +77,8 @@ class TemplateReader:
             for name, fields in (regular | initial).items()
         }
         opened = Template(replica_type, pod, regular, initial, amounts)
+        if pod.raw("schedulingGates"):
+            pod.obstacle("nothing would lift them: use spec.runPolicy.suspend", "schedulingGates")
         contents = self._pod(opened)
         requests = pod_requests(
             (amounts[name][0] for name in regular),
@@ -85,6 +87,9 @@ class TemplateReader:
         if requests.get("gpu", 0) > 1 and requests["gpu"] % 1:
             raise pod.error("the containers' GPUs must add up to whole ones, or a part of one")
         grace, choice = pod.integer("terminationGracePeriodSeconds"), self._node_choice(opened)
+        containers = contents.containers + contents.init_containers
+        if not self.runs_images and any(each.needs_namespace for each in containers):
+            choice.selector[MOUNTS_LABEL] = ("yes",)
         metadata = template.child("metadata")
         metadata.skip("creationTimestamp")
         return ReplicaGroup(
@@ -106,11 +111,17 @@ class TemplateReader:
 
     def _pod(self, template: Template) -> Pod:
         environment = EnvironmentReader(self._sources, self._namespace, template.amounts)
-        volumes = self._volume_reader(template.pod, self._sources, self._namespace)
+        volumes = self._volumes(template.pod, environment)
+        check_runtime_class(template.pod)
+        template.pod.child("dnsConfig")  # Its options are harmless, unlike its servers.
 
         def read_container(name: str, fields: Fields) -> Container:
             container = self._with_settings(template, name, fields, environment)
-            return self._in_directory(volumes.apply(container, fields, self._kind.moved_paths))
+            if container.sidecar and fields.has("startupProbe"):
+                message = "is not waited for: let the next container wait for this sidecar itself"
+                fields.obstacle(message, "startupProbe")
+            container = with_security(container, fields, template.pod, self._sources.options.user)
+            return volumes.apply(self._in_directory(container), fields, self._kind.moved_paths)
 
         return Pod(
             containers=tuple(read_container(*entry) for entry in template.regular.items()),
@@ -118,7 +129,13 @@ class TemplateReader:
             service_account=_service_account(template.pod),
             directories=tuple(volumes.directories),
             files=tuple(volumes.files),
+            memory_directories=volumes.memory_directories,
         )
+
+    def _volumes(self, pod: Fields, environment: EnvironmentReader) -> VolumeReader:
+        if self._sources.fleet.can_mount:
+            return VolumeReader(pod, self._sources, self._namespace)
+        return MovingVolumeReader(pod, self._sources, self._namespace, environment.secret)
 
     def _with_settings(
         self, template: Template, name: str, fields: Fields, environment: EnvironmentReader
@@ -190,7 +207,7 @@ class TemplateReader:
     def _in_directory(self, container: Container) -> Container:
         """A relative working directory starts at the submitter's."""
         directory = container.working_directory
-        if not directory or directory.startswith(("/", TASK_DIR)):
+        if not directory or directory.startswith("/"):
             return container
         directory = posixpath.join(self._sources.options.working_directory, directory)
         return replace(container, working_directory=directory)
@@ -214,7 +231,10 @@ class TemplateReader:
 
 
 def read_pre_stop(container: Fields) -> tuple[str, ...]:
-    hook = container.child("lifecycle").child("preStop")
+    lifecycle = container.child("lifecycle")
+    if lifecycle.data.get("stopSignal") == "SIGTERM":
+        lifecycle.skip("stopSignal")
+    hook = lifecycle.child("preStop")
     if seconds := hook.child("sleep").integer("seconds"):
         return ("sleep", str(seconds))
     return hook.child("exec").texts("command")

@@ -1,39 +1,48 @@
-"""Volumes on plain hosts, where nothing can be mounted.
-
-Each volume is a directory on the host. If that is not where the container mounts it, the mount's
-path is rewritten wherever the container's command, variables or working directory name it.
-"""
+"""Volumes on hosts. Each is a directory there, which the agent mounts where the manifest says."""
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 from ganger_jobs.frameworks.network import TASK_DIR
 from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import Container, Origin, VolumeFile
-from ganger_jobs.pods.expansion import escape
+from ganger_jobs.manifests.spec import Container, Mount, VolumeFile
+from ganger_jobs.pods.expansion import references
+from ganger_jobs.pods.resources import read_quantity
 from ganger_jobs.pods.sources import SourceKind, Sources
 
 MAX_MOUNTS = 100
 MAX_FILES = 1_000
+_MAX_MEMORY_BYTES = 2**62
+_FILE_SOURCES = {
+    "configMap": (SourceKind.CONFIG_MAP, "name"),
+    "secret": (SourceKind.SECRET, "secretName"),
+}
+_HOST_PATH_TYPES = (
+    *("DirectoryOrCreate", "Directory", "FileOrCreate", "File"),
+    *("Socket", "CharDevice", "BlockDevice"),
+)
 
 
-@dataclass(frozen=True)
-class _Mount:
+class VolumeMount(NamedTuple):
     fields: Fields
-    path: str
-    host_path: str
-    scratch: bool
+    mount: Mount
+    has_files: bool
+    """It is the task's own copy of a config map or a secret."""
 
 
 class VolumeReader:
     """Reads one pod's volumes, and collects what they need in the task's directory."""
 
-    _hosts_own_scratch: tuple[str, ...] = ("/dev/shm", "/tmp", "/var/tmp")
+    _scratch_left_alone: tuple[str, ...] = ()
+    """Where an `emptyDir` is not mounted."""
+    _has_memory_volumes = True
 
     def __init__(self, pod: Fields, sources: Sources, namespace: str) -> None:
         self.directories: dict[str, None] = {}
+        self.memory_directories: dict[str, int] = {}
         self.files: list[VolumeFile] = []
         self._sources = sources
         self._namespace = namespace
@@ -41,76 +50,116 @@ class VolumeReader:
         self._roots: dict[str, str | None] = {}
         for volume in pod.children("volumes"):
             name = volume.word("name", required=True)
+            volume.skip(*volume.data)  # It matters only if it is mounted.
             if self._volumes.setdefault(name, volume) is not volume:
                 volume.obstacle(f"another volume is named {name!r} too", "name")
 
     def apply(self, container: Container, fields: Fields, moved: Mapping[str, str]) -> Container:
-        """The container with host paths for its mounts, and for the framework's `moved` paths."""
-        mounts = self._mounts(fields)
-        paths = {**moved, **{mount.path: mount.host_path for mount in mounts}}
-        if all(path == host_path for path, host_path in paths.items()):
+        """The container with its mounts. `moved` has those that Kubeflow would add."""
+        if not (moved or fields.has("volumeMounts")):
             return container
-        mover = _Mover(paths, lambda size: self._sources.count_copy(size, fields))
-        container = mover.move_all(container)
-        for mount in mounts:
-            if mount.path != mount.host_path and container.command:
-                _report(mount, named=mount.path in mover.seen)
-        return container
+        mounts = {each.mount.path: each.mount for each in self._mounts(container, fields)}
+        texts = [*container.command, *container.pre_stop, *(each.value for each in container.env)]
+        isolated = replace(container, mounts=tuple(mounts.values())).needs_namespace
+        for path, host_path in moved.items():
+            if isolated or any(path in text for text in texts):
+                mounts.setdefault(path, Mount(host_path, path))
+                isolated = True
+        if not isolated:
+            return replace(container, mounts=tuple(m for m in mounts.values() if m.create_within))
+        # The submitter's directory has the job's code, so an `emptyDir` at /tmp must not hide it.
+        start = self._sources.options.working_directory
+        above = [path for path in mounts if is_within(start, path)]
+        hidden = above and mounts[max(above, key=len)].host_path.startswith(TASK_DIR)
+        if hidden and is_within(container.working_directory or start, start):
+            mounts.setdefault(start, Mount(start, start))
+        return replace(container, mounts=tuple(mounts.values()))
 
-    def _mounts(self, fields: Fields) -> list[_Mount]:
+    def _mounts(self, container: Container, fields: Fields) -> list[VolumeMount]:
         entries = fields.children("volumeMounts")
         if len(entries) > MAX_MOUNTS:
             raise fields.error(f"has more than the limit of {MAX_MOUNTS} mounts", "volumeMounts")
-        return [mount for mount in map(self._mount, entries) if mount]
+        found: dict[str, VolumeMount] = {}
+        for each in filter(None, (self._mount(entry, container) for entry in entries)):
+            if found.setdefault(each.mount.path, each) is not each:
+                each.fields.obstacle("another volume is mounted there too", "mountPath")
+        return list(found.values())
 
-    def _mount(self, entry: Fields) -> _Mount | None:
+    def _mount(self, entry: Fields, container: Container) -> VolumeMount | None:
         name = entry.word("name", required=True)
-        path = posixpath.normpath("/" + entry.word("mountPath", required=True).lstrip("/"))
+        path = _absolute(entry.word("mountPath", required=True))
+        read_only = entry.flag("readOnly")
+        sub_path, template = _relative(entry, "subPath"), _relative(entry, "subPathExpr")
+        _check_mount(entry, path, container)
         volume = self._volumes.get(name)
         if volume is None:
             entry.obstacle(f"the pod has no volume named {name!r}", "name")
             return None
-        if path in self._sources.site.mounts:
-            volume.skip(*volume.data)
-            entry.skip("subPath", "subPathExpr")
-            return _Mount(entry, path, self._sources.site.mounts[path], scratch=False)
-        scratch = "emptyDir" in volume.data or volume.data.keys() == {"name"}
-        if scratch:
-            volume.child("emptyDir").skip("medium")
-            if path in self._hosts_own_scratch:
-                return None
-        if name not in self._roots:
-            self._roots[name] = self._own_directory() if scratch else self._root(volume, path)
-        root = self._roots[name]
-        if root is None:
+        kinds = [key for key in volume.data if key != "name" and volume.has(key)] or ["emptyDir"]
+        if len(kinds) > 1:
+            volume.obstacle(f"can be only one of {', '.join(kinds)}")
+        kind, source = kinds[0], volume.child(kinds[0])
+        if kind == "emptyDir" and path in self._scratch_left_alone:
+            source.skip("medium")
             return None
-        if entry.has("subPathExpr"):
-            entry.obstacle(f"cannot be honoured on plain hosts; {_mount_line(path)}", "subPathExpr")
-        host_path = posixpath.normpath(posixpath.join(root, _relative(entry, "subPath")))
-        if scratch:
-            self.directories[host_path.removeprefix(f"{TASK_DIR}/")] = None
-        return _Mount(entry, path, host_path, scratch)
+        mount = self._source(name, kind, source, path)
+        if mount is None:
+            return None
+        has_files = kind in _FILE_SOURCES and mount.host_path.startswith(TASK_DIR)
+        read_only = read_only or has_files or source.flag("readOnly")
+        mount = replace(mount, read_only=read_only, sub_path_template=template)
+        if sub_path or template:
+            mount = replace(
+                mount,
+                host_path=posixpath.normpath(posixpath.join(mount.host_path, sub_path)),
+                create_within="" if has_files else mount.create_within or mount.host_path,
+            )
+        return VolumeMount(entry, mount, has_files)
 
-    def _root(self, volume: Fields, path: str) -> str | None:
-        """The volume's directory on the host, if it can have one."""
-        if volume.has("hostPath"):
-            return volume.child("hostPath").word("path", required=True)
-        if volume.has("persistentVolumeClaim"):
-            claim = volume.child("persistentVolumeClaim")
-            name = claim.word("claimName", required=True)
+    def _source(self, name: str, kind: str, source: Fields, path: str) -> Mount | None:
+        """The whole volume at this path, if it can have a directory on the host."""
+        site = self._sources.site
+        if path in site.mounts and not self._is_tasks_own(kind, source):
+            source.skip(*source.data)
+            return Mount(site.mounts[path], path)
+        if kind == "hostPath":
+            return _host_path(source, path)
+        if name not in self._roots:
+            self._roots[name] = self._root(kind, source, path)
+        root = self._roots[name]
+        return None if root is None else Mount(root, path)
+
+    def _is_tasks_own(self, kind: str, source: Fields) -> bool:
+        """Then no shared directory may stand in for it."""
+        if kind in _FILE_SOURCES:
+            of_kind, name_key = _FILE_SOURCES[kind]
+            return self._sources.has(of_kind, self._namespace, source.word(name_key))
+        return kind == "emptyDir"
+
+    def _root(self, kind: str, source: Fields, path: str) -> str | None:
+        if kind == "emptyDir":
+            return self._empty_directory(source)
+        if kind in _FILE_SOURCES:
+            return self._files(source, *_FILE_SOURCES[kind])
+        source.skip(*source.data)
+        if kind == "persistentVolumeClaim":
+            name = source.word("claimName", required=True)
             if name not in self._sources.site.claims:
                 line = f"add a line like `claims: {{{name}: {path}}}` to the site file"
-                claim.obstacle(f"no host path is known for the claim {name!r}: {line}")
+                source.obstacle(f"no host path is known for the claim {name!r}: {line}")
             return self._sources.site.claims.get(name)
-        if volume.has("configMap"):
-            return self._files(SourceKind.CONFIG_MAP, volume.child("configMap"), "name")
-        if volume.has("secret"):
-            return self._files(SourceKind.SECRET, volume.child("secret"), "secretName")
-        volume.skip(*volume.data)
-        volume.obstacle(f"plain hosts cannot mount this kind of volume; {_mount_line(path)}")
+        source.obstacle(f"plain hosts cannot mount this kind of volume; {mount_line(path)}")
         return None
 
-    def _files(self, kind: SourceKind, source: Fields, name_key: str) -> str | None:
+    def _empty_directory(self, source: Fields) -> str:
+        root = self._own_directory()
+        if source.word("medium") and self._has_memory_volumes:
+            size = read_quantity(source, "sizeLimit") if source.has("sizeLimit") else 0
+            inside = root.removeprefix(f"{TASK_DIR}/")
+            self.memory_directories[inside] = int(min(size, _MAX_MEMORY_BYTES))
+        return root
+
+    def _files(self, source: Fields, kind: SourceKind, name_key: str) -> str | None:
         data = self._sources.find(kind, self._namespace, source, name_key)
         items, executable = source.children("items"), _is_executable(source, "defaultMode")
         root = self._own_directory()
@@ -139,60 +188,43 @@ class VolumeReader:
         return f"{TASK_DIR}/{directory}"
 
 
-class _Mover:
-    """Rewrites whole paths in text, and remembers which it met."""
-
-    def __init__(self, paths: Mapping[str, str], count_copy: Callable[[int], None]) -> None:
-        self.seen: set[str] = set()
-        self._count_copy = count_copy
-        self._paths = paths
-        longest_first = "|".join(map(re.escape, sorted(paths, key=len, reverse=True)))
-        start = r"(?:(?<![\w./~})*-])|(?<=file://)|(?<=:-))"
-        self._pattern = re.compile(rf"{start}(?:{longest_first})(?![\w-]|\.\w)")
-
-    def move_all(self, container: Container) -> Container:
-        env = tuple(
-            variable
-            if variable.origin is Origin.FIELD
-            else replace(
-                variable, value=self._move(variable.value, variable.origin is Origin.TEMPLATE)
-            )
-            for variable in container.env
-        )
-        return replace(
-            container,
-            command=self._move_words(container.command, template=True),
-            env=env,
-            working_directory=self._move(container.working_directory, template=False),
-            pre_stop=self._move_words(container.pre_stop, template=False),
-        )
-
-    def _move_words(self, words: Iterable[str], *, template: bool) -> tuple[str, ...]:
-        return tuple(self._move(word, template) for word in words)
-
-    def _move(self, text: str, template: bool) -> str:
-        def host_path(found: re.Match[str]) -> str:
-            self.seen.add(found[0])
-            self._count_copy(len(self._paths[found[0]]))
-            return escape(self._paths[found[0]]) if template else self._paths[found[0]]
-
-        return self._pattern.sub(host_path, text)
+def is_within(path: str, directory: str) -> bool:
+    return path == directory or path.startswith(f"{directory.rstrip('/')}/")
 
 
-def _report(mount: _Mount, *, named: bool) -> None:
-    place = "in the task's directory" if TASK_DIR in mount.host_path else f"at {mount.host_path}"
-    where = f"on plain hosts this volume is {place}, not at {mount.path}"
-    if named:
-        mount.fields.warn(f"{where}: the command and variables now say so, but no file was changed")
-    elif mount.scratch:
-        mount.fields.warn(f"has no effect: the program will use the host's own {mount.path}")
-    else:
-        unnamed = "and no argument or variable names that path, so the program would not find it"
-        mount.fields.obstacle(f"{where}, {unnamed}; {_mount_line(mount.path)}")
-
-
-def _mount_line(path: str) -> str:
+def mount_line(path: str) -> str:
     return f"once the hosts have it at {path}, add `mounts: {{{path}: {path}}}` to the site file"
+
+
+def _check_mount(entry: Fields, path: str, container: Container) -> None:
+    # A read-only mount is so throughout, and the host's later mounts reach the task.
+    entry.skip("recursiveReadOnly")
+    if entry.word("mountPropagation") == "Bidirectional":
+        entry.obstacle("a task's own mounts never reach the host", "mountPropagation")
+    if path == "/" or is_within(path, "/proc"):
+        entry.obstacle(f"nothing can be mounted at {path}", "mountPath")
+    if entry.word("subPath") and entry.word("subPathExpr"):
+        entry.obstacle("has both subPath and subPathExpr")
+    for name in references(entry.word("subPathExpr")):
+        if all(name != variable.name for variable in container.env):
+            entry.obstacle(f"the container's env has no variable {name}", "subPathExpr")
+
+
+def _host_path(source: Fields, path: str) -> Mount:
+    written, kind = source.word("path", required=True), source.choice("type", _HOST_PATH_TYPES)
+    if not written.startswith("/"):
+        source.obstacle("must be an absolute path", "path")
+    mount = Mount(_absolute(written), path)
+    if kind == "FileOrCreate":
+        return replace(mount, create_within=posixpath.dirname(mount.host_path), create_file=True)
+    # With no type, Kubernetes makes a missing directory too, since it needs something to mount.
+    if kind == "DirectoryOrCreate" or (kind is None and mount.needs_namespace):
+        return replace(mount, create_within="/")
+    return mount
+
+
+def _absolute(path: str) -> str:
+    return posixpath.normpath("/" + path.lstrip("/"))
 
 
 def _stays_inside(path: str) -> bool:

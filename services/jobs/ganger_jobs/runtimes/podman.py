@@ -1,12 +1,13 @@
 """Pod templates whose images are run, as podman does on plain hosts."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from ganger.runtimes import Runtime
 from ganger.v1 import task_pb2
 from ganger_jobs.manifests.fields import Fields
 from ganger_jobs.manifests.spec import Container, Mount, ReplicaId
+from ganger_jobs.pods.environment import EnvironmentReader
 from ganger_jobs.pods.tasks import TaskBuilder
 from ganger_jobs.pods.template import NoImageError, TemplateReader, read_pre_stop
 from ganger_jobs.pods.volumes import VolumeReader
@@ -15,15 +16,15 @@ from ganger_jobs.pods.volumes import VolumeReader
 _ENDING_ON_SIGTERM = ("/bin/sh", "-c", 'trap exit TERM; "$@" & wait', "sh")
 
 
-class MountReader(VolumeReader):
-    """Each volume's directory on the host is mounted where the manifest says."""
+class ImageVolumeReader(VolumeReader):
+    """An image has nothing of the host, so every mount is made. The agent gives it a /dev/shm."""
 
-    _hosts_own_scratch = ("/dev/shm",)
+    _scratch_left_alone = ("/dev/shm",)
+    _has_memory_volumes = False
 
     def apply(self, container: Container, fields: Fields, moved: Mapping[str, str]) -> Container:
         mounts = {path: Mount(host_path, path) for path, host_path in moved.items()}
-        for each in self._mounts(fields):
-            mounts[each.path] = Mount(each.host_path, each.path, each.fields.flag("readOnly"))
+        mounts |= {each.mount.path: each.mount for each in self._mounts(container, fields)}
         return replace(container, mounts=tuple(mounts.values()))
 
 
@@ -31,7 +32,9 @@ class ImageTemplateReader(TemplateReader):
     runtime = Runtime.PODMAN
     runs_on = (Runtime.PODMAN.value,)
     runs_images = True
-    _volume_reader = MountReader
+
+    def _volumes(self, pod: Fields, environment: EnvironmentReader) -> VolumeReader:
+        return ImageVolumeReader(pod, self._sources, self._namespace)
 
     def _container(self, name: str, fields: Fields, main_of: str) -> Container:
         image = fields.word("image", required=self._kind.needs_image)
@@ -78,5 +81,4 @@ class ImageTaskBuilder(TaskBuilder):
         built = super()._container(replica, container, injected)
         built.image_entrypoint = not container.entrypoint_words
         built.image_pull_policy = container.image_pull_policy
-        built.mounts.extend(task_pb2.Mount(**asdict(mount)) for mount in container.mounts)
         return built

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from ganger.runtimes import RUNTIME_LABEL, TAINTS_LABEL
+from ganger.runtimes import MOUNTS_LABEL, RUNTIME_LABEL, TAINTS_LABEL
 from ganger_scheduler.engine.amounts import GPU, ONE, PORTS, figure
 from ganger_scheduler.engine.cluster import Cluster
 from ganger_scheduler.engine.limits import beyond_maximum
@@ -15,7 +15,11 @@ from ganger_scheduler.engine.reasons import Why
 from ganger_scheduler.engine.shapes import Shape, Unit
 from ganger_scheduler.engine.wording import count, listed, on, tasks
 
-_TRAITS = {RUNTIME_LABEL: "with another runtime", TAINTS_LABEL: "tainted against it"}
+_TRAITS = {
+    RUNTIME_LABEL: "with another runtime",
+    TAINTS_LABEL: "tainted against it",
+    MOUNTS_LABEL: "unable to mount its volumes",
+}
 """Labels that users do not write themselves."""
 
 

@@ -1,0 +1,85 @@
+"""The part of a keeper's plan that is about mounts and scripts, and whether this host can mount."""
+
+import asyncio
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import structlog
+
+import ganger_agent.keeper
+from ganger.v1.task_pb2 import Container, Mount, Script
+from ganger_agent.keeper.linux import LINUX
+from ganger_agent.keeper.spawn import StartError
+from ganger_agent.keeper.wire import Message
+
+_PREFIX = re.compile(r"\.[\w.-]{1,64}", re.ASCII)
+
+log = structlog.get_logger()
+
+
+async def can_mount(directory: Path) -> bool:
+    """`directory` is any of the agent's own."""
+    if not LINUX:
+        return False
+    script = Path(ganger_agent.keeper.__file__).with_name("probe.py")
+    probe = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-I", "-S", "-X", "utf8", script, directory.resolve()),
+        stdin=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    _, cause = await probe.communicate()
+    if probe.returncode:
+        log.info("tasks here get no mounts", cause=cause.decode(errors="replace").strip())
+    return probe.returncode == 0
+
+
+def mount_plan(mount: Mount, fill: Callable[[str], str]) -> Message:
+    source = fill(mount.host_path)
+    for path in (source, mount.path):
+        if not fill(path).startswith("/"):
+            raise StartError(f"cannot mount {path[:200]!r}: use a full path")
+    return {
+        "source": source,
+        "target": fill(mount.path),
+        "read_only": mount.read_only,
+        "create_within": fill(mount.create_within),
+        "create_file": mount.create_file,
+    }
+
+
+def files_plan(container: Container, fill: Callable[[str], str], *, can_mount: bool) -> Message:
+    """What a program needs besides, if it has mounts or scripts."""
+    if not (container.mounts or container.scripts or container.read_only_root):
+        return {}
+    mounts = [mount_plan(each, fill) for each in container.mounts]
+    isolated = container.read_only_root or any(
+        each["read_only"] or each["source"] != each["target"] for each in mounts
+    )
+    if isolated and not can_mount:
+        raise StartError("the node cannot mount volumes: choose one by its label ganger/mounts")
+    return {
+        "mounts": mounts,
+        "isolated": isolated,
+        "sealed": container.read_only_root,
+        "scripts": [_script_plan(each, container, fill) for each in container.scripts],
+    }
+
+
+def _script_plan(script: Script, container: Container, fill: Callable[[str], str]) -> Message:
+    words = container.command
+    if not script.path.startswith("/") or not _PREFIX.fullmatch(script.copy_prefix):
+        raise StartError(f"the script {script.path[:200]!r} needs a full path and a copy_prefix")
+    return {
+        "path": script.path,
+        "content": script.content.decode("latin-1"),
+        "sha256": script.sha256,
+        "executable": script.executable,
+        "copy_prefix": script.copy_prefix,
+        "mentions": [
+            [each.argument, len(fill(words[each.argument][: each.offset]))]
+            for each in script.mentions
+            if each.argument < len(words)
+        ],
+    }

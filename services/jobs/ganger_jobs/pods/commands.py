@@ -1,0 +1,190 @@
+"""Which files a command runs as scripts, as opposed to those that it reads or writes."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ganger_jobs.pods.shell_words import Step, Word, steps_of
+
+_MAX_NESTING = 8
+_SHELL = re.compile(r"(a|ba|c|da|k|tc|z)?sh")
+_PYTHON = re.compile(r"(i?python|pypy)[\d.]*t?")
+_INTERPRETERS = {"Rscript", "julia", "lua", "node", "perl", "ruby"}
+_LAUNCHERS = {"accelerate", "colossalai", "deepspeed", "fabric", "torchrun"}
+"""They take a script, or a module after `-m`."""
+_WRAPPERS = {
+    *("command", "env", "exec", "ionice", "nice", "nohup", "numactl", "setsid", "stdbuf"),
+    *("taskset", "time", "timeout", "xvfb-run", "ncu", "nsys", "srun"),
+    *("horovodrun", "mpiexec", "mpiexec.hydra", "mpirun"),
+}
+_WRAPPERS_WITH_RUN = {"conda", "mamba", "micromamba", "pdm", "pipenv", "pixi", "poetry", "uv"}
+_LAUNCHER_MODULE = re.compile(r".*\.(launch|run|runner|xla_spawn)|cProfile|pdb|profile|mpi4py")
+_SUFFIXES = (".py", ".sh", ".bash", ".sbatch", ".slurm")
+_CHANGES_DIRECTORY = {"--chdir", "--cwd", "--directory", "--wd", "--wdir", "-wd", "-wdir"}
+_WRITERS = {"cp", "curl", "install", "ln", "mv", "patch", "rsync", "scp", "sed", "tee", "wget"}
+_UPDATES_BY_GIT = {
+    *("apply", "checkout", "clone", "merge", "pull", "rebase", "reset", "restore", "stash"),
+    "switch",
+}
+
+
+class Mention(NamedTuple):
+    path: str
+    """Absolute."""
+    argument: int
+    offset: int
+    """Where in that argument the file's own name starts."""
+
+
+class Found(NamedTuple):
+    scripts: list[Mention]
+    shell_texts: list[str]
+    """What is given to `sh -c`."""
+
+
+def find_scripts(command: Sequence[str], directory: str) -> Found:
+    """Only what is plain without running anything. The files need not exist, or be text."""
+    found = Found([], [])
+    words = [Word(text, number, 0, text) for number, text in enumerate(command)]
+    found.scripts.extend(_Finder(found.shell_texts).command(words, directory, 0))
+    return found
+
+
+class _Finder:
+    def __init__(self, shell_texts: list[str]) -> None:
+        self._shell_texts = shell_texts
+
+    def command(self, words: Sequence[Word], directory: str, depth: int) -> Iterator[Mention]:
+        if not words or depth > _MAX_NESTING:
+            return
+        name, rest = _name(words[0]), words[1:]
+        if _SHELL.fullmatch(name):
+            yield from self._shell(rest, directory, depth)
+        elif _PYTHON.fullmatch(name):
+            yield from self._python(rest, directory, depth)
+        elif name in _INTERPRETERS:
+            for word in rest:
+                if word.text == "-e" or not word.text.startswith("-"):
+                    yield from _mention(word, directory)
+                    return
+        elif name in _LAUNCHERS or name in _WRAPPERS:
+            yield from self._wrapped(rest, directory, depth, takes_modules=name in _LAUNCHERS)
+        elif name in _WRAPPERS_WITH_RUN:
+            if rest and rest[0].text == "run":
+                yield from self._wrapped(rest[1:], directory, depth, takes_modules=True)
+        elif "/" in words[0].text and not _is_installed(words[0].text, directory):
+            yield from _mention(words[0], directory)
+
+    def _wrapped(
+        self, words: Sequence[Word], directory: str, depth: int, *, takes_modules: bool
+    ) -> Iterator[Mention]:
+        """Which of a wrapper's flags take values is not known, so its command is told by sight."""
+        before = ""
+        for position, word in enumerate(words):
+            text, flag = word.text, word.text.partition("=")[0]
+            if takes_modules and text in ("-m", "--module"):
+                return
+            if flag in _CHANGES_DIRECTORY:
+                directory = ""
+            elif flag == text and not text.startswith("-"):
+                is_path = "/" in text and not before.startswith("-") and not takes_modules
+                if _is_known(_name(word)) or (is_path and text.startswith(".")):
+                    yield from self.command(words[position:], directory, depth + 1)
+                    return
+                if text.endswith(_SUFFIXES):
+                    yield from _mention(word, directory)
+                    if text.endswith(".py") or not before.startswith("-"):
+                        return
+            before = text
+
+    def _python(self, words: Sequence[Word], directory: str, depth: int) -> Iterator[Mention]:
+        remaining = iter(words)
+        for word in remaining:
+            if not word.text.startswith("-"):
+                yield from _mention(word, directory)
+                return
+            if not (option := re.fullmatch(r"-[^-cmWX]*([cmWX])(.*)", word.text, re.DOTALL)):
+                continue
+            value = option[2] or next(remaining, word).text
+            if option[1] == "m" and _LAUNCHER_MODULE.fullmatch(value):
+                yield from self._wrapped([*remaining], directory, depth, takes_modules=True)
+            if option[1] in "cm":
+                return
+
+    def _shell(self, words: Sequence[Word], directory: str, depth: int) -> Iterator[Mention]:
+        remaining, letters = iter(words), ""
+        for word in remaining:
+            if word.text.startswith(("-", "+")):
+                letters += "" if word.text.startswith("--") else word.text
+                if re.fullmatch(r"[-+]\w*[oO]|--rcfile|--init-file", word.text):
+                    next(remaining, None)
+                continue
+            if "c" in letters:
+                self._shell_texts.append(word.text)
+                yield from self._text(word, directory, depth + 1)
+            elif "s" not in letters:
+                yield from _mention(word, directory)
+            return
+
+    def _text(self, text: Word, directory: str, depth: int) -> Iterator[Mention]:
+        outer: list[str] = []
+        written: set[str] = set()
+        for step in steps_of(text):
+            if step.nesting < len(outer):
+                directory = outer[step.nesting]
+            outer = (outer + [directory] * step.nesting)[: step.nesting]
+            name, rest = (step.words[0].text, step.words[1:]) if step.words else ("", [])
+            if name == "git" and not _UPDATES_BY_GIT.isdisjoint(word.text for word in rest):
+                return  # The job fetches its own code.
+            if name in ("cd", "pushd", "popd"):
+                directory = _resolve(rest[0], directory) if len(rest) == 1 else ""
+            elif name in (".", "source"):
+                # Not the files of an environment, which are the host's or hold secrets.
+                if rest and rest[0].text.endswith(_SUFFIXES) and not rest[0].text.startswith("/"):
+                    yield from _mention(rest[0], directory)
+            else:
+                for mention in self.command(step.words, directory, depth):
+                    if posixpath.basename(mention.path) not in written:
+                        yield mention
+            written |= _written_by(step)
+
+
+def _written_by(step: Step) -> set[str]:
+    """The names of the files that it may make, which are then not the submitter's."""
+    words = list(step.outputs)
+    if len(step.words) > 1 and (name := _name(step.words[0])) in _WRITERS:
+        words += step.words[1:]
+        # Copying the directory's own script elsewhere leaves it as it is.
+        if name in ("cp", "rsync", "scp") and words[-1].text not in (".", "./"):
+            words = [*step.outputs, words[-1]]
+    return set(map(_name, words))
+
+
+def _name(word: Word) -> str:
+    return word.text.rpartition("/")[2]
+
+
+def _is_known(name: str) -> bool:
+    tools = (_INTERPRETERS, _LAUNCHERS, _WRAPPERS, _WRAPPERS_WITH_RUN)
+    return bool(_SHELL.fullmatch(name) or _PYTHON.fullmatch(name)) or any(name in t for t in tools)
+
+
+def _is_installed(path: str, directory: str) -> bool:
+    """Such a program is the host's, and may rightly differ from the submitter's."""
+    own = not path.startswith("/") or (directory and path.startswith(f"{directory}/"))
+    return not own and posixpath.basename(posixpath.dirname(path)) in ("bin", "sbin")
+
+
+def _resolve(word: Word, directory: str) -> str:
+    """Empty if it cannot be told. `..` stays, since it may follow a link."""
+    path = posixpath.join(directory, word.text)
+    if not word.plain or word.text.startswith("-") or not path.startswith("/"):
+        return ""
+    return "/" + "/".join(part for part in path.split("/") if part not in ("", "."))
+
+
+def _mention(word: Word, directory: str) -> Iterator[Mention]:
+    path, name = _resolve(word, directory), _name(word)
+    if path and name not in ("", ".", "..") and name in word.written:
+        yield Mention(path, word.argument, word.offset + word.written.rindex(name))

@@ -1,0 +1,69 @@
+"""The site file in the cluster's directory. It holds secrets, so it is kept from other users."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import stat
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import NoReturn
+
+from ganger.files import read_text, write_private
+from ganger_jobs.site import Site, read_site
+
+SITE_FILE = "site.yaml"
+RECHECK_SECONDS = 1.0
+_BLANK = b"# What manifests name, mapped to what this site has. Every key is optional.\n"
+
+_read_site = lru_cache(maxsize=1)(read_site)
+
+
+class SiteFile:
+    def __init__(self, directory: Path) -> None:
+        self._path = directory.absolute() / SITE_FILE
+        # Editors, `cp` and `>` keep the mode of a file that is there, whatever the umask.
+        with contextlib.suppress(OSError):
+            blank = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            with os.fdopen(blank, "wb") as file:
+                file.write(_BLANK)
+        self._make_private()
+
+    def read(self) -> Site:
+        if not self._path.exists():
+            return Site()
+        private = self._make_private()
+        site = _read_site(read_text(self._path), str(self._path))
+        if private:
+            return site
+        remedy = f"chmod o-r {shlex.quote(str(self._path.resolve()))}"
+        return replace(
+            site, exposure=f"anyone can read the site file until an admin runs `{remedy}`"
+        )
+
+    async def keep_private(self) -> NoReturn:
+        """For a file that is moved into place, long before anything is submitted."""
+        while True:
+            await asyncio.sleep(RECHECK_SECONDS)
+            self._make_private()
+
+    def _make_private(self) -> bool:
+        """Return whether it is. Another account's file may be open to a group: this service's."""
+        try:
+            found = self._path.stat()
+        except OSError:
+            return True
+        try:
+            if found.st_mode & 0o077 and os.geteuid() in (0, found.st_uid):
+                self._path.chmod(stat.S_IMODE(found.st_mode) & ~0o077)
+                return True
+            if found.st_mode & stat.S_IROTH and self._in_reach() and not self._path.is_symlink():
+                write_private(self._path, self._path.read_bytes())
+                return True
+        except OSError:
+            pass
+        return not (found.st_mode & stat.S_IROTH and self._in_reach())
+
+    def _in_reach(self) -> bool:
+        return all(parent.stat().st_mode & stat.S_IXOTH for parent in self._path.resolve().parents)
