@@ -5,22 +5,26 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import ganger_agent.keeper
 from ganger.errors import GangerError, Reason
+from ganger.runtimes import Runtime
+from ganger_agent.host.systemd import BOOTED_WITH_SYSTEMD, TASKS_UNIT_VARIABLE
 from ganger_common.cluster import SERVICES
 
 UNIT_DIRECTORY = Path("/etc/systemd/system")
-BOOTED_WITH_SYSTEMD = Path("/run/systemd/system")
-CGROUPS_V2 = Path("/sys/fs/cgroup/cgroup.controllers")
-FIRST_WITH_SUBGROUPS = 254
+AGENT_UNIT, TASKS_UNIT = "ganger-agent.service", "ganger-tasks.service"
+FSTAB = Path("/etc/fstab")
+_AGENT_SUBGROUP = Path(f"/sys/fs/cgroup/system.slice/{AGENT_UNIT}/ganger-agent")
+_NEEDS = "network-online.target remote-fs.target nss-user-lookup.target"
 _UNIT = """\
 [Unit]
 Description=Ganger {name}
 Wants=network-online.target
-After=network-online.target remote-fs.target nss-user-lookup.target
-StartLimitIntervalSec=0
+After={needs}
+{order}StartLimitIntervalSec=0
 
 [Service]
 ExecStart={command}
@@ -31,41 +35,93 @@ LimitNOFILE=65536
 [Install]
 WantedBy=multi-user.target
 """
-_FOR_AGENT = """\
-# Tasks outlive a restart of the agent, and it gives them cgroups beneath its own.
+_ORDER_OF_AGENT = f"""\
+Requires={TASKS_UNIT}
+# At shutdown it stops first, and stops its tasks.
+After={TASKS_UNIT} {" ".join(f"ganger-{name}.service" for name in SERVICES)}
+"""
+_FOR_AGENT = f"""\
+# Tasks have a unit of their own, so a restart of this one leaves them and their limits alone.
+Environment={TASKS_UNIT_VARIABLE}={TASKS_UNIT}
 KillMode=process
 Delegate=yes
-DelegateSubgroup=ganger-agent
+# While its tasks have their grace, it asks for more time.
+NotifyAccess=main
+TimeoutStopSec=90
 TasksMax=infinity
 LimitMEMLOCK=infinity
+"""
+_TASKS = """\
+[Unit]
+Description=Ganger tasks
+# At shutdown they end before any of these does.
+After={needs} autofs.service{mounts}
+# Neither `systemctl restart 'ganger-*'` nor needrestart may stop them.
+RefuseManualStop=yes
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={command}
+Restart=always
+Delegate=yes
+TasksMax=infinity
+OOMPolicy=continue
+OOMScoreAdjust=-900
+# The main process has the keepers stop their tasks, each within its own grace period.
+KillMode=mixed
+TimeoutStopSec=infinity
+"""
+_CONTAINERS_STOP_LAST = f"""\
+# Podman gives each container a scope. At shutdown those stop after Ganger's tasks have ended.
+[Unit]
+Before={TASKS_UNIT}
 """
 
 
 def service_units(directory: Path) -> dict[str, str]:
-    rest = f"User={getpass.getuser()}\n" * (os.geteuid() != 0) + "NoNewPrivileges=yes\n"
+    user = "" if os.geteuid() == 0 else f"User={getpass.getuser()}\n"
+    rest = f"{user}NoNewPrivileges=yes\n"
     return {
         f"ganger-{name}.service": _unit(name, ["serve", name, f"--dir={directory}"], rest)
         for name in SERVICES
     }
 
 
-def agent_unit(arguments: Sequence[str]) -> dict[str, str]:
-    return {"ganger-agent.service": _unit("agent", ["agent", *arguments], _FOR_AGENT)}
+def agent_units(arguments: Sequence[str], runtime: Runtime) -> dict[str, str]:
+    if runtime is Runtime.KUBERNETES:
+        return {AGENT_UNIT: _unit("agent", ["agent", *arguments], "")}
+    rest = _FOR_AGENT
+    if _AGENT_SUBGROUP.is_dir():
+        # Tasks may still have cgroups in the agent's unit, whose own then takes no process.
+        rest += f"DelegateSubgroup={_AGENT_SUBGROUP.name}\n"
+    holder = Path(ganger_agent.keeper.__file__).with_name("holder.py")
+    mounts = "".join(f" {unit}" for unit in _optional_mounts())
+    command = _command(["-I", "-S", str(holder)])
+    units = {
+        TASKS_UNIT: _TASKS.format(needs=_NEEDS, mounts=mounts, command=command),
+        AGENT_UNIT: _unit("agent", ["agent", *arguments], rest, _ORDER_OF_AGENT),
+    }
+    if runtime is Runtime.PODMAN:
+        units["libpod-.scope.d/ganger.conf"] = _CONTAINERS_STOP_LAST
+    return units
 
 
-def lacks_subgroups() -> bool:
-    """Whether systemd would restart an agent straight into the unit's cgroup.
-
-    Under cgroups v2 that cgroup takes no process while it hands out limits to tasks beneath it.
-    """
-    said = subprocess.run(["systemctl", "--version"], capture_output=True, text=True, check=False)
-    version = re.match(r"systemd (\d+)", said.stdout)
-    return CGROUPS_V2.exists() and version is not None and int(version[1]) < FIRST_WITH_SUBGROUPS
+def _optional_mounts() -> Iterator[str]:
+    """The units of file systems that remote-fs.target does not wait for, as it does for others."""
+    lines = FSTAB.read_bytes().splitlines() if FSTAB.exists() else []
+    for fields in (line.partition(b"#")[0].split() for line in lines):
+        options = set(fields[3].split(b",")) if len(fields) > 3 else set()
+        if options & {b"nofail", b"noauto", b"bg", b"x-systemd.automount"}:
+            path = re.sub(rb"\\([0-3][0-7]{2})", lambda code: bytes([int(code[1], 8)]), fields[1])
+            if path.startswith(b"/") and (parts := b"/".join(filter(None, path.split(b"/")))):
+                name = re.sub(rb"^\.|[^\w:./]", lambda byte: b"\\x%02x" % byte[0][0], parts)
+                yield f"{name.decode().replace('/', '-')}.mount"
 
 
 def write_units(units: Mapping[str, str], directory: Path) -> None:
     directory.mkdir(exist_ok=True)
     for name, text in units.items():
+        (directory / name).parent.mkdir(exist_ok=True)
         (directory / name).write_text(text)
 
 
@@ -77,18 +133,23 @@ def require_systemd() -> None:
 
 
 def install(units: Mapping[str, str]) -> None:
-    """Start these units afresh now, and at every boot."""
+    """Write these units. Those that ask for it are started afresh now, and at every boot."""
     write_units(units, UNIT_DIRECTORY)
-    for action in (["daemon-reload"], ["enable", *units], ["restart", *units]):
+    wanted = [name for name, text in units.items() if "\n[Install]\n" in text]
+    for action in (["daemon-reload"], ["enable", *wanted], ["restart", *wanted]):
         done = subprocess.run(["systemctl", *action], capture_output=True, text=True, check=False)
         if done.returncode:
             message = f"systemctl {action[0]} failed: {done.stderr.strip()}"
             raise GangerError(Reason.WRONG_STATE, message)
 
 
-def _unit(name: str, arguments: Sequence[str], rest: str) -> str:
-    command = " ".join(map(_quoted, [sys.executable, "-P", "-m", "ganger_cli", *arguments]))
-    return _UNIT.format(name=name, command=command, rest=rest)
+def _unit(name: str, arguments: Sequence[str], rest: str, order: str = "") -> str:
+    command = _command(["-P", "-m", "ganger_cli", *arguments])
+    return _UNIT.format(name=name, needs=_NEEDS, order=order, command=command, rest=rest)
+
+
+def _command(arguments: Sequence[str]) -> str:
+    return " ".join(map(_quoted, [sys.executable, *arguments]))
 
 
 def _quoted(word: str) -> str:

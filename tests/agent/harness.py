@@ -177,11 +177,11 @@ class Nodes(agent_pb2_grpc.AgentServiceServicer):
                 self._changed.clear()
                 await self._changed.wait()
 
-    def assign(self, *containers, gpus=(), ports=(), **fields):
+    def assign(self, *containers, gpus=(), ports=(), resources=None, **fields):
         number = next(self._numbers)
         defaults = {"id": f"task-{number}", "user": USER, "admin": True, "grace_seconds": 20}
         task = Task(containers=containers, grant_id=number, **defaults | fields)
-        grant = Grant(id=number, node="node-0", gpus=gpus, ports=ports)
+        grant = Grant(id=number, node="node-0", gpus=gpus, ports=ports, resources=resources)
         self.assignments[task.id] = Assignment(task=task, grant=grant)
         self.statuses.pop(task.id, None)
         self.send(assignments=[self.assignments[task.id]])
@@ -248,11 +248,11 @@ class Nodes(agent_pb2_grpc.AgentServiceServicer):
                 for task_id in list(self.assignments) * settings["stop_tasks_on_exit"]:
                     self.remove(task_id)
 
-    async def spawn_agent(self, *flags, **options):
+    async def spawn_agent(self, *flags, prefix=(), **options):
         """An agent in a process of its own."""
         path = self.directory.with_name("client.toml")
         self.config.save(path)
-        command = [sys.executable, "-m", "ganger_cli", "agent", "--name", "node-0"]
+        command = [*prefix, sys.executable, "-m", "ganger_cli", "agent", "--name", "node-0"]
         command += ["--config", str(path), "--dir", str(self.directory), *flags]
         before = len(self.snapshots)
         self._processes.append(process := subprocess.Popen(command, **options))

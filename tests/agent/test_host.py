@@ -1,18 +1,21 @@
 """What an agent finds out about its host, and what it is told on the command line."""
 
 import os
-from types import SimpleNamespace
+from pathlib import Path
 
+import psutil
 import pynvml
 import pytest
 
 from ganger.errors import GangerError
 from ganger.v1.agent_pb2 import Gpu
 from ganger_agent.host import cgroups
-from ganger_agent.host.gpus import cuda_names, find_gpus, offered_gpus
+from ganger_agent.host.gpus import Survey, cuda_names, offered_gpus, survey_gpus
 from ganger_agent.host.health import check_health
+from ganger_agent.host.memory import Pool, read_memory
 from ganger_agent.keeper.limits import Limits
 from ganger_cli.commands.agent import agent
+from tests.agent.nvml import play_nvml
 
 FOUND = [Gpu(index=index, uuid=f"GPU-{letter}1") for index, letter in enumerate("abc")]
 
@@ -59,36 +62,43 @@ async def test_a_health_check_that_hangs_is_a_fault():
     assert await check_health("sleep 60", timeout=0.1) == "the health check took over 0.1s"
 
 
-def test_gpus_are_numbered_by_their_place_on_the_bus_round_one_that_is_lost(monkeypatch):
-    buses = [0xC1, None, 0x1A]
-
-    def handle(number):
-        if buses[number] is None:
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
-        return buses[number]
-
-    def memory(bus):
-        if bus == 0xC1:
-            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-        return SimpleNamespace(total=80 * 2**30)
-
-    library = {
-        "nvmlInit": lambda: None,
-        "nvmlShutdown": lambda: None,
-        "nvmlDeviceGetCount": lambda: len(buses),
-        "nvmlDeviceGetHandleByIndex": handle,
-        "nvmlDeviceGetUUID": lambda bus: f"GPU-{bus:x}",
-        "nvmlDeviceGetName": lambda bus: "H100",
-        "nvmlDeviceGetPciInfo": lambda bus: SimpleNamespace(domain=0, bus=bus, device=0),
-        "nvmlDeviceGetMemoryInfo": memory,
-    }
-    monkeypatch.setattr("ganger_agent.host.gpus._has_driver", lambda: True)
-    for name, function in library.items():
-        monkeypatch.setattr(pynvml, name, function)
-    assert find_gpus() == [
+def test_gpus_are_numbered_by_their_place_on_the_bus_round_one_that_is_lost(monkeypatch, tmp_path):
+    play_nvml(monkeypatch, tmp_path, {0xC1: 0, None: 1, 0x1A: 2})
+    survey = survey_gpus(tmp_path / "gpus.json", "boot")
+    assert survey.gpus == [
         Gpu(index=0, uuid="GPU-1a", model="H100", memory_mib=81920),
         Gpu(index=2, uuid="GPU-c1", model="H100"),
     ]
+    assert survey.devices == {0: (195, 2), 2: (195, 0)}
+    assert offered_gpus(survey, None, 3) == survey.gpus, "none is made up for a broken one"
+
+
+def test_gpus_keep_their_numbers_when_one_drops_out_until_the_host_restarts(monkeypatch, tmp_path):
+    def offered(buses, boot):
+        play_nvml(monkeypatch, tmp_path, {bus: bus for bus in buses})
+        survey = survey_gpus(tmp_path / "gpus.json", boot)
+        gpus = offered_gpus(survey, None, 3)
+        names = cuda_names(survey.gpus, gpus)
+        return [(gpu.index, gpu.uuid, names[gpu.index]) for gpu in gpus]
+
+    assert offered([1, 2, 3], "a") == [(0, "GPU-1", "0"), (1, "GPU-2", "1"), (2, "GPU-3", "2")]
+    assert offered([2, 3], "a") == [(1, "GPU-2", "GPU-2"), (2, "GPU-3", "GPU-3")]
+    assert offered([2, 3], "b") == [(0, "GPU-2", "0"), (1, "GPU-3", "1"), (2, "", "2")]
+    assert [row[:2] for row in offered([1, 2, 3], "b")] == [
+        (0, "GPU-2"),
+        (1, "GPU-3"),
+        (2, "GPU-1"),
+    ]
+
+
+def test_no_gpu_is_made_up_on_a_host_whose_driver_is_broken(monkeypatch, tmp_path):
+    def mismatch():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
+
+    play_nvml(monkeypatch, tmp_path, {})
+    monkeypatch.setattr(pynvml, "nvmlInit", mismatch)
+    (tmp_path / "nvidia0").symlink_to(os.devnull)
+    assert offered_gpus(survey_gpus(tmp_path / "gpus.json", "boot"), None, 8) == []
 
 
 @pytest.mark.parametrize(
@@ -104,7 +114,7 @@ def test_gpus_are_numbered_by_their_place_on_the_bus_round_one_that_is_lost(monk
     ],
 )
 def test_the_gpus_on_offer(visible, declared, indices):
-    assert [gpu.index for gpu in offered_gpus(FOUND, visible, declared)] == indices
+    assert [gpu.index for gpu in offered_gpus(Survey(FOUND), visible, declared)] == indices
 
 
 @pytest.fixture
@@ -141,7 +151,25 @@ def test_version_2_limits_go_beneath_the_agents_own_cgroup(unified):
     assert (service / "task/cpu.max").read_text() == "50000 100000"
     assert limits.doors == [f"{service}/task/cgroup.procs"]
     (service / "task/memory.events").write_text("oom 1\noom_kill 1\n")
-    assert "out of memory" in limits.overrun()
+    assert limits.overrun() == "ran out of memory (its limit is 64 MiB)"
+    assert limits.overrun() is None, "a sidecar that starts again is not blamed for the last time"
+    (service / "task/memory.events").write_text("oom 0\noom_kill 2\n")
+    assert "its host ran short" in limits.overrun()
+
+
+def test_a_version_2_cgroups_room_counts_its_page_cache_as_free(unified):
+    service, own = unified
+    (service.parent / "memory.swap.max").write_text("0\n")
+    (service.parent / "memory.stat").write_text(
+        "anon 300\nfile 9000\ninactive_anon 200\nactive_anon 100\ninactive_file 8000\n"
+        "active_file 1000\nslab_reclaimable 500\npagetables 7\n"
+    )
+    assert read_memory([own["memory"]]).pools[1:] == [Pool(2**30, 307, Path("/slice"))]
+
+
+async def test_a_node_keeps_some_memory_back_for_the_system(nodes):
+    async with nodes.agent():
+        assert 0 < nodes.node.resources["memory"] * 2**20 < 0.98 * psutil.virtual_memory().total
 
 
 def test_a_version_2_cgroup_that_others_share_is_left_alone(unified):

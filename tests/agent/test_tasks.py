@@ -158,3 +158,10 @@ async def test_the_watchdog_kills_a_task_over_its_memory_limit(node):
     status, _ = await node.run(hog)
     assert (status.exit_code, status.out_of_memory) == (137, True)
     assert status.message == "container 'hog' ran out of memory (its limit is 50 MiB)"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+async def test_the_watchdog_counts_a_process_that_left_its_parent_and_its_session(node):
+    hog = f"{sys.executable} -S -c 'import time; held = b\"x\" * (100 << 20); time.sleep(60)'"
+    status, _ = await node.run(sh(f"(setsid {hog} &); sleep 60", limits={"memory": 50}))
+    assert (status.exit_code, status.out_of_memory) == (137, True)

@@ -10,6 +10,7 @@ import ganger
 from ganger import Reason
 from ganger.duplex import exchange
 from ganger.invitations import read_invitation
+from ganger.runtimes import Runtime
 from ganger.transport import bearer, open_channel
 from ganger.v1.agent_pb2 import AgentUpdate, NodeReport
 from ganger.v1.agent_pb2_grpc import AgentServiceStub
@@ -97,12 +98,12 @@ def test_a_host_does_not_offer_loopback_to_other_hosts(monkeypatch):
 def units(tmp_path, monkeypatch):
     """A directory that stands for systemd's, with a `systemctl` that only takes notes."""
     (folder := tmp_path / "units").mkdir()
-    (folder / "systemctl").write_text(f'#!/bin/sh\necho "$@" >> {folder}/calls; echo systemd 252\n')
+    (folder / "systemctl").write_text(f'#!/bin/sh\necho "$@" >> {folder}/calls\n')
     (folder / "systemctl").chmod(0o755)
     monkeypatch.setenv("PATH", str(folder))
     monkeypatch.setattr(systemd, "UNIT_DIRECTORY", folder)
     monkeypatch.setattr(systemd, "BOOTED_WITH_SYSTEMD", folder)
-    monkeypatch.setattr(systemd, "CGROUPS_V2", folder)
+    monkeypatch.setattr(systemd, "FSTAB", folder / "fstab")
     return folder
 
 
@@ -111,12 +112,28 @@ def test_one_line_joins_and_installs_the_agents_unit(head, units, tmp_path, monk
     words = ["agent", "--systemd", "--join", f"@{tmp_path}/invitation", "--name=gpu-6"]
     words += [f"--dir={tmp_path}/host", "--health-check", 'test "$A" = 5%']
     monkeypatch.setattr(sys, "argv", ["ganger", *words])
-    assert "older than 254" in command(*words).stderr
+    assert command(*words).stderr == ""
     lines = (units / "ganger-agent.service").read_text().splitlines()
-    assert {"KillMode=process", "Delegate=yes", "DelegateSubgroup=ganger-agent"} <= set(lines)
+    assert {"KillMode=process", "Requires=ganger-tasks.service"} <= set(lines)
     [start] = [line for line in lines if line.startswith("ExecStart=")]
     assert r'--health-check "test \x22$$A\x22 = 5%%"' in start
-    assert start.endswith(f"--config={tmp_path}/host/agent.toml --no-cgroups")
+    assert start.endswith(f"--config={tmp_path}/host/agent.toml")
     assert "--join" not in start
     assert "--systemd" not in start
     assert (units / "calls").read_text().endswith("restart ganger-agent.service\n")
+
+
+def test_tasks_have_a_unit_that_outlasts_the_agent_and_stops_before_their_file_systems(units):
+    (units / "fstab").write_bytes(
+        b"# a:/old /old nfs nofail\r\n/dev/a / ext4 defaults 0 1\n/swap none swap nofail\n"
+        b"a:/x /mnt/my\\040data/ nfs rw,nofail 0 0\r\n/dev/b /scratch-1 xfs x-systemd.automount\n"
+    )
+    systemd.install(systemd.agent_units([], Runtime.PODMAN))
+    assert "ganger-tasks" not in (units / "calls").read_text()
+    lines = (units / "ganger-tasks.service").read_text().splitlines()
+    assert {"Delegate=yes", "KillMode=mixed", "TimeoutStopSec=infinity"} <= set(lines)
+    [after] = [line.removeprefix("After=").split() for line in lines if line.startswith("After=")]
+    assert {"network-online.target", "remote-fs.target"} <= set(after)
+    mounts = [name for name in after if name.endswith(".mount")]
+    assert mounts == [r"mnt-my\x20data.mount", r"scratch\x2d1.mount"]
+    assert "Before=ganger-tasks.service" in (units / "libpod-.scope.d/ganger.conf").read_text()

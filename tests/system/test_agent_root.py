@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shlex
 import sys
 import tempfile
 from pathlib import Path
@@ -99,6 +100,11 @@ async def test_the_kernel_holds_a_task_to_its_memory_limit(node, parents):
     assert (status.exit_code, status.out_of_memory) == (0, False)
     status, _ = await node.run(sh("kill -KILL $$", limits={"memory": 64}))
     assert (status.exit_code, status.out_of_memory) == (137, False)
+    for rest in ("| cat", "; sleep 600"):
+        status, _ = await node.run(
+            sh(f"{shlex.join(hog(300).command)} {rest}", limits={"memory": 64})
+        )
+        assert (status.exit_code, status.out_of_memory) == (137, True)
 
 
 @pytest.mark.parametrize("keeper_is_killed", [False, True])

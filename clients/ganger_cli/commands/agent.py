@@ -11,13 +11,8 @@ import typer
 from ganger.errors import GangerError, Reason
 from ganger.runtimes import Runtime
 from ganger.units import MAX_GPUS, MIB, parse_amount, parse_duration, parse_resources
-from ganger_cli.output import warn
 from ganger_cli.places import agent_directory, warn_of_spaces
 
-_NO_CGROUPS = (
-    "the agent gets --no-cgroups, so that it can restart beside running tasks. "
-    "Memory limits are then held by a watchdog, and CPU limits not at all"
-)
 _NODE, _TASKS = "The node", "Its tasks"
 _KUBERNETES = "With --runtime kubernetes"
 
@@ -130,7 +125,9 @@ def agent(
     ] = "4Gi",
     cgroups: Annotated[
         bool,
-        typer.Option(help="Hold tasks to their limits with cgroups.", rich_help_panel=_TASKS),
+        typer.Option(
+            help="Hold tasks to their memory and CPU limits with cgroups.", rich_help_panel=_TASKS
+        ),
     ] = True,
     kubeconfig: Annotated[
         Path | None,
@@ -226,10 +223,7 @@ def agent(
         fixed = [f"--name={settings.name}", f"--dir={directory}"]
         config = config or Path(os.environ.get("GANGER_CONFIG") or default_path())
         fixed.append(f"--config={config.absolute()}")
-        if cgroups and "--cgroups" not in sys.argv and units.lacks_subgroups():
-            fixed.append("--no-cgroups")
-            warn([f"this systemd is older than {units.FIRST_WITH_SUBGROUPS}: {_NO_CGROUPS}"])
-        units.install(units.agent_unit([*_flags_to_keep(), *fixed]))
+        units.install(units.agent_units([*_flags_to_keep(), *fixed], runtime))
         print(f"{settings.name} has its agent; `journalctl -u ganger-agent` shows its log.")
         return
     if join is not None:

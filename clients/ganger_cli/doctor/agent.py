@@ -11,6 +11,7 @@ from ganger_cli.doctor.databases import check_database
 from ganger_cli.doctor.files import check_disk, check_permissions, quoted
 from ganger_cli.doctor.findings import Finding, ok, problem, warning
 from ganger_cli.joining import CONFIG_FILE
+from ganger_cli.systemd import AGENT_UNIT, TASKS_UNIT, UNIT_DIRECTORY
 
 DATABASE = "agent.db"
 JOIN_AGAIN = "`ganger agent --join` with what `ganger tokens issue --join` prints on the head"
@@ -37,6 +38,7 @@ class Agent:
             fix = "stop its tasks, move the file away, and start the agent again"
             yield check_database(home / DATABASE, SCHEMA, if_damaged=fix)
         yield self.check_process()
+        yield from self._check_unit()
 
     def check_process(self, check: str = "agent") -> Finding:
         home, local = self.directory, (self.directory.parent.parent / "up.toml").exists()
@@ -56,8 +58,17 @@ class Agent:
             )
         elif processes.has_unit("agent"):
             fix = "sudo systemctl restart ganger-agent"
-        said = f"; its log says: {self.complaint}" * bool(self.complaint)
+        said = f"; its log says: {self.complaint}" if self.complaint else ""
         return problem(check, f"it is not running{said}", fix)
+
+    def _check_unit(self) -> Iterator[Finding]:
+        if not processes.has_unit("agent") or processes.has_unit("tasks"):
+            return
+        # An agent of Kubernetes has no tasks on its host, and no keepers.
+        unit = (UNIT_DIRECTORY / AGENT_UNIT).read_text(errors="replace")
+        if (self.directory / "keepers").is_dir() and str(self.directory) in unit:
+            message = f"there is no {TASKS_UNIT}, so a shutdown cuts tasks' grace periods short"
+            yield problem("unit", message, "sudo ganger agent --systemd, with its usual flags")
 
     def _check_path(self) -> Iterator[Finding]:
         """Tasks are given paths inside it, and under root's agent they run as other users."""

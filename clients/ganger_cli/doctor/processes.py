@@ -13,7 +13,8 @@ from typing import Any
 
 import psutil
 
-from ganger_cli.systemd import BOOTED_WITH_SYSTEMD, UNIT_DIRECTORY
+from ganger_agent.host.systemd import BOOTED_WITH_SYSTEMD
+from ganger_cli.systemd import UNIT_DIRECTORY
 
 LOCKS = Path("/proc/locks")
 LOG_TAIL_BYTES = 2**15

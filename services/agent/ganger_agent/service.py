@@ -17,6 +17,7 @@ from ganger_agent.bunching import Bunching
 from ganger_agent.calls import Calls
 from ganger_agent.core import AgentCore, Left
 from ganger_agent.fence import SHORT_GRACE_SECONDS
+from ganger_agent.host import systemd
 from ganger_agent.process.runtime import open_process_runtime
 from ganger_agent.records import SCHEMA
 from ganger_agent.runtime import Driver, Event, Listener, Order
@@ -80,8 +81,10 @@ async def running(settings: AgentSettings) -> AsyncIterator[None]:
         try:
             yield
         finally:
-            if settings.stop_tasks_on_exit:
-                await _leave(shell, left)
+            on_host = settings.runtime is not Runtime.KUBERNETES
+            if settings.stop_tasks_on_exit or (on_host and await systemd.host_is_shutting_down()):
+                async with alongside(systemd.put_off_stop_timeout()):
+                    await _leave(shell, left)
 
 
 def _opener(runtime: Runtime) -> RuntimeOpener:

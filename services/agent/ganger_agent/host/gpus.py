@@ -1,25 +1,63 @@
 """Finds NVIDIA GPUs through NVML.
 
-NVML's order need not be CUDA's, nor the same after a reboot. So devices are numbered here by their
-place on the PCI bus, and a task is given its devices by UUID, which means the same to both.
+NVML's order need not be CUDA's, nor that of the device files, nor the same after a reboot. So
+devices are numbered here by their place on the PCI bus, as CUDA can be told to do.
 """
 
 import contextlib
 import ctypes
+import json
+import os
+import stat
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import structlog
 
 from ganger.units import MAX_GPUS
 from ganger.v1.agent_pb2 import Gpu
 
+DEVICE_DIRECTORY = Path("/dev")
+NVIDIA_MAJOR = 195
+
+Device = tuple[int, int]
+"""A device file's major and minor number."""
+
 log = structlog.get_logger()
 
 
-def find_gpus() -> list[Gpu]:
-    """Every device that this process can reach; none on a host with no driver."""
-    if not _has_driver():
-        return []
+@dataclass
+class Survey:
+    gpus: list[Gpu] = field(default_factory=list)
+    """Those that answer, in bus order."""
+    devices: dict[int, Device] = field(default_factory=dict)
+    """Of each of those, by its index."""
+    files: dict[Device, str] = field(default_factory=dict)
+    """The path of every GPU's device, whether it answers or not."""
+    broken: bool = False
+    """The host has a GPU that does not answer."""
+
+
+def survey_gpus(numbers: Path, boot_id: str, *, ask_driver: bool = True) -> Survey:
+    """`numbers` is a file in which each GPU's index lasts until the host restarts."""
+    survey = Survey()
+    found = _ask_nvml(survey) if ask_driver and _has_driver() else []
+    survey.gpus = [gpu for gpu, _ in found]
+    survey.broken |= _keep_numbers(survey.gpus, numbers, boot_id)
+    # After NVML, which makes any that are missing.
+    paths = DEVICE_DIRECTORY.glob("nvidia[0-9]*")
+    survey.files = {device: str(path) for path in paths if (device := _device_at(path))}
+    for gpu, minor in found:
+        if minor is not None:
+            path = DEVICE_DIRECTORY / f"nvidia{minor}"
+            device = survey.devices[gpu.index] = _device_at(path) or (NVIDIA_MAJOR, minor)
+            survey.files[device] = str(path)
+    return survey
+
+
+def _ask_nvml(survey: Survey) -> list[tuple[Gpu, int | None]]:
+    """Every device that answers, in bus order, with the number in its file's name."""
     import pynvml as nvml
 
     try:
@@ -27,6 +65,8 @@ def find_gpus() -> list[Gpu]:
         count = nvml.nvmlDeviceGetCount()
     except nvml.NVMLError as error:
         log.warning("found no GPUs, because NVML does not work", cause=str(error))
+        # A laptop may have the library and no GPU.
+        survey.broken = any(DEVICE_DIRECTORY.glob("nvidia[0-9]*"))
         return []
     found = []
     for number in range(count):
@@ -36,22 +76,49 @@ def find_gpus() -> list[Gpu]:
             gpu = Gpu(uuid=nvml.nvmlDeviceGetUUID(handle), model=nvml.nvmlDeviceGetName(handle))
         except nvml.NVMLError as error:
             log.warning("left out a GPU", nvml_index=number, cause=str(error))
+            survey.broken = True
             continue
-        place = (0, 0, 0)
+        place, minor = (0, 0, 0), None
         with contextlib.suppress(nvml.NVMLError):
             pci = nvml.nvmlDeviceGetPciInfo(handle)
             place = (pci.domain, pci.bus, pci.device)
         with contextlib.suppress(nvml.NVMLError):  # Some share the host's memory.
             gpu.memory_mib = nvml.nvmlDeviceGetMemoryInfo(handle).total // 2**20
-        found.append((place, number, gpu))
+        with contextlib.suppress(nvml.NVMLError):  # Under WSL none has a file of its own.
+            minor = nvml.nvmlDeviceGetMinorNumber(handle)
+        found.append((place, number, gpu, minor))
     with contextlib.suppress(nvml.NVMLError):
         nvml.nvmlShutdown()
     # A device that is left out keeps its number, so that the others keep theirs.
-    numbers = [number for _, number, _ in found]
-    gpus = [gpu for _, _, gpu in sorted(found, key=lambda entry: entry[:2])]
-    for number, gpu in zip(numbers, gpus, strict=True):
+    numbers = [number for _, number, _, _ in found]
+    found.sort(key=lambda entry: entry[:2])
+    for number, (_, _, gpu, _) in zip(numbers, found, strict=True):
         gpu.index = number
-    return gpus
+    return [(gpu, minor) for _, _, gpu, minor in found]
+
+
+def _keep_numbers(gpus: Sequence[Gpu], path: Path, boot_id: str) -> bool:
+    """Tasks hold GPUs by index, so none may shift under them. Returns whether one has gone."""
+    known: dict[str, int] = {}
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        known = json.loads(path.read_text())[boot_id]
+    for gpu in gpus:
+        if gpu.uuid not in known:
+            taken = gpu.index in known.values()
+            known[gpu.uuid] = max(known.values()) + 1 if taken else gpu.index
+        gpu.index = known[gpu.uuid]
+    if gpus:
+        with contextlib.suppress(OSError):
+            path.with_suffix(".new").write_text(json.dumps({boot_id: known}))
+            path.with_suffix(".new").replace(path)
+    return len(known) > len(gpus)
+
+
+def _device_at(path: Path) -> Device | None:
+    with contextlib.suppress(OSError):
+        if stat.S_ISCHR((found := path.stat()).st_mode):
+            return os.major(found.st_rdev), os.minor(found.st_rdev)
+    return None
 
 
 def _has_driver() -> bool:
@@ -63,18 +130,20 @@ def _has_driver() -> bool:
     return True
 
 
-def offered_gpus(found: Sequence[Gpu], visible: str | None, declared: int | None) -> list[Gpu]:
+def offered_gpus(survey: Survey, visible: str | None, declared: int | None) -> list[Gpu]:
     """Those that the agent's own CUDA_VISIBLE_DEVICES leaves it, cut or filled to a number."""
-    gpus = list(found) if visible is None else _visible(found, visible)
-    if declared is None:
-        return gpus
+    found = survey.gpus
+    gpus = sorted(found if visible is None else _visible(found, visible), key=lambda gpu: gpu.index)
+    # A job on a made-up GPU in place of a broken one would fail, or train on the CPU.
+    if declared is None or (survey.broken and visible != ""):
+        return gpus[:declared]
     # Made-up devices are numbered past the real ones, so that none stands for a hidden one.
     first = max((gpu.index + 1 for gpu in found), default=0)
     return gpus[:declared] + [Gpu(index=first + extra) for extra in range(declared - len(gpus))]
 
 
 def cuda_names(found: Sequence[Gpu], offered: Sequence[Gpu]) -> dict[int, str]:
-    """Numbers in bus order, which launchers such as DeepSpeed's expect.
+    """For a task that can open them all: numbers, which launchers such as DeepSpeed's expect.
 
     If a device is missing, CUDA numbers the rest differently, and only UUIDs are safe.
     """
@@ -97,4 +166,4 @@ def _visible(found: Sequence[Gpu], visible: str) -> list[Gpu]:
         if len(matches) != 1 or matches[0] in chosen:
             break
         chosen += matches
-    return sorted(chosen, key=lambda gpu: gpu.index)
+    return chosen

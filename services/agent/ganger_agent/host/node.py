@@ -12,10 +12,14 @@ from ganger.errors import GangerError, Reason
 from ganger.transport import is_loopback
 from ganger.units import MIB, format_resources
 from ganger.v1.agent_pb2 import NodeReport
-from ganger_agent.host.cgroups import allowance, own_cgroups
-from ganger_agent.host.gpus import cuda_names, find_gpus, offered_gpus
+from ganger_agent.host import systemd
+from ganger_agent.host.cgroups import allowance, claim, own_cgroups
+from ganger_agent.host.confinement import Confinement
+from ganger_agent.host.gpus import cuda_names, offered_gpus, survey_gpus
 from ganger_agent.host.health import check_health
+from ganger_agent.host.memory import kept_for_system
 from ganger_agent.keeper import linux
+from ganger_agent.keeper.wire import Message
 from ganger_agent.runtime import Listener, NodesChanged
 from ganger_agent.settings import AgentSettings
 
@@ -26,20 +30,31 @@ class Host:
     def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
         self.boot_id = linux.boot_id() or str(round(psutil.boot_time()))
-        self.cgroups = own_cgroups()
+        self._holder = systemd.tasks_holder()
+        home = f"/proc/{self._holder or 'self'}"
+        confining = [own_cgroups(process) for process in {"/proc/self", home}]
+        self.memory_cgroups = [each["memory"] for each in confining if "memory" in each]
+        """The agent's, and that of the tasks' unit if they have one."""
         declared = settings.resources.get("gpu")
-        found = find_gpus() if declared != 0 else []
+        numbers = settings.directory / "gpus.json"
+        survey = survey_gpus(numbers, self.boot_id, ask_driver=declared != 0)
         gpus = offered_gpus(
-            found,
+            survey,
             os.environ.get("CUDA_VISIBLE_DEVICES"),
             None if declared is None else int(declared),
         )
-        self.devices = cuda_names(found, gpus)
+        self.devices = cuda_names(survey.gpus, gpus)
         """What CUDA_VISIBLE_DEVICES calls each."""
-        cores, memory = allowance(self.cgroups)
+        limiting = self._claim_cgroups(home)
+        devices = own_cgroups(home, ["devices"]).get("devices")
+        self.confinement = Confinement(survey, self.devices, devices, required=settings.use_cgroups)
+        self.cgroups = limiting | self.confinement.cgroups
+        """Where keepers make tasks' cgroups."""
+        cores, memory = map(min, zip(*map(allowance, confining), strict=True))
+        physical = psutil.virtual_memory().total
         detected = {
             "vcores": min(cores, _usable_cores()),
-            "memory": min(memory, psutil.virtual_memory().total) // MIB,
+            "memory": min(memory, physical - kept_for_system(physical)) // MIB,
         }
         self.report = NodeReport(
             name=settings.name,
@@ -62,6 +77,19 @@ class Host:
         if settings.health_check:
             await host._check()
         return host
+
+    def place_keepers(self, server: int) -> None:
+        """Put their fork server in the tasks' unit, if there is one."""
+        if self._holder is not None:
+            systemd.join_unit(server, self._holder)
+
+    def _claim_cgroups(self, home: str) -> Message:
+        # The tasks' unit is laid out before any keeper is in it, whatever the flags say this time.
+        wanted = self._settings.use_cgroups
+        parents = claim(own_cgroups(home), self._holder) if wanted or self._holder else {}
+        if wanted and "memory" not in parents:
+            log.warning("no cgroup to write to: memory limits get a watchdog, CPU limits nothing")
+        return parents if wanted else {}
 
     async def watch(self, listener: Listener) -> None:
         while self._settings.health_check:

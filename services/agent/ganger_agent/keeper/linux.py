@@ -5,11 +5,13 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 LINUX = sys.platform == "linux"
 _PR_SET_CHILD_SUBREAPER = 36
-_STATE, _PARENT, _SESSION, _START_TICKS, _RESIDENT_PAGES = 0, 1, 3, 19, 21
+_STATE, _PARENT, _SESSION, _START_TICKS = 0, 1, 3, 19
+_HELD: Sequence[str] = ("RssAnon", "RssShmem", "VmSwap")
+_SHARES: Sequence[str] = ("Pss_Anon", "Pss_Shmem", "SwapPss")
 _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
@@ -91,16 +93,45 @@ def session_family(session: int) -> list[int]:
     return family(pid for pid in own if _stat(pid)[_SESSION : _SESSION + 1] == [str(session)])
 
 
-def uses_more_than(pids: list[int], limit: int) -> bool:
-    """Whether these processes hold more bytes than this, counting what they share once."""
-    pages = sum(int(fields[_RESIDENT_PAGES]) for fields in map(_stat, pids) if fields)
-    if pages * os.sysconf("SC_PAGE_SIZE") <= limit:
-        return False
-    # This walks page tables, so it is asked only when the quick sum is over. Like a cgroup, it
-    # holds no mapped file against the task, since the kernel can drop those pages.
-    lines = "".join(read(f"/proc/{pid}/smaps_rollup") for pid in pids).splitlines()
-    held = [line.split()[1] for line in lines if line.startswith(("Pss_Anon:", "Pss_Shmem:"))]
-    return not held or sum(map(int, held)) * 1024 > limit
+def family_but(sessions: Collection[int]) -> list[int]:
+    """This keeper's children outside these sessions, and theirs."""
+    names = {str(session) for session in sessions}
+    own = children(os.getpid())
+    return family(pid for pid in own if names.isdisjoint(_stat(pid)[_SESSION : _SESSION + 1]))
+
+
+def parent(pid: int) -> int | None:
+    fields = _stat(pid)
+    return int(fields[_PARENT]) if fields else None
+
+
+def sizes(path: str) -> dict[str, int]:
+    """In bytes, from the lines of a kernel file that are like "Name: 12 kB"."""
+    lines = map(str.split, read(path).splitlines())
+    return {words[0][:-1]: int(words[1]) * 1024 for words in lines if words[2:] == ["kB"]}
+
+
+def memory_held(pids: Sequence[int], exact_above: float) -> int:
+    """The bytes that the kernel cannot take back from these processes, which leaves out files.
+
+    What they share is counted once only past `exact_above`, for that walks their page tables.
+    """
+    rough = {pid: _sum(sizes(f"/proc/{pid}/status"), _HELD) for pid in pids}
+    if len(pids) == 1 or sum(rough.values()) <= exact_above:
+        return sum(rough.values())
+    held = 0
+    for pid, most in rough.items():
+        shares = sizes(f"/proc/{pid}/smaps_rollup")
+        # Before Linux 5.3 a share includes files, and a process may hide its own or have gone.
+        names = _SHARES if "Pss_Anon" in shares else ("Pss", "SwapPss")
+        if not shares:
+            shares, names = sizes(f"/proc/{pid}/status"), _HELD
+        held += min(most, _sum(shares, names))
+    return held
+
+
+def _sum(amounts: dict[str, int], names: Iterable[str]) -> int:
+    return sum(amounts.get(name, 0) for name in names)
 
 
 def kill(pids: Iterable[int]) -> None:

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from ganger_agent.keeper import linux
-from ganger_agent.keeper.limits import Limits, cgroup_prefix
+from ganger_agent.keeper.limits import Limits, cgroup_prefix, oom_score
 from ganger_agent.keeper.namespaces import Namespaces
 from ganger_agent.keeper.output import Journal, Log
 from ganger_agent.keeper.spawn import StartError, spawn
@@ -66,6 +66,10 @@ class Tree:
         ]
         self._inits = self._containers[: len(plan["init_containers"])]
         self._regulars = self._containers[len(self._inits) :]
+        if not self._regulars:
+            # Its cgroup keeps commands from the GPUs of others.
+            bare = Limits({}, plan["cgroups"], f"{cgroup}-bare")
+            self._containers.append(Container({"name": "", "sidecar": False}, bare))
         self._plain = not any(each.sidecar or each.limits.watched for each in self._containers)
         """It has no sidecar to restart and no limit to watch."""
         self._members: dict[int, Member] = {}
@@ -109,8 +113,10 @@ class Tree:
             for stream in streams:
                 with contextlib.suppress(OSError):
                     os.fchown(stream, account["uid"], -1)
-        doors = main.limits.doors if main else ()
-        member = Member(spawn(program, streams, account, doors, terminal=terminal), None, on_exit)
+        doors = (main or self._containers[-1]).limits.doors
+        with oom_score(self._plan.get("oom_score")):
+            pid = spawn(program, streams, account, doors, terminal=terminal)
+        member = Member(pid, None, on_exit)
         # In a task with no containers these are the work itself. A shell ignores SIGTERM.
         member.awaited = main is None and not terminal
         return self._enrol(member)
@@ -171,7 +177,8 @@ class Tree:
     def _spawn(self, container: Container, program: Message) -> int:
         streams = (_NO_INPUT, self._log.sink, self._log.sink)
         account = program.get("account", self._plan["account"])
-        return spawn(program, streams, account, container.limits.doors)
+        with oom_score(self._plan.get("oom_score")):
+            return spawn(program, streams, account, container.limits.doors)
 
     def _enrol(self, member: Member) -> Member:
         self._members[member.pid] = member
@@ -199,7 +206,8 @@ class Tree:
         return childless
 
     def _container_exited(self, container: Container, code: int) -> None:
-        overrun = container.limits.overrun() if code else None
+        if overrun := container.limits.overrun():
+            code = code or 128 + signal.SIGKILL  # As of `train | tee`, whose shell ends well.
         what = f"{container.name!r} {overrun or f'exited with code {code}'}"
         if self._regulars and container is self._regulars[0]:
             self._end("EXITED", f"container {what}" if overrun else "", overrun)
@@ -276,6 +284,9 @@ class Tree:
         ]
         if watched and now >= self._patrol_time:
             self._patrol_time = now + PATROL_SECONDS
+            started = {pid: m.container for pid, m in self._members.items() if m.container}
+            # Commands, and processes that have left their session, count against the first.
+            first = next((pid for pid, each in started.items() if not each.sidecar), None)
             for limits, session in watched:
-                limits.patrol(session)
+                limits.patrol(session, started.keys() - {first} if session == first else None)
         return self._patrol_time if watched else math.inf

@@ -85,8 +85,9 @@ class Connection:
 
 
 class Keepers:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, place_server: Callable[[int], None]) -> None:
         self._directory = directory
+        self._place_server = place_server
         directory.mkdir(mode=0o700, exist_ok=True)
         for path in directory.iterdir():
             with contextlib.suppress(OSError):
@@ -177,6 +178,11 @@ class Keepers:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
+        try:
+            self._place_server(server.pid)
+        except OSError:
+            ours.close()
+            raise
         return server, ours
 
 

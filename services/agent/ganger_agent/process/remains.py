@@ -25,7 +25,7 @@ async def clear_remains(journal: Message, cgroups: Message) -> None:
         if key.startswith("process ") and ticks is not None
     }
     leaders = set(known)
-    parents = {cgroups[controller] for controller in CONTROLLERS if controller in cgroups}
+    parents = {cgroups[name] for name in (*CONTROLLERS, "devices") if name in cgroups}
     pattern = f"{cgroup_prefix(journal['keeper'])}*"
     groups = [path for parent in parents for path in Path(parent).glob(pattern)]
     while True:

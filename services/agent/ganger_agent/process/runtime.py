@@ -20,7 +20,6 @@ import structlog
 from ganger.errors import GangerError, Reason
 from ganger.v1.agent_pb2 import Assignment, NodeReport
 from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, LogChunk, LogQuery, Task
-from ganger_agent.host import cgroups
 from ganger_agent.host.node import Host
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
@@ -30,6 +29,7 @@ from ganger_agent.process.logs import TASK_ID, Logs
 from ganger_agent.process.mounts import can_mount
 from ganger_agent.process.plan import prepare
 from ganger_agent.process.remains import clear_remains
+from ganger_agent.process.shortage import MemoryWatcher
 from ganger_agent.process.watched import Watched, ending
 from ganger_agent.runtime import (
     Adopt,
@@ -61,11 +61,10 @@ class ProcessRuntime:
         self._files.mkdir(exist_ok=True)
         self._files.chmod(0o711)
         self._logs = Logs(directory / "logs", settings.total_log_bytes)
-        self._cgroups = cgroups.claim(host.cgroups) if settings.use_cgroups else {}
-        if "memory" not in self._cgroups:
-            log.warning("no cgroup to write to: memory limits get a watchdog, CPU limits nothing")
-        self._keepers = Keepers(directory / "keepers")
+        self._cgroups = host.cgroups
         self._tasks: dict[str, Watched] = {}
+        self._memory = MemoryWatcher(host.memory_cgroups, self._tasks, self._logs, _kill_now)
+        self._keepers = Keepers(directory / "keepers", host.place_keepers)
         self._unstored: dict[str, Ended] = {}
         """Ends that the core may yet lose, and that a full disk may have kept from the journal."""
         self._lease: float | None = None
@@ -95,7 +94,7 @@ class ProcessRuntime:
                     task.tell({"lease": expire_time})
 
     async def tend(self) -> None:
-        async with alongside(self._host.watch(self._listener)):
+        async with alongside(self._host.watch(self._listener), self._memory.watch()):
             await self._logs.keep_within_budget()
 
     async def read_log(self, query: LogQuery, user: str | None) -> AsyncGenerator[LogChunk, None]:
@@ -137,6 +136,7 @@ class ProcessRuntime:
             if task.keeper is not None:
                 task.keeper.close()
         await self._chores.aclose()
+        self._memory.close()
         await self._keepers.close(wait=self._settings.stop_tasks_on_exit or not self._tasks)
 
     def _admit(self, assignment: Assignment) -> Watched | None:
@@ -166,6 +166,9 @@ class ProcessRuntime:
                 self._refuse_reused_id(task)
                 return
             plan = self._plan(task.assignment, f"{self._files}/{task.id}")
+            plan["cgroups"] = self._cgroups
+            self._memory.admit(task, plan)
+            self._host.confinement.apply(plan, task.assignment)
             task.keeper, task.launched = self._keepers.take(), True
             self._logs.record(task.id, self._heading(task) | {"keeper": task.keeper.name})
         except StartError as error:
@@ -175,7 +178,6 @@ class ProcessRuntime:
         else:
             plan["log_directory"] = self._logs.path(task.id)
             plan["log_bytes"] = self._settings.task_log_bytes
-            plan["cgroups"] = self._cgroups
             plan["lease"] = self._lease or self._first_lease()
             task.keeper.handler = partial(self._hear, task)
             task.tell({"run": plan})
@@ -283,12 +285,13 @@ class ProcessRuntime:
 
     def _finish(self, task: Watched, facts: Message) -> None:
         self._let_go(task, reuse=task.launched)
+        result = self._memory.explain(task, facts)
         del self._tasks[task.id]
         size = facts["log_size"] if "log_size" in facts else self._logs.weigh(task.id)
         self._logs.hold(task.id, size)
         if os.access(files := f"{self._files}/{task.id}", os.F_OK):
             asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, files, True)
-        ended = self._unstored[task.id] = ending(task.id, facts["result"])
+        ended = self._unstored[task.id] = ending(task.id, result)
         self._listener(ended)
         task.news.set()
 
@@ -298,6 +301,10 @@ class ProcessRuntime:
             self._keepers.put_back(keeper)
         elif keeper is not None:
             keeper.close()
+
+
+def _kill_now(task: Watched) -> None:
+    task.tell({"kill_time": 0})
 
 
 @asynccontextmanager

@@ -1,0 +1,61 @@
+"""The unit that holds keepers and tasks, laid out here as systemd would lay it out."""
+
+import asyncio
+import os
+import secrets
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from ganger.runtimes import Runtime
+from ganger.v1 import task_pb2 as pb
+from ganger_agent.host import cgroups
+from ganger_agent.keeper.limits import Limits
+from ganger_cli import systemd
+from tests.agent.harness import PATIENCE, Nodes, alive, sh
+from tests.system.test_agent_memory import entering, remove_cgroup
+
+SAVES = "trap 'sleep 0.2; echo saved; exit' TERM; echo $$ $PPID ready; sleep 600 & wait"
+
+
+@pytest.fixture
+def holder():
+    """The unit's main process, alone in cgroups of its own."""
+    lines = systemd.agent_units([], Runtime.PROCESS)[systemd.TASKS_UNIT].splitlines()
+    [command] = [line.removeprefix("ExecStart=") for line in lines if line.startswith("ExecStart=")]
+    parents = cgroups.claim(cgroups.own_cgroups())
+    unit = Limits({"memory": 400, "vcores": 1}, parents, f"test-{secrets.token_hex(4)}")
+    unit.create()
+    doors = [Path(door) for door in unit.doors]
+    with subprocess.Popen([*entering(*doors), *shlex.split(command)]) as process:
+        yield process
+        process.terminate()
+    for door in doors:
+        remove_cgroup(door.parent)
+
+
+async def test_tasks_keep_their_limits_in_it_and_get_their_grace_when_it_stops(holder, tmp_path):
+    (tmp_path / "systemctl").write_text(f"#!/bin/sh\necho {holder.pid}\n")
+    (tmp_path / "systemctl").chmod(0o755)
+    env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    env["GANGER_TASKS_UNIT"] = systemd.TASKS_UNIT
+    async with Nodes(tmp_path).serving() as nodes:
+        agent = await nodes.spawn_agent(env=env)
+        assert nodes.node.resources["memory"] == 400
+        task = nodes.assign(sh(SAVES, limits={"memory": 64, "vcores": 0.5}))
+        pid, keeper = await nodes.pids(task)
+        agent.terminate()
+        await asyncio.to_thread(agent.wait, PATIENCE)
+        assert cgroups.places_of(f"/proc/{keeper}") == cgroups.places_of(f"/proc/{holder.pid}")
+        own, unit = (cgroups.own_cgroups(f"/proc/{each}") for each in (pid, holder.pid))
+        assert cgroups.allowance(own) == (0.5, 64 * 2**20)
+        assert own["memory"].path.parent == cgroups.parent_of_tasks(unit["memory"])
+
+        holder.terminate()
+        assert await asyncio.to_thread(holder.wait, PATIENCE) == 0
+        assert not alive(pid)
+        await nodes.spawn_agent()
+        assert (await nodes.ended(task)).outcome == pb.TASK_OUTCOME_STOPPED
+        assert (await nodes.log(task)).endswith("saved\n")
