@@ -66,6 +66,13 @@ def test_a_shell_is_followed_from_directory_to_directory():
     assert paths == ["/h/a", "/h/x/b", "/h/../y/c.py", "/z/d"]
 
 
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize("piece", ["$(", "(", "(;", "cd a;", "$(()"])
+def test_the_longest_argument_is_read_quickly(piece):
+    text = "./first; " + piece * (2**17 // len(piece))
+    assert [each.path for each in find_scripts(["sh", "-c", text], "/h").scripts] == ["/h/first"]
+
+
 def wanted(document):
     try:
         read(document, offer_scripts=True, working_directory="/h")

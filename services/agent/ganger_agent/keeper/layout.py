@@ -202,7 +202,7 @@ def mount_memory(target: str, rights: Rights, options: str) -> None:
 def _make(path: str, *, directory: bool) -> None:
     os.makedirs(path if directory else os.path.dirname(path), exist_ok=True)
     if not directory:
-        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o644))
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
 
 
 def _make_entry(name: str, parent: int, *, directory: bool) -> None:

@@ -3,11 +3,14 @@
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from ganger_jobs.pods.shell_words import Step, Word, steps_of
 
 _MAX_NESTING = 8
+_MAX_STEPS = 500
+_MAX_PATH = 4096
 _SHELL = re.compile(r"(a|ba|c|da|k|tc|z)?sh")
 _PYTHON = re.compile(r"(i?python|pypy)[\d.]*t?")
 _INTERPRETERS = {"Rscript", "julia", "lua", "node", "perl", "ruby"}
@@ -130,7 +133,7 @@ class _Finder:
     def _text(self, text: Word, directory: str, depth: int) -> Iterator[Mention]:
         outer: list[str] = []
         written: set[str] = set()
-        for step in steps_of(text):
+        for step in islice(steps_of(text), _MAX_STEPS):
             if step.nesting < len(outer):
                 directory = outer[step.nesting]
             outer = (outer + [directory] * step.nesting)[: step.nesting]
@@ -180,6 +183,8 @@ def _resolve(word: Word, directory: str) -> str:
     """Empty if it cannot be told. `..` stays, since it may follow a link."""
     path = posixpath.join(directory, word.text)
     if not word.plain or word.text.startswith("-") or not path.startswith("/"):
+        return ""
+    if len(path) > _MAX_PATH:
         return ""
     return "/" + "/".join(part for part in path.split("/") if part not in ("", "."))
 
