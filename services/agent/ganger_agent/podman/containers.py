@@ -23,7 +23,8 @@ from ganger_agent.process.plan import PYTHON, TASK_DIR
 from ganger_agent.process.run_as import account_of
 
 AGENT_LABEL, TASK_LABEL = "ganger/agent", "ganger/task"
-CREATING = "ganger-create"
+CREATING, STORING = "ganger-create", "ganger-store"
+"""The names of the steps that make a container, and a secret for it."""
 SECRET_SUFFIX = ".secret"
 _IMAGE = re.compile(r"[A-Za-z0-9][\w.:/@-]{0,511}", re.ASCII)
 _TRANSPORT = re.compile(
@@ -107,7 +108,7 @@ class Containers:
             start = binding + start
         elif binds:
             create = binding + create
-        self._create(create)
+        self._create(CREATING, create)
         hook = [podman, "exec", name, *map(self._fill, container.pre_stop)]
         return self._as_agent(container.name, start) | {
             "directory": str(self._private / name),
@@ -116,9 +117,9 @@ class Containers:
             "pre_stop": hook if container.pre_stop else [],
         }
 
-    def _create(self, command: Sequence[str]) -> None:
+    def _create(self, step: str, command: Sequence[str]) -> None:
         quietly = ["/bin/sh", "-c", 'exec "$@" >/dev/null', "sh"]
-        self.creations.append(self._as_agent(CREATING, [*quietly, *command]))
+        self.creations.append(self._as_agent(step, [*quietly, *command]))
 
     def _as_agent(self, name: str, command: Sequence[str]) -> Message:
         return {
@@ -186,7 +187,7 @@ class Containers:
         secret = f"{self._podman.container_name(self._task.id, 0)}-{label}"
         (file := self._private / f"{secret}{SECRET_SUFFIX}").write_bytes(value.encode())
         store = f"--driver-opts=path={self._private}"
-        self._create([self._podman.program, "secret", "create", store, secret, str(file)])
+        self._create(STORING, [self._podman.program, "secret", "create", store, secret, str(file)])
         return f"--secret={secret},type=env,target={name}"
 
     def _mounts(self, number: int, container: Container, binds: list[Message]) -> list[str]:

@@ -27,6 +27,7 @@ from ganger_agent.podman.containers import (
     AGENT_LABEL,
     CREATING,
     SECRET_SUFFIX,
+    STORING,
     TASK_LABEL,
     Containers,
     Podman,
@@ -144,7 +145,7 @@ class PodmanRuntime(ProcessRuntime):
     ) -> Message:
         """Podman's exit code does not tell a container's failure from its own."""
         unstarted = {"outcome": "START_FAILED", "exit_code": None, "start_time": None}
-        if repr(CREATING) in result.get("message", ""):
+        if any(repr(step) in result.get("message", "") for step in (CREATING, STORING)):
             return unstarted | {"message": self._last_words(task.id, size)}
         try:
             found = json.loads(await _ask(self._podman, "container", "inspect", *names))
