@@ -67,7 +67,7 @@ class LocalCluster:
     def __init__(self, directory, nodes=2, resources=NODE_SIZE, queues=None, settings=None):
         self.directory = Path(directory)
         self.config_path = self.directory / "client.toml"
-        self._shape = {"nodes": nodes, "resources": resources, "queues": queues}
+        self._shape = {"nodes": nodes, "resources": resources, "queues": queues, "trial": True}
         self._stack = ExitStack()
         if settings:
             # `ganger up` moves a service whose port it cannot have.

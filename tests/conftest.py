@@ -31,8 +31,8 @@ def cluster(_shared_cluster):
     yield _shared_cluster
     client = _shared_cluster.client
     for job in client.list_jobs():
-        if not ganger.finished(job):
-            client.delete(job)
+        if not job.settled or not ganger.finished(job):
+            client.delete(job, force=True)
     until(lambda: not any(node.tenants for node in client.list_nodes()), "the cluster to empty")
 
 

@@ -92,6 +92,7 @@ class Client:
     watch = _iterate(AsyncClient.watch)
     wait = _call(AsyncClient.wait)
     wait_all = _call(AsyncClient.wait_all)
+    cancel = _call(AsyncClient.cancel)
     delete = _call(AsyncClient.delete)
     suspend = _call(AsyncClient.suspend)
     resume = _call(AsyncClient.resume)

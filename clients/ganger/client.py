@@ -40,6 +40,11 @@ def _request_id() -> str:
     return uuid.uuid4().hex
 
 
+def _is_over(job: Job) -> bool:
+    """Whoever waits for a success goes on to read what the ranks have written."""
+    return finished(job) and not job.finishing
+
+
 class AsyncClient:
     """Talks to one cluster. Every method raises GangerError, whose `reason` says what went wrong.
 
@@ -70,6 +75,7 @@ class AsyncClient:
         env: Mapping[str, str] | None = None,
         working_directory: Path | str | None = None,
         time_limit: float | None = None,
+        grace: float | None = None,
         replace: bool = False,
         dry_run: bool = False,
     ) -> jobs_pb2.SubmitJobsResponse:
@@ -83,6 +89,7 @@ class AsyncClient:
             working_directory=str(Path(working_directory or ".").absolute()),
             path=os.environ.get("PATH", ""),
             time_limit_seconds=time_limit,
+            grace_seconds=grace,
             replace=replace,
             validate_only=dry_run,
             offer_scripts=True,
@@ -139,7 +146,10 @@ class AsyncClient:
                     yield job
 
     async def wait(self, job: JobName, timeout: float | None = None) -> Job:
-        """The job, once it has succeeded, failed or been deleted."""
+        """The job, once it has succeeded, failed or been deleted.
+
+        After a success it also waits for ranks that are `finishing`, as far as the timeout allows.
+        """
         [ended] = await self.wait_all([job], timeout)
         return ended
 
@@ -150,19 +160,19 @@ class AsyncClient:
         # Even with no time allowed, a job that has already ended is an answer.
         known = [job if isinstance(job, Job) else await self._look_up(job) for job in jobs]
         latest = {job.uid: job for job in known}
-        waiting = {job.uid for job in known if not finished(job)}
+        waiting = {job.uid for job in known if not _is_over(job)}
         changes = self.watch(*(latest[uid] for uid in waiting))
         try:
             async with asyncio.timeout(timeout), aclosing(changes):
                 while waiting:
                     job = await anext(changes)
                     latest[job.uid] = job
-                    if finished(job):
+                    if _is_over(job):
                         waiting.discard(job.uid)
         except TimeoutError:
-            late = latest[min(waiting)]
-            message = f"{late.name} is still {state_name(late)} after {timeout:g} s"
-            raise GangerError(Reason.TIMED_OUT, message) from None
+            if late := next((job for job in latest.values() if not finished(job)), None):
+                message = f"{late.name} is still {state_name(late)} after {timeout:g} s"
+                raise GangerError(Reason.TIMED_OUT, message) from None
         return [latest[job.uid] for job in known]
 
     async def _look_up(self, job: JobName) -> Job:
@@ -175,8 +185,14 @@ class AsyncClient:
         async with aclosing(self.watch(job)) as changes:
             return await anext(changes)
 
-    async def delete(self, job: JobName) -> Job:
-        request = jobs_pb2.ChangeJobRequest(request_id=_request_id(), job=job_ref(job))
+    async def cancel(self, job: JobName, *, force: bool = False) -> Job:
+        """Stop a job, and keep its record and logs. `force` gives it no grace period."""
+        request = jobs_pb2.ChangeJobRequest(request_id=_request_id(), job=job_ref(job), force=force)
+        return await self.connection.call(self.connection.jobs.CancelJob, request)
+
+    async def delete(self, job: JobName, *, force: bool = False) -> Job:
+        """Stop a job, and forget it."""
+        request = jobs_pb2.ChangeJobRequest(request_id=_request_id(), job=job_ref(job), force=force)
         return await self.connection.call(self.connection.jobs.DeleteJob, request)
 
     async def suspend(self, job: JobName) -> Job:
@@ -448,6 +464,7 @@ class AsyncClient:
         method = self.connection.nodes.SetGpuDisabled
         return [*(await self.connection.call(method, request)).changes]
 
-    async def remove_nodes(self, nodes: Sequence[str]) -> list[NodeChange]:
-        request = nodes_pb2.RemoveNodesRequest(request_id=_request_id(), nodes=nodes)
+    async def remove_nodes(self, nodes: Sequence[str], *, force: bool = False) -> list[NodeChange]:
+        """`force` says that the hosts are down, so that their tasks may be replaced at once."""
+        request = nodes_pb2.RemoveNodesRequest(request_id=_request_id(), nodes=nodes, force=force)
         return [*(await self.connection.call(self.connection.nodes.RemoveNodes, request)).changes]

@@ -22,11 +22,13 @@ def local_cluster(
     nodes: int = 1,
     resources: Mapping[str, float] | None = None,
     queues: Path | str | None = None,
+    trial: bool = False,
 ) -> Iterator[ClientConfig]:
     """Run `ganger up`, and stop it and all its tasks afterwards.
 
     Without a directory it uses a temporary one, which goes with it. `resources` are each node's,
-    with memory in MiB; those not named are the machine's.
+    with memory in MiB; those not named are the machine's. Without root it runs only your own and
+    admins' jobs, unless it is a `trial` with made-up users.
     """
     with ExitStack() as stack:
         if directory is None:
@@ -38,6 +40,8 @@ def local_cluster(
             command.append(f"--resources={sizes}")
         if queues is not None:
             command.append(f"--queues={queues}")
+        if trial:
+            command.append("--trial")
         complaints = stack.enter_context(tempfile.TemporaryFile("w+"))
         theirs, ours = os.pipe()
         stack.callback(os.close, ours)

@@ -6,6 +6,8 @@ RUNTIME_LABEL = "ganger/runtime"
 TAINTS_LABEL = "ganger/taints"
 MOUNTS_LABEL = "ganger/mounts"
 """On a host: "yes" or "no", for whether plain processes can have mounts of their own."""
+USER_LABEL = "ganger/user"
+"""The one user, beside admins, whose tasks a node runs. Empty if it runs anybody's."""
 
 
 class Runtime(StrEnum):

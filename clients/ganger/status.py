@@ -27,6 +27,10 @@ def succeeded(job: Job) -> bool:
     return any(found.type == "Succeeded" and found.status for found in job.conditions)
 
 
+def cancelled(job: Job) -> bool:
+    return any(found.reason.endswith("Cancelled") for found in job.conditions)
+
+
 def state_name(job: Job) -> str:
     """Such as "Running"."""
     return job_pb2.JobState.Name(job.state).removeprefix("JOB_STATE_").capitalize()

@@ -1,6 +1,7 @@
 """Leaving `ganger up` to run in the background, and stopping it later."""
 
 import fcntl
+import math
 import os
 import signal
 import sys
@@ -8,14 +9,13 @@ import time
 from pathlib import Path
 
 from ganger.errors import GangerError, Reason
-from ganger_common.stopping import STOP_SIGNALS
+from ganger_cli.supervisor import NOTICE_SECONDS, WAITING_FOR_TASKS
+from ganger_common.stopping import FORCE_SIGNAL, STOP_SIGNALS
 
 LOCK_FILE = "up.lock"
 """`ganger up` holds it while it runs, and writes its pid there."""
 PID_SECONDS = 0.5
 """One that has only just taken the lock has yet to write its pid."""
-DOWN_SECONDS = 150
-"""A cluster that is still coming up stops only once it has done so, or given up."""
 
 
 def detach() -> None:
@@ -42,7 +42,11 @@ def detach() -> None:
         caught.append(number)
         os.kill(pid, signal.SIGTERM)
 
-    heeded = [each for each in STOP_SIGNALS if signal.getsignal(each) is not signal.SIG_IGN]
+    heeded = [
+        each
+        for each in (*STOP_SIGNALS, signal.SIGHUP)
+        if signal.getsignal(each) is not signal.SIG_IGN
+    ]
     for number in heeded:
         signal.signal(number, give_up)
     with open(ours, "rb") as pipe:  # noqa: PTH123
@@ -58,14 +62,14 @@ def detach() -> None:
     raise GangerError(Reason.WRONG_STATE, "the cluster was stopped before it came up")
 
 
-def bring_down(directory: Path) -> bool:
+def bring_down(directory: Path, *, force: bool = False) -> bool:
     """Stop the `ganger up` that holds a directory, and wait. False if none does."""
     lock = directory / LOCK_FILE
     if not lock.exists():
         message = f"`ganger up` has never run in {directory}, and `down` stops nothing else"
         raise GangerError(Reason.NOT_FOUND, message)
-    deadline = time.monotonic() + PID_SECONDS
-    while (holder := lock_holder(lock)) is not None and not _ask_to_stop(holder, lock):
+    deadline, number = time.monotonic() + PID_SECONDS, FORCE_SIGNAL if force else signal.SIGTERM
+    while (holder := lock_holder(lock)) is not None and not _ask_to_stop(holder, lock, number):
         if time.monotonic() > deadline:
             message = (
                 f"a cluster runs in {directory}, but not as a process that you can stop from here: "
@@ -75,11 +79,11 @@ def bring_down(directory: Path) -> bool:
         time.sleep(0.02)
     if holder is None:
         return False
-    deadline = time.monotonic() + DOWN_SECONDS
+    notice_time = math.inf if force else time.monotonic() + NOTICE_SECONDS
     while lock_holder(lock) == holder:
-        if time.monotonic() > deadline:
-            message = f"`ganger up`, pid {holder}, has not stopped in {DOWN_SECONDS} s"
-            raise GangerError(Reason.TIMED_OUT, message)
+        if time.monotonic() > notice_time:
+            notice_time = math.inf
+            print(WAITING_FOR_TASKS, file=sys.stderr)
         time.sleep(0.02)
     return True
 
@@ -94,7 +98,7 @@ def lock_holder(lock: Path) -> str | None:
     return None
 
 
-def _ask_to_stop(pid: str, lock: Path) -> bool:
+def _ask_to_stop(pid: str, lock: Path, number: int) -> bool:
     """A pid may be stale or another namespace's, so it counts only if it has the lock open."""
     import psutil
 
@@ -102,7 +106,7 @@ def _ask_to_stop(pid: str, lock: Path) -> bool:
         process = psutil.Process(int(pid))
         if not any(lock.samefile(each.path) for each in process.open_files()):
             return False
-        process.terminate()
+        process.send_signal(number)
         process.resume()  # After Ctrl-Z it would not hear.
     except (psutil.Error, OSError, ValueError, OverflowError):
         return False

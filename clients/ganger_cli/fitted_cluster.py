@@ -20,6 +20,8 @@ from ganger_jobs.manifests.spec import JobSpec
 from ganger_jobs.site import Site, read_site
 
 NODE = "node-0"
+_LIMITS = {"grace_seconds": 7 * 86400}
+"""Nobody waits for this cluster's room."""
 
 
 @asynccontextmanager
@@ -36,7 +38,7 @@ async def fitted_cluster(
     specs = [job.spec for job in read_manifests(texts, site, SubmitOptions(), to_run=False)]
     say("no cluster is configured, so starting a local one")
     async with (
-        local_cluster.running(directory, local_cluster.Shape()) as (config, _),
+        local_cluster.running(directory, local_cluster.Shape(), limits=_LIMITS) as (config, _),
         AsyncClient(config) as client,
     ):
         await _fit(client, specs)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
@@ -22,7 +23,8 @@ MAX_LINE_BYTES = 2**16
 
 def say(text: str) -> None:
     """Ganger's own words go to standard error, which leaves standard output to the job."""
-    print(text, file=sys.stderr, flush=True)
+    with suppress(OSError):
+        os.write(sys.stderr.fileno(), f"{text}\n".encode(errors="backslashreplace"))
 
 
 async def print_logs(pieces: AsyncGenerator[LogPiece, None], prefix: str | None) -> bool:
@@ -116,6 +118,10 @@ def report_ends(jobs: Sequence[Job]) -> int:
         took = f" after {format_duration(job.completion_time - job.start_time)}" if ran else ""
         if succeeded(job):
             say(f"{job.name} Succeeded{took}")
+            if job.finishing:
+                say(f"warning: {job.finishing} of its ranks have yet to end, and may still write")
+            if failed := sum(counts.failed for counts in job.replica_statuses.values()):
+                say(f"warning: {failed} of its replicas did not: see `ganger events {job.name}`")
         elif failure is not None:
             say(f"{job.name} Failed{took}: {failure}")
         else:

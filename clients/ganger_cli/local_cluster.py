@@ -13,7 +13,7 @@ import re
 import socket
 import tomllib
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +51,7 @@ class Shape:
     resources: str = ""
     runtime: str = Runtime.PROCESS.value
     node_selector: str = ""
+    trial: bool = False
 
     @property
     def on_kubernetes(self) -> bool:
@@ -73,11 +74,16 @@ def resumed_shape(directory: Path, **given: Any) -> Shape:
 
 
 @asynccontextmanager
-async def running(directory: Path, shape: Shape) -> AsyncIterator[tuple[ClientConfig, Supervisor]]:
-    """Start a cluster, or resume the one in the directory. The configuration is an admin's."""
+async def running(
+    directory: Path, shape: Shape, limits: Mapping[str, object] | None = None
+) -> AsyncIterator[tuple[ClientConfig, Supervisor]]:
+    """Start a cluster, or resume the one in the directory. The configuration is an admin's.
+
+    `limits` are for the [limits] table of a new cluster.
+    """
     _refuse_if_served(directory)
     with _held(directory) as lock:
-        cluster = _prepare(directory)
+        cluster = _prepare(directory, limits or {})
         write_private(directory / "up.toml", tomli_w.dumps(dataclasses.asdict(shape)).encode())
         supervisor = Supervisor(cluster.directory, lock)
         try:
@@ -142,9 +148,11 @@ def _is_only_a_cluster(directory: Path) -> bool:
     return all(re.split("[.-]", path.name)[0] in ours for path in directory.iterdir())
 
 
-def _prepare(directory: Path) -> Cluster:
+def _prepare(directory: Path, limits: Mapping[str, object]) -> Cluster:
     """Keep the directory's settings. Its ports change only if others have taken them."""
     settings: dict[str, dict[str, object]] = {service: {} for service in SERVICES}
+    if limits:
+        settings["limits"] = dict(limits)
     moved = [(service, key) for service in SERVICES for key in ("address", "metrics")]
     if (directory / SETTINGS_FILE).exists():
         cluster = Cluster.load(directory)
@@ -188,6 +196,8 @@ def admin_identity(user: str) -> Identity:
 def _agent_arguments(cluster: Cluster, token: str, index: int, shape: Shape) -> list[str]:
     name = f"node-{index}"
     own = ["--advertise-address=127.0.0.1", f"--resources={shape.resources}"]
+    if shape.trial:
+        own.append("--trial")
     if shape.on_kubernetes:
         # An agent removes the pods that bear its name, so two clusters must not share one.
         name = f"kubernetes-{hashlib.sha256(cluster.key).hexdigest()[:8]}"

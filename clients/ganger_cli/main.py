@@ -31,6 +31,7 @@ COMMANDS = {
     "exec": "exec:exec_replica",
     "suspend": "control:suspend",
     "resume": "control:resume",
+    "cancel": "control:cancel",
     "delete": "control:delete",
     "render": "render:render",
     "queues": "queues:app",

@@ -63,6 +63,10 @@ TimeLimit = Annotated[
         "--time", metavar="DURATION", help="The longest it may run, such as 2h. Helps it backfill."
     ),
 ]
+Grace = Annotated[
+    str | None,
+    typer.Option(metavar="DURATION", help="The time it needs to save when stopped, such as 2m."),
+]
 Replace = Annotated[bool, typer.Option("--replace", help="Delete a job of the same name first.")]
 Replica = Annotated[str, typer.Option("--replica", "-r", help="One replica, such as worker-0.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything, and change nothing.")]

@@ -13,11 +13,12 @@ from pathlib import Path
 
 from ganger.local import LIFELINE_VARIABLE
 from ganger_cli.supervisor import Supervisor
-from ganger_common.stopping import STOP_SIGNALS, stop_requested
+from ganger_common.stopping import FORCE_SIGNAL, STOP_SIGNALS, StopRequest
 
 CLIENT_FILE = "client.toml"
 DRAFT_FILE = f".{CLIENT_FILE}.next"
 """Takes its name only once the new program can hear a signal, for people wait for that name."""
+_HELD_SIGNALS = (*STOP_SIGNALS, FORCE_SIGNAL, signal.SIGHUP)
 
 
 async def take_up_residence(
@@ -28,7 +29,7 @@ async def take_up_residence(
     detached: bool,
 ) -> None:
     """Returns only if a stop has been requested. `lifeline` is this process's own."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    signal.pthread_sigmask(signal.SIG_BLOCK, _HELD_SIGNALS)
     try:
         await asyncio.sleep(0.001)  # For a signal that has come already.
         if requested.is_set():
@@ -42,12 +43,12 @@ async def take_up_residence(
         arguments = ["-P", "-m", __name__, greeting, str(supervisor.log("up")) * detached, *pieces]
         os.execv(sys.executable, [sys.executable, *arguments])
     finally:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _HELD_SIGNALS)
 
 
 async def _reside(greeting: str, log: str, *charge: str) -> None:
-    requested = stop_requested()
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    stop = StopRequest()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _HELD_SIGNALS)
     supervisor = Supervisor.take_over(json.loads("".join(charge)))
     try:
         Path(supervisor.directory, DRAFT_FILE).replace(supervisor.directory / CLIENT_FILE)
@@ -55,9 +56,9 @@ async def _reside(greeting: str, log: str, *charge: str) -> None:
             os.write(1, os.fsencode(greeting))
         if log:
             _leave_the_terminal(Path(log))
-        await requested.wait()
+        await stop.made.wait()
     finally:
-        await supervisor.stop()
+        await supervisor.stop(stop.forced)
 
 
 def _leave_the_terminal(log: Path) -> None:

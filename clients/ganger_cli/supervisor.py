@@ -5,14 +5,19 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
 from ganger.errors import GangerError, Reason
 from ganger.files import write_private
 from ganger_cli.children import Child, Children
+from ganger_common.stopping import FORCE_SIGNAL
 
 STOP_SECONDS = 15
+"""For a service. An agent ends by itself once its tasks' grace periods have."""
+NOTICE_SECONDS = 3
+WAITING_FOR_TASKS = "waiting while tasks save their work; `ganger down --force` kills them now"
 HEALTHY_SECONDS = 5
 """A child that lasted this long is restarted without delay."""
 FAILED_STARTS = 4
@@ -36,7 +41,7 @@ class Supervisor:
         self._lock, self._lifeline, self._held_end = lock, *(pipe or os.pipe())
         self._children = Children(self._lifeline)
         self._stopping = False
-        self._keepers: list[asyncio.Task[None]] = []
+        self._keepers: dict[str, asyncio.Task[None]] = {}
         self._latest: dict[str, tuple[Sequence[str], Child]] = {}
 
     def hand_over(self) -> Charge:
@@ -69,18 +74,39 @@ class Supervisor:
     def log(self, name: str) -> Path:
         return self._logs / f"{name}.log"
 
-    async def stop(self) -> None:
+    async def stop(self, forced: asyncio.Event | None = None) -> None:
+        """`forced` may be set meanwhile, and takes the tasks' grace periods away."""
         self._stopping = True
         os.close(self._held_end)
-        if self._keepers:
-            _, late = await asyncio.wait(self._keepers, timeout=STOP_SECONDS)
-            for keeper in late:
-                keeper.cancel()
-            await asyncio.wait(self._keepers)
+        self._signal_all(signal.SIGCONT)  # One that is stopped would be waited for for ever.
+        loop = asyncio.get_running_loop()
+        timers = [loop.call_later(NOTICE_SECONDS, _say, WAITING_FOR_TASKS)]
+        services = [each for name, each in self._keepers.items() if not name.startswith("agent")]
+        timers += [loop.call_later(STOP_SECONDS, service.cancel) for service in services]
+        forcing = asyncio.create_task(self._force(forced or asyncio.Event()))
+        try:
+            if self._keepers:
+                await asyncio.wait(self._keepers.values())
+        finally:
+            for timer in timers:
+                timer.cancel()
+            forcing.cancel()
         os.close(self._lifeline)
 
+    async def _force(self, forced: asyncio.Event) -> None:
+        await forced.wait()
+        self._signal_all(FORCE_SIGNAL)
+        await asyncio.sleep(STOP_SECONDS)
+        for keeper in self._keepers.values():
+            keeper.cancel()
+
+    def _signal_all(self, number: int) -> None:
+        for _, child in self._latest.values():
+            if not child.exit_code.done():
+                os.kill(child.pid, number)
+
     def _look_after(self, name: str, arguments: Sequence[str], child: Child) -> None:
-        self._keepers.append(asyncio.create_task(self._keep(name, arguments, child)))
+        self._keepers[name] = asyncio.create_task(self._keep(name, arguments, child))
 
     def _spawn(self, name: str, arguments: Sequence[str]) -> Child:
         return self._children.spawn(arguments, self.log(name))
@@ -100,7 +126,7 @@ class Supervisor:
                     self.failure.set_exception(self._start_error(name))
                 return
             if self.ready and not self._stopping:
-                print(f"{name} exited with code {code}; starting it again", file=sys.stderr)
+                _say(f"{name} exited with code {code}; starting it again")
             if code > 0 and not self._stopping:
                 await asyncio.sleep(min(0.1 * quick_deaths**2, 2))
             child = self._spawn(name, arguments)
@@ -121,3 +147,8 @@ class Supervisor:
         log = self.log(name)
         said = log.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
         return GangerError(Reason.WRONG_STATE, f"{name} does not start: {said}")
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):  # The terminal may have gone.
+        print(text, file=sys.stderr)

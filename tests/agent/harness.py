@@ -100,6 +100,8 @@ class Nodes(agent_pb2_grpc.AgentServiceServicer):
         self.node = None
         self.snapshots = []
         self.reachable = True
+        self.lease_seconds = 60
+        """Zero leaves pings unanswered."""
         self._orders = None
         self._changed = asyncio.Event()
         self._calls = {}
@@ -134,6 +136,8 @@ class Nodes(agent_pb2_grpc.AgentServiceServicer):
                     self._orders = orders
                     frame = Frame(snapshot=True, database_id=self.database_id)
                     self.send(frame=frame, assignments=self.assignments.values())
+                if update.HasField("ping_time") and self.lease_seconds:
+                    self.send(lease={"ping_time": update.ping_time, "seconds": self.lease_seconds})
                 self.node = update.nodes[-1] if update.nodes else self.node
                 self.statuses |= {status.task_id: status for status in update.tasks}
                 self._changed.set()
@@ -187,8 +191,8 @@ class Nodes(agent_pb2_grpc.AgentServiceServicer):
         self.send(assignments=[self.assignments[task.id]])
         return task.id
 
-    def stop(self, task_id, kill_time=None):
-        stop = Stop(cause=STOP_CAUSE_PREEMPTED, message="room is needed", kill_time=kill_time)
+    def stop(self, task_id, grace=None):
+        stop = Stop(cause=STOP_CAUSE_PREEMPTED, message="room is needed", grace_seconds=grace)
         self.assignments[task_id].task.stop.CopyFrom(stop)
         self.send(assignments=[self.assignments[task_id]])
 
@@ -246,6 +250,7 @@ class Nodes(agent_pb2_grpc.AgentServiceServicer):
                 yield
             finally:
                 for task_id in list(self.assignments) * settings["stop_tasks_on_exit"]:
+                    self.stop(task_id, grace=0)
                     self.remove(task_id)
 
     async def spawn_agent(self, *flags, prefix=(), **options):

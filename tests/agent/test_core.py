@@ -1,7 +1,5 @@
 """The agent's decisions, with no process behind them."""
 
-import math
-
 import pytest
 
 from ganger.errors import GangerError, Reason
@@ -9,7 +7,7 @@ from ganger.v1 import grant_pb2
 from ganger.v1 import task_pb2 as pb
 from ganger.v1.agent_pb2 import AgentOrders, Assignment, NodeReport
 from ganger_agent.core import AgentCore
-from ganger_agent.runtime import Adopt, Ended, Lease, Signal, Start
+from ganger_agent.runtime import Adopt, Ended, Extension, Lease, Order, Signal, Start
 from ganger_common.core import Link, Stored
 
 PREEMPTED = {"cause": grant_pb2.STOP_CAUSE_PREEMPTED}
@@ -22,22 +20,22 @@ def assignment(**fields):
 class Agent:
     """A core, with a dict for its disk."""
 
-    def __init__(self, **settings):
+    def __init__(self):
         self.disk = {}
-        self.settings = settings
         self.boot(0)
         self.attach(0)
 
     def boot(self, now, boot_id="first"):
         stored = Stored("agent", {table: list(rows.values()) for table, rows in self.disk.items()})
         nodes = [NodeReport(name="n")]
-        self.core = AgentCore(stored, now, name="n", nodes=nodes, boot_id=boot_id, **self.settings)
+        self.core = AgentCore(stored, now, name="n", nodes=nodes, boot_id=boot_id)
         return self.turn(now)
 
     def attach(self, now, *assignments, database_id="nodes"):
         self.link = Link("nodes")
         self.core.dialled(self.link, now)
-        return self.order(now, *assignments, frame={"snapshot": True, "database_id": database_id})
+        frame = {"snapshot": True, "database_id": database_id}
+        return self.order(now, *assignments, frame=frame, lease={"ping_time": now, "seconds": 60})
 
     def order(self, now, *assignments, **fields):
         self.core.received(self.link, AgentOrders(assignments=assignments, **fields), now)
@@ -55,7 +53,7 @@ class Agent:
             kept = self.disk.get(table, {}) | rows
             self.disk[table] = {key: row for key, row in kept.items() if row is not None}
         self.sent = [message for _, message in decisions.messages]
-        self.leases = [order for order in decisions.effects if isinstance(order, Lease)]
+        self.orders = [order for order in decisions.effects if isinstance(order, Order)]
         return [order for order in decisions.effects if isinstance(order, Start | Adopt | Signal)]
 
 
@@ -65,12 +63,6 @@ def test_a_task_is_started_once_however_often_it_is_assigned():
     assert agent.attach(2, assignment()) == []
     assert agent.boot(3) == [Adopt(assignment(), may_start=True)]
     assert agent.attach(4, assignment()) == []
-
-
-def test_an_agent_that_promised_to_stop_its_tasks_starts_none_on_waking():
-    agent = Agent(stop_tasks_after_seconds=30)
-    agent.order(1, assignment())
-    assert agent.boot(600) == [Adopt(assignment(), may_start=False)]
 
 
 def test_nothing_is_started_after_a_reboot_that_may_have_hidden_its_start():
@@ -83,10 +75,10 @@ def test_the_first_cause_and_the_earliest_kill_time_hold_across_a_restart():
     agent = Agent()
     agent.order(1, assignment())
     assert agent.order(10, assignment(stop=PREEMPTED)) == [Signal("t", 40)]
-    assert agent.order(11, assignment(stop=PREEMPTED), assignment(stop={"kill_time": 50})) == []
-    assert agent.order(12, assignment(stop={"kill_time": 20})) == [Signal("t", 20)]
+    assert agent.order(11, assignment(stop=PREEMPTED), assignment(stop={"grace_seconds": 39})) == []
+    assert agent.order(12, assignment(stop={"grace_seconds": 8})) == [Signal("t", 20)]
     assert agent.boot(13) == [Adopt(assignment(), may_start=False), Signal("t", 20)]
-    agent.attach(14, assignment(stop={"kill_time": 20}))
+    agent.attach(14, assignment(stop={"grace_seconds": 8}))
     assert agent.end(21, end_time=20).stop.cause == grant_pb2.STOP_CAUSE_PREEMPTED
 
 
@@ -130,32 +122,29 @@ def test_a_nodes_service_with_another_database_is_refused():
     assert agent.turn(3) == []
 
 
-def test_without_a_fence_tasks_run_on_however_long_the_cluster_is_away():
+def test_a_grace_period_is_counted_here_whatever_the_heads_clock_says():
+    agent = Agent()
+    agent.order(1, assignment())
+    stop = PREEMPTED | {"kill_time": -3600, "grace_seconds": 15}
+    assert agent.order(10, assignment(stop=stop)) == [Signal("t", 25)]
+
+
+def test_an_agent_pings_and_passes_on_each_lease_as_of_its_ping():
+    agent = Agent()
+    agent.turn(agent.deadline)
+    assert agent.sent[-1].ping_time == 10
+    agent.order(500, lease={"ping_time": 10, "seconds": 60})
+    assert agent.orders == [Lease(10, 60)]
+
+
+@pytest.mark.parametrize(("refusals", "kill_time"), [([50, 100], 180), ([50, 120], 0), ([], 0)])
+def test_a_task_that_may_have_been_replaced_is_killed_before_any_lease(refusals, kill_time):
     agent = Agent()
     agent.order(1, assignment())
     agent.core.closed(agent.link, 2)
-    assert (agent.turn(10**6), agent.deadline) == ([], None)
-    agent.boot(10**6)
-    assert agent.leases == [Lease(math.inf)]
-
-
-def test_streams_that_get_no_answer_do_not_put_the_fence_off():
-    agent = Agent(stop_tasks_after_seconds=60)
-    promise = agent.sent[0].nodes[0].fence_seconds
-    agent.order(1, assignment())
-    agent.core.closed(agent.link, 1)
-    agent.core.dialled(link := Link("nodes"), 50)
-    agent.core.closed(link, 55)
-    assert (agent.turn(55), agent.leases, agent.deadline) == ([], [], 61)
-    [signal] = agent.turn(61)
-    assert signal.kill_time - 1 + 20 <= promise
-
-
-def test_an_agent_that_was_frozen_renews_no_lease_on_waking():
-    agent = Agent(stop_tasks_after_seconds=60)
-    agent.order(1, assignment())
-    agent.turn(agent.deadline)
-    assert agent.leases == [Lease(66)]
-    agent.turn(50)
-    assert (agent.leases, agent.deadline) == ([], 62)
-    assert isinstance(agent.sent[0], GangerError)
+    for time in refusals:
+        agent.core.saw_nodes_down(time, time)
+        agent.turn(time)
+        assert agent.orders == [Extension(time)]
+    agent.attach(150)
+    assert agent.orders == [Signal("t", kill_time), Lease(150, 60)]

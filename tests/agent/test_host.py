@@ -41,7 +41,7 @@ async def test_the_node_is_as_its_flags_say_and_otherwise_as_found(nodes):
         ({"ports": "9-70000"}, "--ports"),
         ({"label": ["zone"]}, "KEY=VALUE"),
         ({"resources": "gpu=0.5"}, "whole number"),
-        ({"stop_tasks_after": "soon"}, "length of time"),
+        ({"health_check_interval": "soon"}, "length of time"),
         ({"total_log_size": "0"}, "--total-log-size"),
     ],
 )

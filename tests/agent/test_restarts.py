@@ -2,7 +2,6 @@
 
 import signal
 import sys
-import time
 
 import psutil
 import pytest
@@ -33,7 +32,7 @@ async def test_tasks_outlive_a_killed_agent_and_their_deadlines_hold(nodes, tmp_
     late = nodes.assign(gated(tmp_path / "late", "echo done; exit 4"))
     doomed = nodes.assign(sh("trap 'echo asked' TERM; echo $$ ready; while :; do sleep 1; done"))
     [_], [late_pid], [doomed_pid] = [await nodes.pids(task) for task in (early, late, doomed)]
-    nodes.stop(doomed, kill_time=time.time() + 0.5)
+    nodes.stop(doomed, grace=0.5)
     await nodes.follow(doomed).until("asked")
     agent.kill()
     agent.wait()
@@ -94,18 +93,6 @@ async def test_stop_tasks_on_exit_leaves_no_process(nodes):
     assert "shutting down" in nodes.node.fault
     assert len(family) >= 3
     assert not any(alive(process.pid) for process in family)
-
-
-async def test_a_lease_stops_tasks_whose_agent_is_gone(nodes, monkeypatch):
-    monkeypatch.setattr("ganger_agent.fence.RENEW_SECONDS", 0.2)
-    async with nodes.agent(stop_tasks_on_exit=False, stop_tasks_after_seconds=0.5):
-        task = nodes.assign(sh("exec sleep 60"))
-        await nodes.started(task)
-    await eventually(lambda: has_result(nodes, task))
-    async with nodes.agent():
-        status = await nodes.ended(task)
-    assert status.outcome == pb.TASK_OUTCOME_STOPPED
-    assert status.stop.cause == grant_pb2.STOP_CAUSE_NODE_LOST
 
 
 @linux_only

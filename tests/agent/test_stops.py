@@ -1,10 +1,13 @@
 """How a task is stopped."""
 
+import sys
 import time
+
+import pytest
 
 from ganger.v1 import grant_pb2
 from ganger.v1 import task_pb2 as pb
-from tests.agent.harness import alive, eventually, sh
+from tests.agent.harness import alive, sh
 
 STUBBORN = "trap '' TERM; echo $$ ready; sleep 60"
 
@@ -28,7 +31,7 @@ async def test_an_exit_before_the_stop_stands_while_the_rest_winds_down(node):
     )
     task = node.assign(main, other)
     await node.pids(task)
-    node.stop(task, kill_time=time.time())
+    node.stop(task, grace=0)
     status = await node.ended(task)
     assert (status.outcome, status.exit_code) == (pb.TASK_OUTCOME_EXITED, 5)
     assert not status.HasField("stop")
@@ -50,15 +53,15 @@ async def test_sigkill_follows_when_the_grace_period_ends(node):
     node.stop(task)
     status = await node.ended(task)
     assert (status.outcome, status.exit_code) == (pb.TASK_OUTCOME_STOPPED, 137)
-    assert status.end_time >= asked + 0.2
+    assert status.killed and status.end_time >= asked + 0.2
 
 
 async def test_a_repeated_stop_brings_the_kill_forward_past_a_hook_that_hangs(node):
     task = node.assign(sh("sleep 60", pre_stop=["sh", "-c", STUBBORN]))
     await node.started(task)
-    node.stop(task, kill_time=time.time() + 600)
+    node.stop(task, grace=600)
     [hook] = await node.pids(task)
-    node.stop(task, kill_time=time.time())
+    node.stop(task, grace=0)
     assert (await node.ended(task)).exit_code == 137
     assert not alive(hook)
 
@@ -79,7 +82,7 @@ async def test_a_stop_during_init_skips_the_rest(node):
 
 
 async def test_a_task_that_a_snapshot_leaves_out_is_killed_and_its_log_stays(node):
-    task = node.assign(sh(STUBBORN))
+    task = node.assign(sh(STUBBORN), grace_seconds=0.1)
     [pid] = await node.pids(task)
     del node.assignments[task]
     node.cut()
@@ -91,15 +94,44 @@ async def test_a_task_that_a_snapshot_leaves_out_is_killed_and_its_log_stays(nod
     assert await node.log(task) == f"{pid} ready\n"
 
 
-async def test_an_agent_that_is_cut_off_stops_its_tasks_if_told_to(nodes):
-    async with nodes.agent(stop_tasks_after_seconds=0.2):
-        assert nodes.node.fence_seconds > 20.2
-        task = nodes.assign(sh("echo $$ ready; exec sleep 60"))
-        [pid] = await nodes.pids(task)
-        nodes.reachable = False
-        nodes.cut()
-        await eventually(lambda: not alive(pid))
-        nodes.reachable = True
-        status = await nodes.ended(task)
-    assert status.outcome == pb.TASK_OUTCOME_STOPPED
-    assert status.stop.cause == grant_pb2.STOP_CAUSE_NODE_LOST
+TRAINER = """
+import os, signal, subprocess, sys, time
+helper = subprocess.Popen(["sleep", "60"])
+def save(*_):
+    time.sleep(0.2)
+    left = float(open(os.environ["GANGER_DEADLINE_FILE"]).read()) - time.time()
+    print("saved:", helper.poll() is None, 10 < left < 20, flush=True)
+    sys.exit()
+signal.signal(signal.SIGTERM, save)
+print("ready", flush=True)
+time.sleep(60)
+"""
+PARENT = """
+import subprocess, sys
+trainer = subprocess.Popen([sys.executable, "train.py"], stdout=subprocess.PIPE, text=True)
+for line in trainer.stdout:
+    print(line, end="", flush=True)
+"""
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "exec $0 train.py",
+        "$0 train.py; echo never",
+        "$0 train.py 2>&1 | tee copy; echo never",
+        "bash -c 'exec > >(cat); trap : TERM; $0 train.py' $0",
+        "timeout 60 $0 train.py",
+        "exec $0 parent.py",
+        "($0 train.py &); exec sleep 60",
+    ],
+)
+async def test_the_signal_reaches_the_trainer_and_spares_what_it_needs(node, tmp_path, script):
+    (tmp_path / "train.py").write_text(TRAINER)
+    (tmp_path / "parent.py").write_text(PARENT)
+    command = ["sh", "-c", script, sys.executable]
+    task = node.assign(pb.Container(name="m", command=command, working_directory=str(tmp_path)))
+    await node.pids(task)
+    node.stop(task)
+    assert not (await node.ended(task)).killed
+    assert await node.log(task) == "ready\nsaved: True True\n"

@@ -28,7 +28,14 @@ async def test_nothing_of_the_agents_environment_reaches_a_task(node):
     env = {"A": "é=1", "HOME": "/home/mine", "CUDA_VISIBLE_DEVICES": "0"}
     _, log = await node.run(Container(command=["env"], env=env))
     seen = dict(line.split("=", 1) for line in log.splitlines())
-    assert seen.keys() == {"A", "HOME", "USER", "PATH", "CUDA_VISIBLE_DEVICES"}
+    assert seen.keys() == {
+        "A",
+        "HOME",
+        "USER",
+        "PATH",
+        "CUDA_VISIBLE_DEVICES",
+        "GANGER_DEADLINE_FILE",
+    }
     assert (seen["A"], seen["HOME"], seen["CUDA_VISIBLE_DEVICES"]) == ("é=1", "/home/mine", "")
 
 

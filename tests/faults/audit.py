@@ -55,6 +55,8 @@ class Audit:
         """Nodes that an admin has resized, drained or removed."""
         self.left = set()
         """Nodes whose agents were shut down."""
+        self.head_is_out = False
+        """The seed's only trouble is outages of the head."""
         self._clock = clock
         self._preemption = preemption
         self._lost_after_seconds = lost_after_seconds
@@ -64,7 +66,6 @@ class Audit:
         self._stop_times = {}
         self._successes = set()
         self._gone_times = {}
-        self._removed = set()
         self._epochs = {}
         self._grants = {}
         self._last_grant_id = 0
@@ -86,7 +87,10 @@ class Audit:
         self.jobs[uid] = JobTruth(request, spec, collective_of(spec))
 
     def accepted(self, uid):
-        require(self.jobs[uid].state is not None, "an accepted job is not on disk", uid)
+        job = self.jobs[uid]
+        require(
+            job.state is not None or "delete" in job.controls, "an accepted job is not on disk", uid
+        )
 
     # What happens on the hosts
 
@@ -110,13 +114,27 @@ class Audit:
         for other in job.runs:
             if replica_of(other.grant) != replica:
                 continue
-            stale = [each for each in (run, other) if each.id in self.given_up]
-            excused = not all(map(self._fenced, stale))
-            require(not other.alive or excused, "a replica runs twice at once", other.id, run.id)
             if other.id in self._successes and alone and not job.restarts_on_success(run):
                 require(run.id in self.given_up, "a recorded success ran again", other.id, run.id)
+        self._check_one_writer(run)
         job.runs.append(run)
         self._runs[run.id] = run
+
+    def thawed(self, run):
+        self.tally["thaws"] += 1
+        require(run.id not in self.given_up, "a task that was given up ran again", run.id)
+        self._check_one_writer(run)
+
+    def _check_one_writer(self, run):
+        """No other attempt of its replica can write, nor a task of a job that its own replaced."""
+        job = self.jobs[job_of(run.grant)]
+        rivals = [each for each in job.runs if replica_of(each.grant) == replica_of(run.grant)]
+        namesakes = (other for other in self.jobs.values() if other is not job and job.spec.name)
+        rivals += [
+            each for other in namesakes if other.spec.name == job.spec.name for each in other.runs
+        ]
+        for rival in rivals:
+            require(rival is run or not rival.can_write, "two writers", rival.id, run.id)
 
     def wreck(self, task_id):
         """The host lost this task, or its result."""
@@ -124,10 +142,6 @@ class Audit:
 
     def _node_went(self, run):
         return self._gone_times.get(run.host.name, 0) >= run.grant.create_time
-
-    def _fenced(self, run):
-        """Whether it must be dead before it is replaced. Removing a node waits for nothing."""
-        return run.host.fence_seconds is not None and run.host.name not in self._removed
 
     # What reaches the disks
 
@@ -158,7 +172,6 @@ class Audit:
 
     def _stored_node(self, nodes, name, row):
         if row is None:
-            self._removed.add(name)
             self._gone_times[name] = self._clock.now
             self._epochs.pop(name, None)
             return
@@ -180,6 +193,10 @@ class Audit:
         self.jobs[task_id.split("-")[1]].shaken = True
         if status.outcome == LOST:
             self.given_up.add(task_id)
+            run = self._runs.get(task_id)
+            if run is not None and run.alive:
+                require(not run.can_write, "a task was given up while it could write", task_id)
+                require(not self.head_is_out, "an outage of the head cost a task", task_id)
         elif status.outcome == EXITED and status.exit_code == 0:
             self._successes.add(task_id)
 
@@ -191,6 +208,10 @@ class Audit:
         if run is not None and run.alive and task_id not in self.given_up:
             self.tally[f"stops: {grant_pb2.StopCause.Name(stop.cause)}"] += 1
             require(self._justified(run, stop), "a task was stopped for nothing", task_id, stop)
+            job = self.jobs[job_of(run.grant)]
+            cut_short = self.altered or "force" in job.controls
+            had = row["kill_time"] - row["stop_time"] + 0.001
+            require(cut_short or had >= job.spec.grace_seconds, "a grace was cut short", task_id)
 
     def _justified(self, run, stop):
         job, host = self.jobs[job_of(run.grant)], run.host
@@ -203,7 +224,7 @@ class Audit:
             case grant_pb2.STOP_CAUSE_NODE_SHRUNK:
                 return host.name in self.altered or (for_a_peer and bool(self.altered))
             case grant_pb2.STOP_CAUSE_NODE_LOST:
-                return host.fence_seconds is not None or host.name in self.left
+                return host.name in self.left
             case grant_pb2.STOP_CAUSE_GANG_BROKEN:
                 return for_a_peer
         return False
@@ -261,7 +282,7 @@ class Audit:
         faults = len(job.faults())
         require(0 <= view.retries <= faults, "a retry was spent on no failure", view)
         if view.state == job_pb2.JOB_STATE_FAILED:
-            overdue = "time limit" in view.conditions[-1].message
+            overdue = "time limit" in view.conditions[-1].message or "cancel" in job.controls
             require(
                 overdue or faults > view.retries, "a job failed through no fault of its own", view
             )

@@ -5,18 +5,19 @@ import math
 from ganger.v1 import task_pb2
 from ganger.v1.agent_pb2 import Gpu, NodeReport
 from ganger_agent.core import AgentCore, Left
-from ganger_agent.fence import SHORT_GRACE_SECONDS
-from ganger_agent.runtime import Adopt, Ended, Lease, Release, Running, Signal, Start
+from ganger_agent.runtime import Adopt, Ended, Extension, Lease, Release, Running, Signal, Start
+from ganger_nodes.liveness import FREEZE_SECONDS
 from tests.faults.process import Process
 
 VCORES, GPUS, PORTS = 6, 2, 8
 SIGTERM_CODE, SIGKILL_CODE = 143, 137
+_NO_LEASE = Lease(-math.inf, 0)
 
 
 class Run:
     """A task under its keeper, which outlives the agent."""
 
-    def __init__(self, host, assignment, lease):
+    def __init__(self, host, assignment):
         self.host = host
         self.task, self.grant = assignment.task, assignment.grant
         self.id = self.task.id
@@ -27,25 +28,71 @@ class Run:
         self.alive = True
         self.result = None
         self.synced = False
-        self.lease = lease
+        self.frozen = False
+        self.expire_time = self._lease_seconds = None
+        self._put_off = []
+        """What it would have done while it was frozen."""
         self._clock = host.clock
 
+    @property
+    def can_write(self):
+        return self.alive and not self.frozen
+
+    def renew(self, lease):
+        self._lease_seconds = lease.seconds
+        self._run_until(lease.since + lease.seconds)
+
+    def extend(self, since):
+        if self._clock.now < self.expire_time:
+            self._run_until(max(self.expire_time, since + self._lease_seconds))
+
+    def _run_until(self, time):
+        clock, self.expire_time = self._clock, time
+        clock.at(
+            max(time, clock.now) + FREEZE_SECONDS / 2 * clock.random.random(), self._freeze, time
+        )
+        if self.frozen and clock.now < time:
+            clock.log(self.host.name, "thaws", self.id)
+            self.frozen, put_off, self._put_off = False, self._put_off, []
+            self.host.audit.thawed(self)
+            for action, arguments in put_off:
+                clock.after(clock.span(0.001, 1), action, *arguments)
+
+    def _freeze(self, time):
+        if self.can_write and time == self.expire_time:
+            self._clock.log(self.host.name, "freezes", self.id)
+            self.host.audit.tally["freezes"] += 1
+            self.frozen = True
+
     def begin(self):
-        if self.alive and not self.signalled:
+        if self.frozen:
+            self._put_off.append((self.begin, ()))
+        elif self.alive and not self.signalled:
             self.start_time = self._clock.now
             self.host.report(self, Running(self.id, self.start_time))
             self.host.programs.began(self)
 
     def finish(self, code, collateral=False):
         """The program ends of its own accord."""
-        if self.alive and self.exit_code is None:
+        if self.frozen:
+            self._put_off.append((self.finish, (code, collateral)))
+        elif self.alive and self.exit_code is None:
             self.collateral = collateral
             self._exit(code)
 
     def stop(self, kill_time):
         """SIGTERM now, which kills it, or is trapped or ignored; SIGKILL at the time."""
         clock = self._clock
-        if not self.alive or self.exit_code is not None:
+        if self.frozen and not kill_time:
+            clock.log(self.host.name, "kills the frozen", self.id)
+            if self.exit_code is None:
+                self.signalled, self.end_time = True, clock.now
+                self.exit_code = None if self.start_time is None else SIGKILL_CODE
+            self.frozen = False
+            self._vanish()
+        if self.frozen:
+            self._put_off.append((self.stop, (kill_time,)))
+        if not self.can_write or self.exit_code is not None:
             return
         if not self.signalled:
             clock.log(self.host.name, "signals", self.id)
@@ -69,7 +116,9 @@ class Run:
 
     def _exit(self, code):
         clock = self._clock
-        if self.alive and self.exit_code is None:
+        if self.frozen:
+            self._put_off.append((self._exit, (code,)))
+        elif self.alive and self.exit_code is None:
             clock.log(self.host.name, self.id, "exits with", code)
             self.exit_code, self.end_time = code, clock.now
             # Children may outlast the main process, and hold its devices.
@@ -78,7 +127,9 @@ class Run:
                 self.host.programs.died(self)
 
     def _vanish(self):
-        if self.alive:
+        if self.frozen:
+            self._put_off.append((self._vanish, ()))
+        elif self.alive:
             self.alive = False
             del self.host.live[self.id]
             self.end_time = self.end_time or self._clock.now
@@ -95,10 +146,9 @@ class Run:
 
 
 class Host:
-    def __init__(self, clock, name, fence_seconds, programs, audit):
+    def __init__(self, clock, name, programs, audit):
         self.clock = clock
         self.name = name
-        self.fence_seconds = fence_seconds
         self.programs = programs
         self.runs = {}
         self.live = {}
@@ -110,8 +160,9 @@ class Host:
         self.agent = Process(clock, name, self._build, audit)
         self.agent.perform = self._perform
         self.agent.on_crash.append(self._forget)
-        self._audit = audit
-        self._lease = None
+        self.audit = audit
+        self._lease = _NO_LEASE
+        self._unleased = {}
         self._verdicts = {}
         """The journals of tasks that never began."""
         self._report = NodeReport(
@@ -128,14 +179,17 @@ class Host:
         self.boots += 1
         for run in self.runs.values():
             if run.alive or (not run.synced and self.clock.chance(0.5)):
-                self._audit.wreck(run.id)
+                self.audit.wreck(run.id)
                 run.destroy()
                 run.result = None
 
     def kill_keeper(self, run):
-        self._audit.wreck(run.id)
+        self.audit.wreck(run.id)
         run.destroy()
         self.report(run, _lost(run.id))
+
+    def see_refusal(self):
+        self.agent.tell(AgentCore.saw_nodes_down, self.clock.now)
 
     def report(self, run, event):
         if run.id in self.watched:
@@ -148,11 +202,10 @@ class Host:
             name=self.name,
             nodes=[self._report],
             boot_id=f"boot-{self.boots}",
-            stop_tasks_after_seconds=self.fence_seconds,
         )
 
     def _forget(self):
-        self.watched, self._lease = set(), None
+        self.watched, self._lease, self._unleased = set(), _NO_LEASE, {}
 
     def _observe(self, event):
         self.agent.after(0.0001, self.agent.tell, AgentCore.observed, event)
@@ -163,35 +216,55 @@ class Host:
                 self._start(assignment)
             case Adopt(assignment, may_start):
                 self._adopt(assignment, may_start)
+            case Signal(task_id) if self._unleased.pop(task_id, None):
+                self._fail(_lost(task_id))
             case Signal(task_id, kill_time) if task_id in self.watched and task_id in self.runs:
                 self.runs[task_id].stop(kill_time)
-            case Lease(expire_time):
-                self._lease = expire_time
-                for run in self.live.values():
-                    if run.id in self.watched:
-                        self._renew(run, expire_time)
+            case Lease():
+                self._lease, waiting, self._unleased = order, self._unleased, {}
+                for run in self._watched_runs():
+                    run.renew(order)
+                for assignment in waiting.values():
+                    self._start(assignment)
+            case Extension(since):
+                if self._leased:
+                    self._lease = Lease(max(since, self._lease.since), self._lease.seconds)
+                for run in self._watched_runs():
+                    run.extend(since)
             case Release(task_id):
                 self.watched.discard(task_id)
             case Left():
                 self.agent.after(0, self.agent.crash, "on leaving")
 
+    @property
+    def _leased(self):
+        return self.clock.now < self._lease.since + self._lease.seconds
+
+    def _watched_runs(self):
+        return [run for run in self.live.values() if run.id in self.watched]
+
     def _start(self, assignment):
         clock, task_id = self.clock, assignment.task.id
-        self._audit.launching(self, assignment)
         self.watched.add(task_id)
+        if not self._leased:
+            self._unleased[task_id] = assignment
+            return
+        self.audit.launching(self, assignment)
         if clock.now < self.faulty_until:
             self._fail(Ended(task_id, task_pb2.TASK_OUTCOME_NODE_FAULT, "a port is taken"))
             return
         clock.log(self.name, "spawns", task_id)
-        run = Run(self, assignment, math.inf)
-        self._audit.spawning(run)
+        run = Run(self, assignment)
+        self.audit.spawning(run)
         self.runs[task_id] = self.live[task_id] = run
-        self._renew(run, self._lease or clock.now + (self.fence_seconds or math.inf))
+        run.renew(self._lease)
         clock.after(clock.span(0.001, 0.5), run.begin)
 
     def _adopt(self, assignment, may_start):
         task_id = assignment.task.id
         self.watched.add(task_id)
+        if task_id in self._unleased:
+            return
         if (run := self.runs.get(task_id)) is None:
             if task_id in self._verdicts:
                 self._observe(self._verdicts[task_id])
@@ -204,23 +277,10 @@ class Host:
         else:
             if run.start_time is not None:
                 self._observe(Running(task_id, run.start_time))
-            if self._lease is not None:
-                self._renew(run, self._lease)
 
     def _fail(self, ended):
         self._verdicts[ended.task_id] = ended
         self._observe(ended)
-
-    def _renew(self, run, lease):
-        watching, run.lease = run.lease < math.inf, lease
-        if lease < math.inf and not watching:
-            self.clock.at(max(lease, self.clock.now), self._check_lease, run)
-
-    def _check_lease(self, run):
-        if run.alive and run.lease > self.clock.now:
-            self.clock.at(run.lease, self._check_lease, run)
-        else:
-            run.stop(self.clock.now + SHORT_GRACE_SECONDS)
 
 
 def _lost(task_id):

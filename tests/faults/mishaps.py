@@ -21,7 +21,32 @@ class Mishaps:
             *(self.fill_disk, self.slow_disk, self.freeze),
             *(self.drop, self.flap, self.delay, self.repeat, self.partition, self.cut_off_host),
             *(self.reboot, self.kill_keeper, self.fail_launches, self.shut_down_agent),
+            *(self.cut_off_host_until_an_outage, self.crash_and_remove_agent),
+            *self.outages_of_the_head,
         ]
+
+    @property
+    def outages_of_the_head(self):
+        return [self.stop_services, self.cut_off_head, self.reboot_head]
+
+    def stop_services(self):
+        """The head's host stays up, and refuses connections."""
+        until = self._until("the services are down", 5, 200)
+        for service in self._world.services:
+            self._off_until[service] = until
+            service.crash()
+
+    def cut_off_head(self):
+        self._cut_agents(self._until("the head is cut off", 5, 200))
+
+    def reboot_head(self):
+        self._cut_agents(self._until("the head is off", 5, 200))
+        self.stop_services()
+
+    def _cut_agents(self, until):
+        for host in self._world.hosts:
+            [route] = self._routes_of(host.agent)
+            route.cut(until - self._clock.now)
 
     def crash(self):
         self._process().crash()
@@ -72,6 +97,18 @@ class Mishaps:
     def cut_off_host(self):
         [route] = self._routes_of(self._host().agent)
         route.cut(self._until(f"{route.name} is cut", 25, 100) - self._clock.now)
+
+    def cut_off_host_until_an_outage(self):
+        """The host is given up, and comes back to a head that cannot tell it so."""
+        [route] = self._routes_of(self._world.hosts[0].agent)
+        route.cut(self._until(f"{route.name} is cut", 45, 60) - self._clock.now)
+        self._clock.at(route.cut_until - 1, self.stop_services)
+
+    def crash_and_remove_agent(self):
+        host = self._host()
+        self._off_until[host.agent] = self._until(f"the agent of {host.name} is down", 5, 40)
+        host.agent.crash()
+        self._clock.after(self._clock.span(0.1, 5), self._world.people.remove_node, host.name)
 
     def reboot(self):
         host = self._host()

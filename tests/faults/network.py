@@ -111,6 +111,7 @@ class Route:
         self.dialler, self.server = dialler, server
         self.tally = tally
         self.cut_until = self.flaps_until = self.slow_until = self.repeats_until = 0
+        self.on_refusal = lambda: None
         self.streams = []
         """Pairs of ends, of which one at least is open."""
         self._clock = dialler.clock
@@ -149,6 +150,8 @@ class Route:
 
     def _dial(self):
         clock, server = self._clock, self.server
+        if server.core is None and clock.now >= self.cut_until:
+            self.on_refusal()
         if server.core is None or server.frozen_until or clock.now < self.cut_until:
             self._redial()
             return

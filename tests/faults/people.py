@@ -17,7 +17,7 @@ from tests.faults.workload import random_manifest
 
 USERS = [Identity("alice", Role.USER), Identity("bob", Role.USER)]
 ADMIN = Identity("carol", Role.ADMIN)
-_UID, _SUMMARY = JOBS.columns.index("uid"), JOBS.columns.index("summary")
+_SUMMARY = JOBS.columns.index("summary")
 _FAIR_REFUSALS = (Reason.NOT_FOUND, Reason.WRONG_STATE, Reason.INVALID_ARGUMENT)
 
 
@@ -33,16 +33,20 @@ class People:
 
     # Users
 
-    def submit(self):
+    def submit(self, name=None):
         number, tries = next(self._numbers), itertools.count(1)
         manifest, user = random_manifest(self._clock), self._clock.random.choice(USERS)
-        spec = manifest.spec
-        request = jobs_pb2.SubmitJobsRequest(request_id=str(number))
+        spec = manifest.spec.named(name or f"{manifest.spec.generate_name}{number}")
+        manifest = manifest._replace(spec=spec)
+        request = jobs_pb2.SubmitJobsRequest(request_id=str(number), replace=bool(name))
 
         def act(core, now):
             submission = Submission(f"j{number}t{next(tries)}", manifest, user)
+            for job in self._audit.jobs.values():
+                if name and job.spec.name == name:
+                    job.controls.add("delete")
             self._audit.offered(submission.uid, number, spec)
-            jobs = core.submit(request, [submission], Rights(user), Found(), now)
+            jobs = core.submit(request, [submission], Rights(ADMIN), self._stored(), now)
             return jobs_pb2.SubmitJobsResponse(jobs=jobs)
 
         def accepted(answer):
@@ -62,6 +66,14 @@ class People:
         if uid := self._some_job():
             self._change_job(uid, "delete")
 
+    def cancel(self):
+        if uid := self._some_job():
+            self._change_job(uid, "cancel", force=self._clock.chance(0.3))
+
+    def replace(self):
+        if uid := self._some_job():
+            self.submit(self._audit.jobs[uid].spec.name)
+
     def resume_all(self):
         for uid, job in self._audit.jobs.items():
             if job.state == job_pb2.JOB_STATE_SUSPENDED:
@@ -70,19 +82,21 @@ class People:
     def _some_job(self):
         return self._clock.random.choice(self._accepted[-4:]) if self._accepted else None
 
-    def _change_job(self, uid, action):
+    def _stored(self):
+        rows = self._world.jobs.disk[JOBS].values()
+        return Found(Entry(row[0], job_pb2.Job.FromString(row[_SUMMARY])) for row in rows)
+
+    def _change_job(self, uid, action, **options):
         jobs = self._world.jobs
         ref = jobs_pb2.JobRef(uid=uid)
         request = jobs_pb2.ChangeJobRequest(request_id=str(next(self._numbers)), job=ref)
 
         def act(core, now):
-            rows = [row for row in jobs.disk[JOBS].values() if row[_UID] == uid]
-            found = Found(Entry(row[0], job_pb2.Job.FromString(row[_SUMMARY])) for row in rows)
-            entry = core.registry.find(ref, found)
-            self._audit.jobs[uid].controls.add(action)
+            entry = core.registry.find(ref, self._stored())
+            self._audit.jobs[uid].controls |= {action, *filter(options.get, options)}
             if action == "delete":
                 return core.delete(entry)
-            return getattr(core, action)(entry, ADMIN.user, now)
+            return getattr(core, action)(entry, ADMIN.user, now, **options)
 
         self._clock.log(ADMIN.user, f"{action}s", uid)
         self._ask(jobs, ADMIN, request, job_pb2.Job, act)
@@ -103,8 +117,8 @@ class People:
         request = nodes_pb2.DrainNodesRequest(nodes=[name], deadline_seconds=deadline)
         self._change_node(name, Admin.drain, request)
 
-    def remove_node(self):
-        name = self._some_node()
+    def remove_node(self, name=None):
+        name = name or self._some_node()
         self._change_node(name, Admin.remove, nodes_pb2.RemoveNodesRequest(nodes=[name]))
 
     def restore_nodes(self):

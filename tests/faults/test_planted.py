@@ -6,13 +6,18 @@ import pytest
 
 from ganger.v1 import task_pb2
 from ganger_agent import records
+from ganger_agent.fence import Fence
+from ganger_agent.runtime import Lease
 from ganger_common.core import Outbox
 from ganger_common.replies import Replies
 from ganger_jobs.reconciler import replica
+from ganger_jobs.reconciler.registry import Registry
+from ganger_nodes.agents import Agents
 from ganger_nodes.grants import Grants
+from ganger_nodes.liveness import Liveness
 from ganger_scheduler.core.ports import Ports
 from tests.faults.clock import Violation
-from tests.faults.world import run_seeds
+from tests.faults.world import LOST_AFTER_SECONDS, run_seeds
 
 
 def caught(promise):
@@ -74,4 +79,27 @@ def test_a_jobs_service_that_blames_a_job_for_a_lost_node(monkeypatch):
 
 def test_a_jobs_service_that_forgets_the_requests_it_has_answered(monkeypatch):
     monkeypatch.setattr(Replies, "recall", lambda *_: None)
-    caught("one request made two jobs")
+    caught("one request made two jobs|a sound job was refused")
+
+
+def test_an_agent_that_takes_a_refusal_for_a_new_lease(monkeypatch):
+    def extend_even_if_run_out(fence, since, now):
+        fence._out.effect(Lease(since, LOST_AFTER_SECONDS))
+
+    monkeypatch.setattr(Fence, "extend", extend_even_if_run_out)
+    caught("a task that was given up ran again|two writers")
+
+
+def test_a_nodes_service_that_does_not_wait_for_the_lease(monkeypatch):
+    monkeypatch.setattr(Agents, "may_still_run_tasks", lambda *_: False)
+    caught("a task was given up while it could write")
+
+
+def test_a_nodes_service_that_blames_the_hosts_when_it_is_cut_off(monkeypatch):
+    monkeypatch.setattr(Liveness, "_head_seems_cut_off", lambda *_: False)
+    caught("an outage of the head cost a task")
+
+
+def test_a_jobs_service_that_starts_a_job_beside_the_one_it_replaces(monkeypatch):
+    monkeypatch.setattr(Registry, "_predecessor", lambda *_: None)
+    caught("two writers")

@@ -13,6 +13,7 @@ from tests.faults.world import World, run_seeds
 def test_nothing_is_lost_whatever_goes_wrong():
     tally = run_seeds(range(80))
     rare = ["failed commits", "repeated updates", "repeated requests", "lost nodes"]
+    rare += ["freezes", "thaws", "stop_services", "cut_off_head", "replace", "cancel"]
     rare += ["stops: STOP_CAUSE_PREEMPTED", *(f"crashes {moment}" for moment in Moment)]
     assert not Counter(rare) - tally, "these seeds miss a kind of trouble"
 

@@ -23,7 +23,7 @@ from tests.faults.workload import Preemption, Programs
 LOST_AFTER_SECONDS = 15
 PATIENCE_SECONDS = 3000
 """For all work to end, once the faults have stopped."""
-_RULES = Rules(lambda submitter, uid: b"token", evaluator_wait_seconds=5)
+_RULES = Rules(lambda submitter, uid: b"token", evaluator_wait_seconds=5, rank_wait_seconds=20)
 
 
 class World:
@@ -46,12 +46,12 @@ class World:
         self.services = [self.scheduler, self.nodes, self.jobs]
         programs = Programs(clock, audit, self._calm_time)
         self.hosts = [
-            Host(clock, f"n{index}", 5 if clock.chance(0.15) else None, programs, audit)
+            Host(clock, f"n{index}", programs, audit)
             for index in range(clock.random.choice([2, 2, 2, 3]))
         ]
         self.processes = [*self.services, *(host.agent for host in self.hosts)]
         self.routes = self._lay_routes()
-        self._people = People(self)
+        self.people = People(self)
         self._mishaps = Mishaps(self)
 
     def run(self):
@@ -70,12 +70,12 @@ class World:
         clock.log("world", "the faults stop")
         for process in self.processes:
             process.crash_at = None
-        self._wait_for(lambda: not self._people.waiting, "a request has no answer")
-        self._people.restore_nodes()
+        self._wait_for(lambda: not self.people.waiting, "a request has no answer")
+        self.people.restore_nodes()
         self._wait_for(self._work_is_over, "work never ends")
         self._wait_for(self._at_rest, "the cluster never comes to rest")
         for process in self.processes:
-            check_nothing_left(process, ticks=process in self._fenced_agents())
+            check_nothing_left(process, ticks=process not in (self.jobs, self.scheduler))
         self.audit.tally["jobs"] = sum(job.state is not None for job in self.audit.jobs.values())
         return self.audit.tally
 
@@ -86,17 +86,23 @@ class World:
             (self.jobs, jobs.NODES, self.nodes, nodes.OWNER, as_jobs),
             (self.nodes, nodes.SCHEDULER, self.scheduler, scheduler.CAPACITY, as_nodes),
         ]
+        routes = [Route(*way, self.audit.tally) for way in ways]
         for host in self.hosts:
             as_agent = Identity(host.name, Role.AGENT, scope=host.name)
-            ways.append((host.agent, "nodes", self.nodes, nodes.AGENT, as_agent))
-        return [Route(*way, self.audit.tally) for way in ways]
+            route = Route(host.agent, "nodes", self.nodes, nodes.AGENT, as_agent, self.audit.tally)
+            route.on_refusal = host.see_refusal
+            routes.append(route)
+        return routes
 
     def _plan_storm(self):
         """Each seed has a few kinds of trouble only, so that rare pairs of them meet often."""
-        clock, people, random = self.clock, self._people, self.clock.random
-        controls = [people.suspend, people.delete, people.resize, people.drain, people.remove_node]
+        clock, people, random = self.clock, self.people, self.clock.random
+        controls = [people.suspend, people.delete, people.cancel, people.replace]
+        controls += [people.resize, people.drain, people.remove_node]
         kinds = random.sample(self._mishaps.kinds, random.randint(2, 6))
         kinds += random.sample(controls, random.randint(0, 2))
+        if clock.chance(0.1):
+            kinds, self.audit.head_is_out = self._mishaps.outages_of_the_head, True
         count = random.choice([1, 1, 2, 2, 2, 2, 3, 4])
         times = [clock.now + random.random() * self._storm_seconds / 4 for _ in range(count)]
         for time in times:
@@ -131,13 +137,10 @@ class World:
         return [uid for uid, job in self.audit.jobs.items() if not job.over]
 
     def _work_is_over(self):
-        if self._people.waiting:
+        if self.people.waiting:
             return False
-        self._people.resume_all()
+        self.people.resume_all()
         return not self._unfinished()
-
-    def _fenced_agents(self):
-        return [host.agent for host in self.hosts if host.fence_seconds is not None]
 
     def _at_rest(self):
         """Everybody is up and in touch, and has had the time to say all."""

@@ -2,6 +2,9 @@
 
 import dataclasses
 import json
+import os
+import pty
+import re
 import signal
 import socket
 import subprocess
@@ -75,7 +78,7 @@ def test_a_failed_job_exits_1_with_the_cause(cluster):
     )
 
 
-def test_a_waiting_run_says_what_for_and_ctrl_c_withdraws_it(cluster):
+def test_a_waiting_run_says_what_for_and_ctrl_c_cancels_it(cluster):
     blocker = cluster.submit_command("sleep", 600, replicas=2, resources={"gpu": 4})
     cluster.until_job(blocker, lambda job: job.replica_statuses["Worker"].active == 2)
     assert "still Running" in cluster.ganger("wait", blocker.name, "--timeout=0", expect=124).stderr
@@ -86,18 +89,49 @@ def test_a_waiting_run_says_what_for_and_ctrl_c_withdraws_it(cluster):
         assert "gpu" in next(line for line in run.stderr if " waits: " in line).lower()
         run.send_signal(signal.SIGINT)
         assert run.wait() == 130
-    assert name not in [job.name for job in cluster.client.list_jobs()]
+    assert cluster.client.get(name).conditions[-1].reason == "CommandJobCancelled"
 
 
-def test_a_closed_pipe_ends_run_and_withdraws_its_job(cluster):
+@pytest.mark.parametrize(("loss", "code"), [("pipe", 141), ("terminal", 129)])
+def test_a_job_runs_on_when_run_loses_its_output(cluster, loss, code):
     name = unique()
     script = "while echo more; do sleep 0.05; done"
     with start("run", "--name", name, "--", "sh", "-c", script, config=cluster.config_path) as run:
         assert run.stdout.readline() == "more\n"
-        run.stdout.close()
-        assert run.wait(60) == 141
-        assert "Traceback" not in run.stderr.read()
-    assert name not in [job.name for job in cluster.client.list_jobs()]
+        run.stdout.close() if loss == "pipe" else run.send_signal(signal.SIGHUP)
+        assert run.wait(60) == code
+        assert f"ganger cancel {name}" in run.stderr.read().splitlines()[-1]
+    length = len(cluster.log(name))
+    until(lambda: len(cluster.log(name)) > length, "the job to go on")
+
+
+def test_ctrl_c_gives_the_grace_period_and_a_second_takes_it_away(cluster):
+    name = unique()
+    script = "trap 'echo asked' TERM; echo up; while :; do sleep 0.05; done 2>&-"
+    flags = ["--name", name, "--grace=10m"]
+    with start("run", *flags, "--", "sh", "-c", script, config=cluster.config_path) as run:
+        assert run.stdout.readline() == "up\n"
+        run.send_signal(signal.SIGINT)
+        until(lambda: cluster.log(name) == "up\nasked\n", "the signal")
+        assert run.poll() is None
+        run.send_signal(signal.SIGINT)
+        assert run.wait(60) == 130
+    cluster.until_job(name, lambda job: job.settled)
+
+
+def test_a_local_run_outlives_its_terminal_and_leaves_its_log_in_a_file(tmp_path):
+    script = "echo first; until [ -e gate ]; do sleep 0.05; done; echo last"
+    ours, theirs = pty.openpty()
+    command = [*GANGER, "run", "--name=train", "--", "sh", "-c", script]
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
+    with subprocess.Popen(command, env=environment(), cwd=tmp_path, **streams) as run:
+        os.close(theirs)
+        with open(ours, "rb") as terminal:  # noqa: PTH123
+            assert b"first\r\n" in terminal
+        run.send_signal(signal.SIGHUP)
+        (tmp_path / "gate").touch()
+        assert run.wait(60) == 0
+    assert re.search(r"first\nlast\n.*train Succeeded", (tmp_path / "train.out").read_text(), re.S)
 
 
 def test_an_argument_that_is_not_utf8_is_refused(cluster):

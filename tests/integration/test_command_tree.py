@@ -27,7 +27,7 @@ WRITING = {
     *("run", "submit", "exec", "suspend", "resume", "delete", "queues apply", "login", "init"),
     *(f"nodes {verb}" for verb in ("resize", "apply", "reset", "label", "drain", "undrain")),
     *("nodes remove", "nodes disable-gpu", "nodes enable-gpu", "tokens issue", "tokens revoke"),
-    *("tokens recover", "certificate renew", "backup", "restore", "down"),
+    *("cancel", "tokens recover", "certificate renew", "backup", "restore", "down"),
 }
 SERVING = {"up", "serve", "agent", "dashboard"}
 

@@ -127,7 +127,9 @@ def test_worker_0_ends_a_job_without_a_chief_unless_all_workers_must(cluster, tm
         counts = {"active": 1, "succeeded": 1}
         job = cluster.until_job(job, lambda found: _counts(found, "Worker") == counts)
         assert state_name(job) == "Running"
-        (tmp_path / "end").touch()
+    else:
+        cluster.until_job(job, lambda found: state_name(found) == "Succeeded" and found.finishing)
+    (tmp_path / "end").touch()
     assert outcome(settled(cluster, job)) == ("Succeeded", 0)
 
 

@@ -72,6 +72,7 @@ def test_a_stranger_sees_how_a_job_fares_and_no_more(client_of):
         lambda: bob.suspend(job),
         lambda: bob.resume(job),
         lambda: bob.delete(job),
+        lambda: bob.cancel(job),
         lambda: bob.submit(idle("default", job.name), replace=True),
     ]
     assert [refusal(call) for call in calls] == [Reason.FORBIDDEN] * len(calls)
@@ -85,6 +86,13 @@ def test_its_owner_and_its_queues_admins_control_a_job(own_cluster, client_of, u
     assert state_name(client.delete(job)) == "Deleted"
     elsewhere = submit(own_cluster, idle("default"))
     assert refusal(lambda: client.delete(elsewhere)) is Reason.FORBIDDEN
+
+
+def test_a_queues_admin_runs_no_command_under_a_users_account(client_of):
+    [job] = client_of("alice").submit(idle("vision")).jobs
+    assert refusal(lambda: list(client_of("carol").exec(job, ["true"]))) is Reason.FORBIDDEN
+    assert refusal(lambda: list(client_of("alice").exec(job, ["true"]))) is Reason.WRONG_STATE
+    client_of("alice").delete(job)
 
 
 def test_an_evaluator_may_finish_after_the_chief_but_not_for_ever(own_cluster, tmp_path):

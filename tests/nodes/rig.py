@@ -14,6 +14,8 @@ from ganger_nodes.core import AGENT, OWNER, SCHEDULER, NodesCore
 
 JOBS = Identity("jobs", Role.SERVICE)
 LOST_AFTER = 60
+GIVEN_UP_AFTER = 64
+"""With the time that a host may need to freeze its tasks."""
 
 
 def snapshot(database):
@@ -79,8 +81,10 @@ class Rig:
         update = TasksWanted(frame=snapshot("jobs-db"), owner="jobs", tasks=self.tasks.values())
         self.send(self.owner, update)
 
-    def connect_agent(self, tasks=(), database="agent-db", name="n", real_gpus=False, **fields):
-        link = Link(AGENT, Identity("n", Role.AGENT, scope="n"))
+    def connect_agent(
+        self, tasks=(), database="agent-db", name="n", real_gpus=False, scope="", **fields
+    ):
+        link = Link(AGENT, Identity(name, Role.AGENT, scope=scope or "n"))
         gpus = [Gpu(index=index, uuid=f"GPU-{index}" * real_gpus) for index in range(4)]
         report = NodeReport(name=name, resources={"vcores": 8, "gpu": 4}, gpus=gpus, **fields)
         self.send(

@@ -99,5 +99,6 @@ def test_labels_override_and_hide_what_the_agent_reports(rig):
         "ganger/runtime": "process",
         "ganger/taints": "",
         "ganger/mounts": "no",
+        "ganger/user": "",
     }
     assert (rig.capacity().partition, dict(rig.capacity().labels)) == ("", labels)

@@ -7,7 +7,7 @@ from ganger_common.core import Link
 from ganger_common.identity import Identity, Role
 from ganger_nodes.core import OWNER, WATCH
 from ganger_nodes.tables import GRANT_ENDS, TASKS
-from tests.nodes.rig import LOST_AFTER, Rig, ended, running, snapshot
+from tests.nodes.rig import GIVEN_UP_AFTER, LOST_AFTER, Rig, ended, running, snapshot
 
 KEEP = task_pb2.KEEP_GRANT_UNLESS_SUCCEEDED
 
@@ -49,8 +49,8 @@ def test_a_task_ends_if_its_grant_came_and_went_unseen(rig):
 
 
 def test_room_is_freed_only_when_the_victim_has_ended(busy):
-    busy.revoke(1, kill_time=2000)
-    assert busy.heard(busy.agent, "assignments")[-1].task.stop.kill_time == 2000
+    busy.revoke(1, kill_time=1015)
+    assert busy.heard(busy.agent, "assignments")[-1].task.stop.grace_seconds == 15
     assert busy.ends() == {}
     stop = grant_pb2.Stop(cause="STOP_CAUSE_PREEMPTED")
     busy.report(ended("a", task_pb2.TASK_OUTCOME_STOPPED, exit_code=0, stop=stop))
@@ -92,9 +92,9 @@ def test_a_restart_stops_nothing_before_the_scheduler_has_spoken(busy):
 
 def test_lost_is_final_and_the_node_waits_for_its_stale_tasks(busy):
     busy.disconnect_agent()
-    busy.settle(LOST_AFTER - 1)
+    busy.settle(LOST_AFTER + 1)
     assert busy.status("a").state == task_pb2.TASK_STATE_RUNNING
-    busy.settle(1)
+    busy.settle(GIVEN_UP_AFTER - LOST_AFTER - 1)
     assert busy.status("a").outcome == task_pb2.TASK_OUTCOME_LOST
     assert busy.capacity().gone
     busy.connect_agent([running("a")])
@@ -107,7 +107,7 @@ def test_lost_is_final_and_the_node_waits_for_its_stale_tasks(busy):
 def test_a_grant_made_before_the_loss_is_void_after_the_return(rig):
     late = rig.make_grant(1)
     rig.disconnect_agent()
-    rig.settle(LOST_AFTER)
+    rig.settle(GIVEN_UP_AFTER)
     rig.connect_agent()
     rig.want("a", 1)
     rig.send(rig.scheduler, GrantUpdate(grants=[late]))
@@ -115,13 +115,20 @@ def test_a_grant_made_before_the_loss_is_void_after_the_return(rig):
     assert rig.status("a").stop.cause == grant_pb2.STOP_CAUSE_NODE_LOST
 
 
-def test_replacements_wait_for_an_agent_that_stops_its_own_tasks(busy):
-    busy.connect_agent([running("a")], fence_seconds=500)
-    busy.disconnect_agent()
-    busy.settle(499)
-    assert busy.ends() == {}
-    busy.settle(1)
-    assert busy.ends() == {1: False}
+def test_the_earliest_stop_wins_and_the_first_cause_stands(rig):
+    def order(**stop):
+        rig.want("a", 1, grace_seconds=10**8, stop=stop)
+        stop = rig.heard(rig.agent, "assignments")[-1].task.stop
+        return stop.message, stop.grace_seconds
+
+    rig.grant(1)
+    rig.want("a", 1, grace_seconds=10**8)
+    assert order(message="first") == ("first", 600)
+    rig.settle(100)
+    assert order(grace_seconds=550) == ("first", 600)
+    assert order(kill_time=rig.now + 20) == ("first", 20)
+    rig.settle(100)
+    assert order(grace_seconds=0) == ("first", 0)
 
 
 def test_a_task_that_the_agent_forgot_is_lost_and_not_started_again(busy):

@@ -7,7 +7,7 @@ from ganger.v1.nodes_pb2 import TasksWanted, WatchRuntimesRequest
 from ganger_common.core import Link
 from ganger_common.identity import Identity, Role
 from ganger_nodes.core import OWNER, RUNTIMES
-from tests.nodes.rig import LOST_AFTER, Rig, snapshot
+from tests.nodes.rig import GIVEN_UP_AFTER, Rig, snapshot
 
 
 @pytest.mark.parametrize("role", [Role.USER, Role.ADMIN])
@@ -25,7 +25,7 @@ def test_watchers_hear_of_runtimes_as_nodes_come_and_go():
     rig.connect_agent(runtime="kubernetes", taints=["a=1:NoSchedule", "b=:NoExecute"])
     rig.connect_agent(runtime="kubernetes", taints=["a=1:NoSchedule", "b=:NoExecute"], rack="r")
     rig.disconnect_agent()
-    rig.settle(LOST_AFTER)
+    rig.settle(GIVEN_UP_AFTER)
     assert [(news.runtimes, news.taints) for news in rig.sent[watcher]] == [
         (["process"], [""]),
         (["kubernetes"], ["a=1:NoSchedule,b=:NoExecute"]),

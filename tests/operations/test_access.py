@@ -76,6 +76,7 @@ ALLOWED = {
     "JobsService/ExecReplica": OWNERS,
     "JobsService/SuspendJob": OWNERS,
     "JobsService/ResumeJob": OWNERS,
+    "JobsService/CancelJob": OWNERS,
     "JobsService/DeleteJob": OWNERS,
 }
 REFUSALS = (ganger.Reason.BAD_TOKEN, ganger.Reason.FORBIDDEN)

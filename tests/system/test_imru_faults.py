@@ -15,7 +15,7 @@ import pytest
 import ganger
 from ganger import imru
 from ganger.imru.messages import FATAL_EXIT_CODE
-from ganger.status import state_name
+from ganger.status import cancelled, state_name
 from tests.cluster import REPOSITORY, alive, environment, until
 from tests.imru.jobs import Gate, Rounds, die, echo, endless, job
 
@@ -132,8 +132,7 @@ def test_survivors_stay_loaded_strangers_change_nothing_and_leaving_clears_up(cl
         assert after[0] == before[0] and run.retries == 1
         assert rounds == list(range(2, round + 1))
     assert not any(map(alive, after.values()))
-    with pytest.raises(ganger.GangerError, match="no job named"):
-        cluster.client.get(run.name)
+    assert cancelled(cluster.client.get(run.name))
 
 
 def test_a_lost_update_task_repeats_no_result_and_skips_none(cluster, tmp_path):
@@ -245,7 +244,7 @@ def test_a_caller_that_goes_leaves_nothing_behind(cluster, start_caller, runtime
     caller.send_signal(how)
     caller.wait()
     until(lambda: not any(map(alive, processes)), "every process to end", timeout=12)
-    assert name not in [listed.name for listed in cluster.client.list_jobs()]
+    assert all(cancelled(each) for each in cluster.client.list_jobs() if each.name == name)
 
 
 def test_a_job_that_still_waits_goes_with_its_caller(cluster, start_caller):
@@ -254,7 +253,7 @@ def test_a_job_that_still_waits_goes_with_its_caller(cluster, start_caller):
     caller, name = start_caller(settings, cluster.config_path)
     assert state_name(cluster.client.get(name)) == "Pending"
     caller.kill()
-    until(lambda: name not in [listed.name for listed in cluster.client.list_jobs()])
+    until(lambda: cancelled(cluster.client.get(name)))
 
 
 def test_tasks_give_up_when_the_callers_whole_machine_goes(cluster, start_caller):

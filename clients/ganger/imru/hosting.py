@@ -57,7 +57,7 @@ class ClusterHost:
             if isinstance(self._settings.runtime, Cluster):
                 stack.enter_context(watchdog(config, self._reference))
             else:
-                _delete_leftovers(client)
+                _cancel_leftovers(client)
             stack.callback(self._clear_away, client)
             accepted = client.submit(
                 manifest(self.name, self._mappers, self._settings, cluster),
@@ -126,10 +126,10 @@ class ClusterHost:
                 _log.warning("%s is waiting: %s", self.name, why or "its tasks are starting")
 
     def _clear_away(self, client: Client) -> None:
-        """A job that has ended stays listed, with its logs. Any other is deleted."""
+        """The job stays listed, with its logs."""
         if not self._finished:
             with suppress(GangerError):
-                client.delete(self._reference)
+                client.cancel(self._reference)
         for follower in self._followers:
             follower.join(SETTLE_SECONDS)
 
@@ -198,11 +198,11 @@ def _local_size(local: Local, settings: Merged, mappers: int) -> dict[str, float
     return {name: math.ceil(amount) for name, amount in size.items()}
 
 
-def _delete_leftovers(client: Client) -> None:
+def _cancel_leftovers(client: Client) -> None:
     """A runtime folder resumes its cluster, with the job of any caller that was killed."""
     for job in client.list_jobs():
         if job.kind == KIND and not finished(job):
-            client.delete(job)
+            client.cancel(job)
 
 
 def _show_output(client: Client, job: job_pb2.Job) -> None:

@@ -1,4 +1,4 @@
-"""A process that deletes a job if its caller dies, even while the job still waits in its queue."""
+"""A process that cancels a job if its caller dies, even while the job still waits in its queue."""
 
 import dataclasses
 import json
@@ -38,7 +38,7 @@ def main() -> None:
 
     with suppress(GangerError), Client(ClientConfig(**config)) as client:
         if not finished(client.get(job)):
-            client.delete(job)
+            client.cancel(job)
 
 
 if __name__ == "__main__":

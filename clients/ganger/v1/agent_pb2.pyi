@@ -31,8 +31,11 @@ class AgentUpdate(_message.Message):
     AGENT_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
+    PING_TIME_FIELD_NUMBER: _builtins.int
     agent: _builtins.str
     """In a snapshot: the agent's name. An agent on a plain host has its one node's name."""
+    ping_time: _builtins.float
+    """Asks for a `Lease`. It is the time by the agent's own clock."""
     @_builtins.property
     def frame(self) -> _stream_pb2.Frame: ...
     @_builtins.property
@@ -48,12 +51,15 @@ class AgentUpdate(_message.Message):
         agent: _builtins.str = ...,
         nodes: _abc.Iterable[Global___NodeReport] | None = ...,
         tasks: _abc.Iterable[_task_pb2.TaskStatus] | None = ...,
+        ping_time: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_ping_time", b"_ping_time", "frame", b"frame", "ping_time", b"ping_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "frame", b"frame", "nodes", b"nodes", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ping_time", b"_ping_time", "agent", b"agent", "frame", b"frame", "nodes", b"nodes", "ping_time", b"ping_time", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__ping_time: _TypeAlias = _typing.Literal["ping_time"]  # noqa: Y015
+    _WhichOneofArgType__ping_time: _TypeAlias = _typing.Literal["_ping_time", b"_ping_time"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ping_time) -> _WhichOneofReturnType__ping_time | None: ...
 
 Global___AgentUpdate: _TypeAlias = AgentUpdate  # noqa: Y015
 
@@ -118,6 +124,8 @@ class NodeReport(_message.Message):
     TAINTS_FIELD_NUMBER: _builtins.int
     REMOVED_FIELD_NUMBER: _builtins.int
     MOUNTS_FIELD_NUMBER: _builtins.int
+    TASKS_RUN_ON_FIELD_NUMBER: _builtins.int
+    ONLY_USER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     address: _builtins.str
     """Where other tasks reach it."""
@@ -129,7 +137,7 @@ class NodeReport(_message.Message):
     fault: _builtins.str
     """Why it should take no new work. Empty while it is well."""
     fence_seconds: _builtins.float
-    """If set, its tasks are dead at the latest this long after the agent's stream broke."""
+    """Its tasks may run for this long after the agent's stream broke: the longest lease they have."""
     runtime: _builtins.str
     """"podman", "kubernetes" or, if empty, "process". Selectors see it as the label "ganger/runtime"."""
     removed: _builtins.bool
@@ -137,6 +145,12 @@ class NodeReport(_message.Message):
     mounts: _builtins.bool
     """It can give plain processes mounts of their own. Selectors see a host's label "ganger/mounts"
     as "yes" or "no".
+    """
+    tasks_run_on: _builtins.bool
+    """Its tasks cannot be frozen, so they are not given up however long its agent is away."""
+    only_user: _builtins.str
+    """If set, it runs tasks under this one account, and so only that user's and admins'. Selectors
+    see it as the label "ganger/user".
     """
     @_builtins.property
     def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
@@ -170,10 +184,12 @@ class NodeReport(_message.Message):
         taints: _abc.Iterable[_builtins.str] | None = ...,
         removed: _builtins.bool = ...,
         mounts: _builtins.bool = ...,
+        tasks_run_on: _builtins.bool = ...,
+        only_user: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_fence_seconds", b"_fence_seconds", "fence_seconds", b"fence_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fence_seconds", b"_fence_seconds", "address", b"address", "fault", b"fault", "fence_seconds", b"fence_seconds", "first_port", b"first_port", "gpus", b"gpus", "labels", b"labels", "last_port", b"last_port", "mounts", b"mounts", "name", b"name", "partition", b"partition", "rack", b"rack", "removed", b"removed", "resources", b"resources", "runtime", b"runtime", "taints", b"taints"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_fence_seconds", b"_fence_seconds", "address", b"address", "fault", b"fault", "fence_seconds", b"fence_seconds", "first_port", b"first_port", "gpus", b"gpus", "labels", b"labels", "last_port", b"last_port", "mounts", b"mounts", "name", b"name", "only_user", b"only_user", "partition", b"partition", "rack", b"rack", "removed", b"removed", "resources", b"resources", "runtime", b"runtime", "taints", b"taints", "tasks_run_on", b"tasks_run_on"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__fence_seconds: _TypeAlias = _typing.Literal["fence_seconds"]  # noqa: Y015
     _WhichOneofArgType__fence_seconds: _TypeAlias = _typing.Literal["_fence_seconds", b"_fence_seconds"]  # noqa: Y015
@@ -222,23 +238,28 @@ class AgentOrders(_message.Message):
     ASSIGNMENTS_FIELD_NUMBER: _builtins.int
     REMOVED_TASKS_FIELD_NUMBER: _builtins.int
     CALLS_FIELD_NUMBER: _builtins.int
+    LEASE_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def frame(self) -> _stream_pb2.Frame: ...
     @_builtins.property
     def assignments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]:
         """The agent starts those that it has no record of, unless they have a stop: those end as
-        STOPPED. A stop may be repeated with an earlier `kill_time`.
+        STOPPED. A stop may be repeated with a shorter `grace_seconds`.
         """
 
     @_builtins.property
     def removed_tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Tasks that are no longer wanted, as are those that a snapshot leaves out. The agent kills any
+        """Tasks that are no longer wanted, as are those that a snapshot leaves out. The agent stops any
         that still run, reports their end, and forgets them. Their logs stay.
         """
 
     @_builtins.property
     def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___Call]:
         """Not state: a call that is lost with its stream fails, and the caller asks again."""
+
+    @_builtins.property
+    def lease(self) -> Global___Lease:
+        """The answer to a ping. It holds for the tasks that are wanted once this update is applied."""
 
     def __init__(
         self,
@@ -247,14 +268,40 @@ class AgentOrders(_message.Message):
         assignments: _abc.Iterable[Global___Assignment] | None = ...,
         removed_tasks: _abc.Iterable[_builtins.str] | None = ...,
         calls: _abc.Iterable[Global___Call] | None = ...,
+        lease: Global___Lease | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "lease", b"lease"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "calls", b"calls", "frame", b"frame", "removed_tasks", b"removed_tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "calls", b"calls", "frame", b"frame", "lease", b"lease", "removed_tasks", b"removed_tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AgentOrders: _TypeAlias = AgentOrders  # noqa: Y015
+
+@_typing.final
+class Lease(_message.Message):
+    """A promise that an agent's tasks will not be replaced for a time. When it runs out they are frozen."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PING_TIME_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    ping_time: _builtins.float
+    """The `ping_time` that it answers, and counts from."""
+    seconds: _builtins.float
+    def __init__(
+        self,
+        *,
+        ping_time: _builtins.float = ...,
+        seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ping_time", b"ping_time", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Lease: _TypeAlias = Lease  # noqa: Y015
 
 @_typing.final
 class Assignment(_message.Message):

@@ -200,26 +200,36 @@ class Stop(_message.Message):
     CAUSE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     KILL_TIME_FIELD_NUMBER: _builtins.int
+    GRACE_SECONDS_FIELD_NUMBER: _builtins.int
     cause: Global___StopCause.ValueType
     message: _builtins.str
     """For people: who took the room, and why."""
     kill_time: _builtins.float
-    """When SIGKILL follows SIGTERM. If absent, after the task's own grace period. On a MARKED
-    grant, the earliest time at which it may be revoked.
+    """When SIGKILL follows SIGTERM, by the head's clock; beside `grace_seconds`, an estimate. With
+    neither, the task has its own grace period. On a MARKED grant, the earliest time at which it
+    may be revoked.
     """
+    grace_seconds: _builtins.float
+    """The time from SIGTERM to SIGKILL, which the node counts on its own clock."""
     def __init__(
         self,
         *,
         cause: Global___StopCause.ValueType = ...,
         message: _builtins.str = ...,
         kill_time: _builtins.float | None = ...,
+        grace_seconds: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_kill_time", b"_kill_time", "kill_time", b"kill_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds", "_kill_time", b"_kill_time", "grace_seconds", b"grace_seconds", "kill_time", b"kill_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_kill_time", b"_kill_time", "cause", b"cause", "kill_time", b"kill_time", "message", b"message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds", "_kill_time", b"_kill_time", "cause", b"cause", "grace_seconds", b"grace_seconds", "kill_time", b"kill_time", "message", b"message"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__grace_seconds: _TypeAlias = _typing.Literal["grace_seconds"]  # noqa: Y015
+    _WhichOneofArgType__grace_seconds: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds"]  # noqa: Y015
     _WhichOneofReturnType__kill_time: _TypeAlias = _typing.Literal["kill_time"]  # noqa: Y015
     _WhichOneofArgType__kill_time: _TypeAlias = _typing.Literal["_kill_time", b"_kill_time"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__grace_seconds) -> _WhichOneofReturnType__grace_seconds | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__kill_time) -> _WhichOneofReturnType__kill_time | None: ...
 
 Global___Stop: _TypeAlias = Stop  # noqa: Y015

@@ -117,6 +117,7 @@ class Job(_message.Message):
     MANIFEST_FIELD_NUMBER: _builtins.int
     REPLICAS_FIELD_NUMBER: _builtins.int
     SETTLED_FIELD_NUMBER: _builtins.int
+    FINISHING_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """Never reused, unlike the name."""
     namespace: _builtins.str
@@ -137,6 +138,8 @@ class Job(_message.Message):
     """As JSON. Left out of lists, and for a caller who may not control the job."""
     settled: _builtins.bool
     """It has no processes and no grants left. A finished job's replicas may take their grace period."""
+    finishing: _builtins.int
+    """Of a job that has succeeded: how many of its ranks have yet to end, and may still be saving."""
     @_builtins.property
     def conditions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Condition]:
         """Kubeflow's conditions. The last is the latest."""
@@ -174,10 +177,11 @@ class Job(_message.Message):
         manifest: _builtins.str = ...,
         replicas: _abc.Iterable[Global___Replica] | None = ...,
         settled: _builtins.bool = ...,
+        finishing: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "completion_time", b"completion_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "completion_time", b"completion_time", "conditions", b"conditions", "create_time", b"create_time", "kind", b"kind", "manifest", b"manifest", "name", b"name", "namespace", b"namespace", "priority", b"priority", "queue", b"queue", "replica_statuses", b"replica_statuses", "replicas", b"replicas", "resources", b"resources", "retries", b"retries", "settled", b"settled", "start_time", b"start_time", "state", b"state", "uid", b"uid", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "completion_time", b"completion_time", "conditions", b"conditions", "create_time", b"create_time", "finishing", b"finishing", "kind", b"kind", "manifest", b"manifest", "name", b"name", "namespace", b"namespace", "priority", b"priority", "queue", b"queue", "replica_statuses", b"replica_statuses", "replicas", b"replicas", "resources", b"resources", "retries", b"retries", "settled", b"settled", "start_time", b"start_time", "state", b"state", "uid", b"uid", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__completion_time: _TypeAlias = _typing.Literal["completion_time"]  # noqa: Y015
     _WhichOneofArgType__completion_time: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time"]  # noqa: Y015

@@ -112,6 +112,7 @@ class SubmitJobsRequest(_message.Message):
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     OFFER_SCRIPTS_FIELD_NUMBER: _builtins.int
     SCRIPTS_FIELD_NUMBER: _builtins.int
+    GRACE_SECONDS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     queue: _builtins.str
     priority: _builtins.int
@@ -121,11 +122,15 @@ class SubmitJobsRequest(_message.Message):
     time_limit_seconds: _builtins.float
     """The longest that it may run, not counting time spent waiting."""
     replace: _builtins.bool
-    """Delete a job of the same name first, instead of refusing."""
+    """Delete a job of the same name first, instead of refusing. The new one waits until the old
+    one's processes have gone.
+    """
     validate_only: _builtins.bool
     """Check everything, and store nothing."""
     offer_scripts: _builtins.bool
     """If the commands name scripts, accept nothing and answer with `wanted_scripts`."""
+    grace_seconds: _builtins.float
+    """The time from SIGTERM to SIGKILL at any stop, over `terminationGracePeriodSeconds`."""
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___ManifestFile]: ...
     @_builtins.property
@@ -151,15 +156,20 @@ class SubmitJobsRequest(_message.Message):
         validate_only: _builtins.bool = ...,
         offer_scripts: _builtins.bool = ...,
         scripts: _abc.Iterable[_task_pb2.Script] | None = ...,
+        grace_seconds: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "priority", b"priority", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds", "_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "grace_seconds", b"grace_seconds", "priority", b"priority", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "env", b"env", "files", b"files", "offer_scripts", b"offer_scripts", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds", "_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "env", b"env", "files", b"files", "grace_seconds", b"grace_seconds", "offer_scripts", b"offer_scripts", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__grace_seconds: _TypeAlias = _typing.Literal["grace_seconds"]  # noqa: Y015
+    _WhichOneofArgType__grace_seconds: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds"]  # noqa: Y015
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
     _WhichOneofReturnType__time_limit_seconds: _TypeAlias = _typing.Literal["time_limit_seconds"]  # noqa: Y015
     _WhichOneofArgType__time_limit_seconds: _TypeAlias = _typing.Literal["_time_limit_seconds", b"_time_limit_seconds"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__grace_seconds) -> _WhichOneofReturnType__grace_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__priority) -> _WhichOneofReturnType__priority | None: ...
     @_typing.overload
@@ -329,7 +339,10 @@ class ChangeJobRequest(_message.Message):
 
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
+    force: _builtins.bool
+    """For `CancelJob` and `DeleteJob`: kill its tasks now, even those whose grace period has begun."""
     @_builtins.property
     def job(self) -> Global___JobRef: ...
     def __init__(
@@ -337,10 +350,11 @@ class ChangeJobRequest(_message.Message):
         *,
         request_id: _builtins.str = ...,
         job: Global___JobRef | None = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "request_id", b"request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "job", b"job", "request_id", b"request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

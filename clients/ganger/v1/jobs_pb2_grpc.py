@@ -67,6 +67,11 @@ class JobsServiceStub:
                 request_serializer=ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.SerializeToString,
                 response_deserializer=ganger_dot_v1_dot_job__pb2.Job.FromString,
                 _registered_method=True)
+        self.CancelJob = channel.unary_unary(
+                '/ganger.v1.JobsService/CancelJob',
+                request_serializer=ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.SerializeToString,
+                response_deserializer=ganger_dot_v1_dot_job__pb2.Job.FromString,
+                _registered_method=True)
         self.SuspendJob = channel.unary_unary(
                 '/ganger.v1.JobsService/SuspendJob',
                 request_serializer=ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.SerializeToString,
@@ -142,6 +147,14 @@ class JobsServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CancelJob(self, request, context):
+        """Stops a job and keeps its record and logs. It is Failed, with a reason that ends in
+        "Cancelled", unless it had ended before.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SuspendJob(self, request, context):
         """Stops a job's replicas and frees their room, until it is resumed.
         """
@@ -209,6 +222,11 @@ def add_JobsServiceServicer_to_server(servicer, server):
             ),
             'DeleteJob': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteJob,
+                    request_deserializer=ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.FromString,
+                    response_serializer=ganger_dot_v1_dot_job__pb2.Job.SerializeToString,
+            ),
+            'CancelJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelJob,
                     request_deserializer=ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.FromString,
                     response_serializer=ganger_dot_v1_dot_job__pb2.Job.SerializeToString,
             ),
@@ -381,6 +399,33 @@ class JobsService:
             request,
             target,
             '/ganger.v1.JobsService/DeleteJob',
+            ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.SerializeToString,
+            ganger_dot_v1_dot_job__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ganger.v1.JobsService/CancelJob',
             ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.SerializeToString,
             ganger_dot_v1_dot_job__pb2.Job.FromString,
             options,

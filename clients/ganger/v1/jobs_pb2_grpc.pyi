@@ -51,6 +51,10 @@ class JobsServiceStub:
     """Sends the jobs as they stand, then each one that changes."""
     DeleteJob: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.ChangeJobRequest, _job_pb2.Job]
     """Stops a job and forgets it. Its name is free at once."""
+    CancelJob: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.ChangeJobRequest, _job_pb2.Job]
+    """Stops a job and keeps its record and logs. It is Failed, with a reason that ends in
+    "Cancelled", unless it had ended before.
+    """
     SuspendJob: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.ChangeJobRequest, _job_pb2.Job]
     """Stops a job's replicas and frees their room, until it is resumed."""
     ResumeJob: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.ChangeJobRequest, _job_pb2.Job]
@@ -84,6 +88,10 @@ class JobsServiceAsyncStub(JobsServiceStub):
     """Sends the jobs as they stand, then each one that changes."""
     DeleteJob: _aio.UnaryUnaryMultiCallable[_jobs_pb2.ChangeJobRequest, _job_pb2.Job]  # type: ignore[assignment]
     """Stops a job and forgets it. Its name is free at once."""
+    CancelJob: _aio.UnaryUnaryMultiCallable[_jobs_pb2.ChangeJobRequest, _job_pb2.Job]  # type: ignore[assignment]
+    """Stops a job and keeps its record and logs. It is Failed, with a reason that ends in
+    "Cancelled", unless it had ended before.
+    """
     SuspendJob: _aio.UnaryUnaryMultiCallable[_jobs_pb2.ChangeJobRequest, _job_pb2.Job]  # type: ignore[assignment]
     """Stops a job's replicas and frees their room, until it is resumed."""
     ResumeJob: _aio.UnaryUnaryMultiCallable[_jobs_pb2.ChangeJobRequest, _job_pb2.Job]  # type: ignore[assignment]
@@ -144,6 +152,16 @@ class JobsServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_job_pb2.Job, _abc.Awaitable[_job_pb2.Job]]:
         """Stops a job and forgets it. Its name is free at once."""
+
+    @_abc_1.abstractmethod
+    def CancelJob(
+        self,
+        request: _jobs_pb2.ChangeJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_pb2.Job, _abc.Awaitable[_job_pb2.Job]]:
+        """Stops a job and keeps its record and logs. It is Failed, with a reason that ends in
+        "Cancelled", unless it had ended before.
+        """
 
     @_abc_1.abstractmethod
     def SuspendJob(

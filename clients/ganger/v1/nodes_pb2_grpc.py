@@ -189,7 +189,8 @@ class NodesServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RemoveNodes(self, request, context):
-        """Forgets nodes whose agents are gone, with their overrides. Their tasks are lost.
+        """Forgets nodes whose agents are gone, with their overrides. Their tasks are lost. A node with
+        tasks goes only once those can no longer run.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

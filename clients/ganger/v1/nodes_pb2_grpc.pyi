@@ -59,7 +59,9 @@ class NodesServiceStub:
     SetGpuDisabled: _grpc.UnaryUnaryMultiCallable[_nodes_pb2.SetGpuDisabledRequest, _nodes_pb2.ChangeNodesResponse]
     """Takes one GPU out of service, or puts it back."""
     RemoveNodes: _grpc.UnaryUnaryMultiCallable[_nodes_pb2.RemoveNodesRequest, _nodes_pb2.ChangeNodesResponse]
-    """Forgets nodes whose agents are gone, with their overrides. Their tasks are lost."""
+    """Forgets nodes whose agents are gone, with their overrides. Their tasks are lost. A node with
+    tasks goes only once those can no longer run.
+    """
     SyncTasks: _grpc.StreamStreamMultiCallable[_nodes_pb2.TasksWanted, _nodes_pb2.TaskStates]
     """Keeps an owner's tasks, and their states, in step. A task starts once its grant is known here."""
     ReadTaskLog: _grpc.UnaryStreamMultiCallable[_nodes_pb2.ReadTaskLogRequest, _task_pb2.LogChunk]
@@ -97,7 +99,9 @@ class NodesServiceAsyncStub(NodesServiceStub):
     SetGpuDisabled: _aio.UnaryUnaryMultiCallable[_nodes_pb2.SetGpuDisabledRequest, _nodes_pb2.ChangeNodesResponse]  # type: ignore[assignment]
     """Takes one GPU out of service, or puts it back."""
     RemoveNodes: _aio.UnaryUnaryMultiCallable[_nodes_pb2.RemoveNodesRequest, _nodes_pb2.ChangeNodesResponse]  # type: ignore[assignment]
-    """Forgets nodes whose agents are gone, with their overrides. Their tasks are lost."""
+    """Forgets nodes whose agents are gone, with their overrides. Their tasks are lost. A node with
+    tasks goes only once those can no longer run.
+    """
     SyncTasks: _aio.StreamStreamMultiCallable[_nodes_pb2.TasksWanted, _nodes_pb2.TaskStates]  # type: ignore[assignment]
     """Keeps an owner's tasks, and their states, in step. A task starts once its grant is known here."""
     ReadTaskLog: _aio.UnaryStreamMultiCallable[_nodes_pb2.ReadTaskLogRequest, _task_pb2.LogChunk]  # type: ignore[assignment]
@@ -198,7 +202,9 @@ class NodesServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _nodes_pb2.RemoveNodesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_nodes_pb2.ChangeNodesResponse, _abc.Awaitable[_nodes_pb2.ChangeNodesResponse]]:
-        """Forgets nodes whose agents are gone, with their overrides. Their tasks are lost."""
+        """Forgets nodes whose agents are gone, with their overrides. Their tasks are lost. A node with
+        tasks goes only once those can no longer run.
+        """
 
     @_abc_1.abstractmethod
     def SyncTasks(

@@ -163,7 +163,7 @@ class Task(_message.Message):
     admin: _builtins.bool
     """The user is an admin, so the task may run as root. Taken from the token likewise."""
     grace_seconds: _builtins.float
-    """Between SIGTERM and SIGKILL, unless the stop has a `kill_time`."""
+    """Between SIGTERM and SIGKILL, unless the stop says otherwise."""
     keep_grant: Global___KeepGrant.ValueType
     use_images: _builtins.bool
     """Run each container that has an image in that image, which needs a podman node. Otherwise all
@@ -554,6 +554,7 @@ class TaskStatus(_message.Message):
     STOP_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     OUT_OF_MEMORY_FIELD_NUMBER: _builtins.int
+    KILLED_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     state: Global___TaskState.ValueType
     node: _builtins.str
@@ -569,6 +570,8 @@ class TaskStatus(_message.Message):
     message: _builtins.str
     """For people: what went wrong, or what a task that is PENDING waits for."""
     out_of_memory: _builtins.bool
+    killed: _builtins.bool
+    """It was asked to end, and was killed because it had not by the end of its grace period."""
     @_builtins.property
     def stop(self) -> _grant_pb2.Stop:
         """Set if the outcome is STOPPED or LOST."""
@@ -586,10 +589,11 @@ class TaskStatus(_message.Message):
         stop: _grant_pb2.Stop | None = ...,
         message: _builtins.str = ...,
         out_of_memory: _builtins.bool = ...,
+        killed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_end_time", b"_end_time", "_exit_code", b"_exit_code", "_start_time", b"_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "start_time", b"start_time", "stop", b"stop"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_end_time", b"_end_time", "_exit_code", b"_exit_code", "_start_time", b"_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "message", b"message", "node", b"node", "out_of_memory", b"out_of_memory", "outcome", b"outcome", "start_time", b"start_time", "state", b"state", "stop", b"stop", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_end_time", b"_end_time", "_exit_code", b"_exit_code", "_start_time", b"_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "killed", b"killed", "message", b"message", "node", b"node", "out_of_memory", b"out_of_memory", "outcome", b"outcome", "start_time", b"start_time", "state", b"state", "stop", b"stop", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__end_time: _TypeAlias = _typing.Literal["end_time"]  # noqa: Y015
     _WhichOneofArgType__end_time: _TypeAlias = _typing.Literal["_end_time", b"_end_time"]  # noqa: Y015

@@ -91,14 +91,14 @@ def agent(
         str,
         typer.Option(metavar="DURATION", help="The pause between checks.", rich_help_panel=_NODE),
     ] = "1m",
-    stop_tasks_after: Annotated[
-        str | None,
+    trial: Annotated[
+        bool,
         typer.Option(
-            metavar="DURATION",
-            help="Stop them after this long cut off from the cluster. By default they run on.",
+            "--trial",
+            help="Without root, run every user's tasks as this account. For made-up users only.",
             rich_help_panel=_TASKS,
         ),
-    ] = None,
+    ] = False,
     stop_tasks_on_exit: Annotated[
         bool,
         typer.Option(
@@ -170,10 +170,7 @@ def agent(
     if runtime is Runtime.KUBERNETES:
         name = runtime.value if name is None else name
         for_hosts = {"--join": join, "--resources": resources, "--health-check": health_check}
-        for_hosts |= {
-            "--advertise-address": advertise_address,
-            "--stop-tasks-after": stop_tasks_after,
-        }
+        for_hosts["--advertise-address"] = advertise_address
         if flag := next((flag for flag, given in for_hosts.items() if given), None):
             raise _invalid(f"{flag} is for a host's agent, not for --runtime kubernetes")
     elif kubeconfig or node_selector:
@@ -194,11 +191,7 @@ def agent(
         ports=_parse_ports(ports),
         health_check=health_check,
         health_check_interval_seconds=_parse_time("--health-check-interval", health_check_interval),
-        stop_tasks_after_seconds=(
-            None
-            if stop_tasks_after is None
-            else _parse_time("--stop-tasks-after", stop_tasks_after)
-        ),
+        trial=trial,
         stop_tasks_on_exit=stop_tasks_on_exit,
         task_log_bytes=_parse_bytes("--task-log-size", task_log_size),
         total_log_bytes=_parse_bytes("--total-log-size", total_log_size),
@@ -234,7 +227,7 @@ def agent(
     from ganger_agent.service import running
     from ganger_common.process import run_until_stopped
 
-    run_until_stopped("agent", running(settings))
+    run_until_stopped("agent", lambda stop: running(settings, stop.forced))
 
 
 def _invalid(message: str) -> GangerError:

@@ -25,7 +25,7 @@ def dashboard(
     from ganger.client import AsyncClient
     from ganger.config import ClientConfig
     from ganger_cli.secret_output import make_output_private, output_is_journal
-    from ganger_common.stopping import stop_requested
+    from ganger_common.stopping import StopRequest
     from ganger_dashboard.app import Dashboard
     from ganger_dashboard.serving import serving, tls_context
 
@@ -41,8 +41,8 @@ def dashboard(
                     user = (await client.own_token()).user
                 lines.append(f"This link signs in as {user}, so keep it to yourself:")
                 lines.append(f"  {url}#code={page.passes.link_code(config.token)}")
-            requested = stop_requested()
+            stop = StopRequest(outlive_terminal=False)
             print("\n".join(lines), flush=True)
-            await requested.wait()
+            await stop.made.wait()
 
     asyncio.run(run())

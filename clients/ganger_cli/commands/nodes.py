@@ -167,10 +167,15 @@ def undrain(names: NodeNames) -> None:
 
 
 @app.command()
-def remove(names: NodeNames) -> None:
-    """Forget nodes whose agents are gone. Their jobs go back to their queues at once."""
+def remove(
+    names: NodeNames,
+    force: Annotated[
+        bool, typer.Option("--force", help="The hosts are off: replace their tasks at once.")
+    ] = False,
+) -> None:
+    """Forget nodes whose agents are gone. Their jobs move once their tasks cannot run on."""
     with Client() as client:
-        node_views.print_changes(client.remove_nodes(names))
+        node_views.print_changes(client.remove_nodes(names, force=force))
 
 
 @app.command()

@@ -23,10 +23,13 @@ def run(
     priority: options.Priority = None,
     env: options.Env = None,
     time_limit: options.TimeLimit = None,
+    grace: options.Grace = None,
     replace: options.Replace = False,
     site: Annotated[Path | None, typer.Option(help="A site file for the local cluster.")] = None,
 ) -> None:
-    """Run manifests or a command, stream the output, and wait. Ctrl-C deletes the job.
+    """Run manifests or a command, stream the output, and wait. Ctrl-C cancels the job.
+
+    If the terminal or the reader of the output goes away, the job runs on.
 
     With no cluster configured, it starts a local one that fits the job, and stops it after.
     """
@@ -48,5 +51,5 @@ def run(
     files = submission.manifests("run", arguments, flags)
     variables = options.variables(env)
     limit = options.long_duration("--time", time_limit, "minutes")
-    work = Submission(files, queue, priority, variables, limit, replace)
+    work = Submission(files, queue, priority, variables, limit, options.duration(grace), replace)
     raise typer.Exit(asyncio.run(run_to_the_end(work, site)))

@@ -28,4 +28,4 @@ def serve(
     require_database(cluster, service)
     cluster.ledger.mend()
     module = importlib.import_module(f"ganger_{service}.service")
-    run_until_stopped(service, module.running(cluster))
+    run_until_stopped(service, lambda stop: module.running(cluster))

@@ -19,6 +19,7 @@ def submit(
     priority: options.Priority = None,
     env: options.Env = None,
     time_limit: options.TimeLimit = None,
+    grace: options.Grace = None,
     replace: options.Replace = False,
     dry_run: options.DryRun = False,
     as_json: JsonFlag = False,
@@ -47,6 +48,7 @@ def submit(
             priority=priority,
             env=variables,
             time_limit=limit,
+            grace=options.duration(grace),
             replace=replace,
             dry_run=dry_run,
         )

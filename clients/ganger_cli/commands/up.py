@@ -43,6 +43,10 @@ def up(
         str | None,
         typer.Option(metavar="SELECTOR", help="The Kubernetes Nodes to use.", show_default="all"),
     ] = None,
+    trial: Annotated[
+        bool,
+        typer.Option("--trial", help="Without root, run made-up users' jobs too, as yourself."),
+    ] = False,
     detach: Annotated[
         bool,
         typer.Option("--detach", "-d", help="Return once it is up. `ganger down` stops it."),
@@ -60,7 +64,12 @@ def up(
     from ganger_nodes.checks import check_resources
 
     shape = resumed_shape(
-        directory, nodes=nodes, resources=resources, runtime=runtime, node_selector=node_selector
+        directory,
+        nodes=nodes,
+        resources=resources,
+        runtime=runtime,
+        node_selector=node_selector,
+        trial=trial,
     )
     check_resources("--resources", parse_resources(shape.resources))
     warn_of_spaces(directory)
@@ -75,11 +84,13 @@ def up(
 
 def down(
     directory: Annotated[Path, typer.Option("--dir", help="The one that `ganger up` was given.")],
+    force: Annotated[bool, typer.Option("--force", help="Give tasks no grace period.")] = False,
 ) -> None:
-    """Stop the cluster that `ganger up` runs, with its tasks, and wait. Its state is kept."""
+    """Stop the cluster that `ganger up` runs, and wait while its tasks save. Its state is kept."""
     from ganger_cli.detaching import bring_down
 
-    print("The cluster is down." if bring_down(directory) else "The cluster was down already.")
+    was_up = bring_down(directory, force=force)
+    print("The cluster is down." if was_up else "The cluster was down already.")
 
 
 async def _until_stopped(
@@ -89,10 +100,10 @@ async def _until_stopped(
     from ganger.local import LIFELINE_VARIABLE
     from ganger_cli.local_cluster import running
     from ganger_cli.resident import CLIENT_FILE, DRAFT_FILE, take_up_residence
-    from ganger_common.stopping import stop_requested
+    from ganger_common.stopping import StopRequest
 
     lifeline = os.environ.get(LIFELINE_VARIABLE)
-    requested = stop_requested()
+    stop = StopRequest()
     async with running(directory, shape) as (config, supervisor):
         if queues is not None:
             async with AsyncClient(config) as client:
@@ -103,4 +114,4 @@ async def _until_stopped(
             f"The cluster is up, {'on Kubernetes' if shape.on_kubernetes else size}. To use it:\n"
             f"  export GANGER_CONFIG={shlex.quote(str(supervisor.directory / CLIENT_FILE))}\n"
         )
-        await take_up_residence(supervisor, greeting, lifeline, requested, detached)
+        await take_up_residence(supervisor, greeting, lifeline, stop.made, detached)

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from ganger.errors import GangerError, Reason
 from ganger.status import outcome_name
 from ganger.v1 import grant_pb2, task_pb2
-from ganger.v1.agent_pb2 import AgentOrders, AgentUpdate, Assignment, NodeReport
+from ganger.v1.agent_pb2 import AgentOrders, AgentUpdate, Assignment, Lease, NodeReport
 from ganger.v1.grant_pb2 import Stop
-from ganger_agent.fence import SHORT_GRACE_SECONDS, Fence
+from ganger_agent.fence import Fence
 from ganger_agent.records import TASKS, Record
 from ganger_agent.runtime import Adopt, Ended, Event, Release, Running, Signal, Start, Waiting
 from ganger_common.core import Link, Outbox, Stored
@@ -23,7 +23,6 @@ NODES = "the nodes service"
 FAREWELL_SECONDS = 0.5
 """How long an agent that leaves waits for its last reports to be taken."""
 _LEAVING = "the node's agent is shutting down"
-_CUT_OFF = "the node was cut off from the cluster for too long"
 
 
 @dataclass(frozen=True)
@@ -42,23 +41,20 @@ class AgentCore:
         name: str,
         nodes: Sequence[NodeReport],
         boot_id: str,
-        stop_tasks_after_seconds: float | None = None,
     ) -> None:
         self.out = Outbox()
         self._name = name
         self._nodes = {node.name: node for node in nodes}
         self._boot_id = boot_id
         self._peers = Peers(stored, self.out)
-        self._fence = Fence(stop_tasks_after_seconds, self.out, now)
+        self._fence = Fence(self.out)
         self._link: Link | None = None
         self._leaving = False
         self._farewell_time = math.inf
         self._records = {record.id: record for record in map(Record.of, stored.rows(TASKS))}
         self._live = {id_: record for id_, record in self._records.items() if not record.ended}
-        # After an outage of unknown length, a fenced task's replacement may be running already.
-        fenced = stop_tasks_after_seconds is not None
         for record in self._live.values():
-            may_start = record.stop is None and record.boot_id == boot_id and not fenced
+            may_start = record.stop is None and record.boot_id == boot_id
             self.out.effect(Adopt(record.assignment, may_start))
             if record.stop is not None:
                 self.out.effect(Signal(record.id, record.kill_time))
@@ -71,22 +67,26 @@ class AgentCore:
             nodes=map(self._node_report, self._nodes.values()),
             tasks=[record.status for record in self._records.values()],
         )
+        self._fence.ping(snapshot, now)
         self.out.send(link, snapshot)
 
     def received(self, link: Link, update: AgentOrders, now: float) -> None:
         if link is not self._link:
             raise GangerError(Reason.FENCED, "the agent has given this stream up")
-        removed: Sequence[str] = update.removed_tasks
+        removed = dict.fromkeys(update.removed_tasks)
         if update.frame.snapshot or self._peers.link(NODES) is not link:
             self._peers.admit(link, NODES, update.frame)
-            self._fence.touch(now)
             self.out.note("attached", tasks=len(update.assignments))
             listed = {assignment.task.id for assignment in update.assignments}
-            removed = [*removed, *(id_ for id_ in self._records if id_ not in listed)]
-        for assignment in update.assignments:
-            self._assign(assignment, now)
+            removed |= {id_: None for id_ in self._records if id_ not in listed}
+        # Before the lease, which would let a task that has been replaced run again.
         for task_id in removed:
             self._remove(task_id, now)
+        for assignment in update.assignments:
+            if assignment.task.id not in removed:
+                self._assign(assignment, now)
+        if update.HasField("lease"):
+            self._renew(update.lease, now)
         for call in update.calls:
             self.out.effect(call)
 
@@ -94,7 +94,14 @@ class AgentCore:
         self._peers.drop(link)
         if link is self._link:
             self._link = None
-            self._fence.lose_touch(now)
+
+    @property
+    def needs_lease(self) -> bool:
+        """It has tasks, and no stream on which to ask for their lease."""
+        return bool(self._live) and self._peers.link(NODES) is None
+
+    def saw_nodes_down(self, since: float, now: float) -> None:
+        self._fence.extend(since, now)
 
     def observed(self, event: Event, now: float) -> None:
         if isinstance(event, Running):
@@ -109,19 +116,20 @@ class AgentCore:
                 del self._nodes[name]
             self._report_nodes(event.nodes)
 
-    def leave(self, now: float) -> None:
-        """Take no more work, and stop what runs."""
+    def leave(self, now: float, *, force: bool = False) -> float:
+        """Take no more work, and stop what runs. Return when the last of it will be killed."""
         self._leaving = True
         self._report_nodes(list(self._nodes.values()))
-        self._stop_all(_LEAVING, now)
+        for record in self._live.values():
+            self._stop(record, _leaving(0 if force else None), now)
+        return max([now, *(record.kill_time for record in self._live.values())])
 
     def advance(self, now: float) -> float | None:
-        if self._link is not None and self._fence.overslept(now):
-            self.out.close(self._link, GangerError(Reason.TOO_SLOW, "the agent was held up"))
-            self.closed(self._link, now)
-        if self._fence.fallen(now):
-            self._stop_all(_CUT_OFF, now)
-        deadline = self._fence.advance(now)
+        deadline = math.inf
+        if (link := self._peers.link(NODES)) is not None:
+            if now >= self._fence.next_ping_time:
+                self._fence.ping(self.out.changes(link, AgentUpdate), now)
+            deadline = self._fence.next_ping_time
         if self._leaving and not self._live:
             self._farewell_time = min(self._farewell_time, now + FAREWELL_SECONDS)
             if self._link is None or not self._records or now >= self._farewell_time:
@@ -144,7 +152,7 @@ class AgentCore:
         record = Record(assignment, status, self._boot_id)
         self._records[record.id] = self._live[record.id] = record
         if stop is None and self._leaving:
-            stop = _node_stop(_LEAVING, now)
+            stop = _leaving()
         if stop is None:
             self.out.put(TASKS, *record.row())
             self.out.effect(Start(assignment))
@@ -160,33 +168,40 @@ class AgentCore:
             self._forget(record)
             return
         record.wanted = False
-        message = "the cluster no longer wants the task"
-        self._stop(
-            record, Stop(cause=grant_pb2.STOP_CAUSE_OWNER, message=message, kill_time=now), now
+        stop = Stop(
+            cause=grant_pb2.STOP_CAUSE_OWNER, message="the cluster no longer wants the task"
         )
+        if not self._fence.holds(now):
+            stop.grace_seconds = 0  # Its replacement may be running.
+        self._stop(record, stop, now)
 
     def _stop(self, record: Record, stop: Stop, now: float) -> None:
         """The first cause stands, and the earliest kill time."""
         if record.ended:
             return
+        own = record.assignment.task.grace_seconds
+        grace = stop.grace_seconds if stop.HasField("grace_seconds") else own
+        kill_time = now + grace if grace > 0 else 0
         if record.stop is None:
             record.stop, record.stop_time = stop, now
-        elif not stop.HasField("kill_time") or stop.kill_time >= record.kill_time:
+        elif kill_time >= record.kill_time:
             return
-        own_time = now + max(0.0, record.assignment.task.grace_seconds)
-        record.kill_time = max(0.0, stop.kill_time) if stop.HasField("kill_time") else own_time
+        record.kill_time = kill_time
         self.out.put(TASKS, *record.row())
         self.out.effect(Signal(record.id, record.kill_time))
         self._trace(record, "task stopping", cause=record.stop.message)
 
-    def _stop_all(self, why: str, now: float) -> None:
-        for record in self._live.values():
-            grace = min(max(0.0, record.assignment.task.grace_seconds), SHORT_GRACE_SECONDS)
-            self._stop(record, _node_stop(why, now + grace), now)
+    def _renew(self, lease: Lease, now: float) -> None:
+        before = self._fence.seconds
+        if before is not None and self._live and not self._fence.holds(now):
+            self.out.note("the lease had run out, so tasks have been frozen until now")
+        self._fence.renew(lease)
+        if before is not None and lease.seconds < before:
+            self._report_nodes(list(self._nodes.values()))
 
     def _task_waiting(self, waiting: Waiting) -> None:
         record = self._live.get(waiting.task_id)
-        if record is not None and record.status.state == task_pb2.TASK_STATE_PENDING:
+        if record is not None:
             record.status.message = waiting.message
             self._report_task(record)
 
@@ -227,7 +242,7 @@ class AgentCore:
             self.out.changes(self._link, AgentUpdate).nodes.extend(map(self._node_report, nodes))
 
     def _node_report(self, node: NodeReport) -> NodeReport:
-        report = NodeReport(fence_seconds=self._fence.promised_seconds)
+        report = NodeReport(fence_seconds=self._fence.seconds)
         report.MergeFrom(node)
         if self._leaving:
             report.fault = _LEAVING
@@ -241,5 +256,5 @@ def _stop_of(assignment: Assignment) -> Stop | None:
     return assignment.grant.stop if revoked else None
 
 
-def _node_stop(why: str, kill_time: float) -> Stop:
-    return Stop(cause=grant_pb2.STOP_CAUSE_NODE_LOST, message=why, kill_time=kill_time)
+def _leaving(grace_seconds: float | None = None) -> Stop:
+    return Stop(cause=grant_pb2.STOP_CAUSE_NODE_LOST, message=_LEAVING, grace_seconds=grace_seconds)

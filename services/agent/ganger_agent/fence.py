@@ -1,62 +1,46 @@
-"""When an agent that is cut off stops its tasks, so that their replacements can start safely."""
+"""The lease under which an agent's tasks run, and the pings that renew it.
+
+Keepers freeze their tasks when it runs out, so that replacements can start safely.
+"""
 
 import math
 
-from ganger.transport import KEEPALIVE_SECONDS
-from ganger_agent.runtime import Lease
+from ganger.v1 import agent_pb2
+from ganger_agent.runtime import Extension, Lease
 from ganger_common.core import Outbox
 
-RENEW_SECONDS = 2.0
-SHORT_GRACE_SECONDS = 3.0
-"""For tasks that are stopped because their node is cut off or leaving."""
+PINGS_PER_LEASE = 6
 
 
 class Fence:
-    """The core stops the tasks on time. In case it is dead or frozen, they also hold a lease,
-    which is renewed only while the agent is in touch and runs out a little later.
-    """
-
-    def __init__(self, seconds: float | None, out: Outbox, now: float) -> None:
-        self._seconds = seconds
+    def __init__(self, out: Outbox) -> None:
+        self.seconds: float | None = None
+        """The length of the last lease."""
         self._out = out
-        self._in_touch = False
-        self._touch_time = now
-        if seconds is None:
-            out.effect(Lease(math.inf))
+        self._expire_time = -math.inf
+        self._ping_time = -math.inf
+
+    def holds(self, now: float) -> bool:
+        """If so, the cluster has given up none of the tasks."""
+        return now < self._expire_time
+
+    def ping(self, update: agent_pb2.AgentUpdate, now: float) -> None:
+        update.ping_time = self._ping_time = now
 
     @property
-    def promised_seconds(self) -> float | None:
-        """How long tasks may outlive the stream, whose breaking only a keepalive may reveal."""
-        if self._seconds is None:
-            return None
-        return 2 * KEEPALIVE_SECONDS + self._seconds + 2 * RENEW_SECONDS + SHORT_GRACE_SECONDS
+    def next_ping_time(self) -> float:
+        return self._ping_time + (self.seconds or math.inf) / PINGS_PER_LEASE
 
-    def touch(self, now: float) -> None:
-        self._in_touch, self._touch_time = True, now
-        if self._seconds is not None:
-            self._out.effect(Lease(now + self._seconds + 2 * RENEW_SECONDS))
+    def renew(self, lease: agent_pb2.Lease) -> None:
+        self.seconds, self._expire_time = lease.seconds, lease.ping_time + lease.seconds
+        self._out.effect(Lease(lease.ping_time, lease.seconds))
 
-    def lose_touch(self, now: float) -> None:
-        if self._in_touch and not self.overslept(now):
-            self._touch_time = now
-        self._in_touch = False
+    def extend(self, since: float, now: float) -> None:
+        """The nodes service has been down at some time after `since`.
 
-    def overslept(self, now: float) -> bool:
-        """The agent was frozen, so its stream may have broken long before it will hear of it."""
-        late = now > self._touch_time + 2 * RENEW_SECONDS
-        return late and self._in_touch and self._seconds is not None
-
-    def fallen(self, now: float) -> bool:
-        if self._seconds is None or self._in_touch:
-            return False
-        return now >= self._touch_time + self._seconds
-
-    def advance(self, now: float) -> float:
-        """Renew the lease if it is time; return when to look again."""
-        if self._seconds is None or self.fallen(now):
-            return math.inf
-        if not self._in_touch:
-            return self._touch_time + self._seconds
-        if now >= self._touch_time + RENEW_SECONDS:
-            self.touch(now)
-        return self._touch_time + RENEW_SECONDS
+        When it starts it waits a whole lease for every agent. But it may have given tasks up
+        before it went down, so a lease that has run out stays so.
+        """
+        if self.seconds is not None and self.holds(now):
+            self._expire_time = max(self._expire_time, since + self.seconds)
+        self._out.effect(Extension(since))

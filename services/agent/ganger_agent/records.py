@@ -74,6 +74,7 @@ class Record:
         status.outcome = ended.outcome
         status.message = ended.message
         status.out_of_memory = ended.out_of_memory
+        status.killed = ended.killed
         status.end_time = now if ended.end_time is None else ended.end_time
         if ended.start_time is not None:
             status.start_time = ended.start_time

@@ -21,7 +21,7 @@ class Adopt:
 
     assignment: Assignment
     may_start: bool
-    """If it provably never began: start it, rather than report it LOST."""
+    """If it provably never began: start it under the next lease, rather than report it LOST."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,22 @@ class Signal:
 
     task_id: str
     kill_time: float
+    """As all times in orders, by `ganger_common.clock`. Zero kills even a frozen task."""
 
 
 @dataclass(frozen=True)
 class Lease:
-    """Stop every task at this time, even with the agent gone, unless another lease comes first."""
+    """Let all tasks run until this long after a time, and freeze them then, agent or no agent."""
 
-    expire_time: float
+    since: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Extension:
+    """Count each task's lease from this time, unless it has run out."""
+
+    since: float
 
 
 @dataclass(frozen=True)
@@ -46,12 +55,12 @@ class Release:
     task_id: str
 
 
-Order = Start | Adopt | Signal | Lease | Release
+Order = Start | Adopt | Signal | Lease | Extension | Release
 
 
 @dataclass(frozen=True)
 class Waiting:
-    """What keeps a task from starting, which may pass. Empty once it has."""
+    """What keeps a task from starting or from ending, which may pass. Empty once it has."""
 
     task_id: str
     message: str
@@ -77,6 +86,8 @@ class Ended:
     out_of_memory: bool = False
     signalled: bool = False
     """It was asked to end before it did."""
+    killed: bool = False
+    """It had not ended when its grace period did."""
 
 
 @dataclass(frozen=True)

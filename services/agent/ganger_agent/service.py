@@ -16,26 +16,33 @@ from ganger.v1.agent_pb2_grpc import AgentServiceStub
 from ganger_agent.bunching import Bunching
 from ganger_agent.calls import Calls
 from ganger_agent.core import AgentCore, Left
-from ganger_agent.fence import SHORT_GRACE_SECONDS
 from ganger_agent.host import systemd
+from ganger_agent.outages import Outages
 from ganger_agent.process.runtime import open_process_runtime
 from ganger_agent.records import SCHEMA
 from ganger_agent.runtime import Driver, Event, Listener, Order
 from ganger_agent.settings import AgentSettings
+from ganger_common import clock
 from ganger_common.core import Stored
 from ganger_common.shell import Shell, running_shell
 from ganger_common.store import open_store
 from ganger_common.streams import alongside, keep_dialling
 
 RuntimeOpener = Callable[[AgentSettings, Listener], AbstractAsyncContextManager[Driver]]
-LEAVE_SECONDS = SHORT_GRACE_SECONDS + 5
+LEAVE_SECONDS = 10
+"""How long after the last kill an agent that leaves waits to hear of it."""
 
 log = structlog.get_logger()
 
 
 @asynccontextmanager
-async def running(settings: AgentSettings) -> AsyncIterator[None]:
-    """Run an agent for as long as the block lasts. It does not wait to be attached."""
+async def running(
+    settings: AgentSettings, forced: asyncio.Event | None = None
+) -> AsyncIterator[None]:
+    """Run an agent for as long as the block lasts. It does not wait to be attached.
+
+    `forced` takes their grace period from the tasks that it stops as it leaves.
+    """
     shell: Shell[AgentCore] | None = None
     left = asyncio.Event()
 
@@ -52,7 +59,6 @@ async def running(settings: AgentSettings) -> AsyncIterator[None]:
             name=settings.name,
             nodes=runtime.nodes(),
             boot_id=runtime.boot_id,
-            stop_tasks_after_seconds=settings.stop_tasks_after_seconds,
         )
 
     def perform(effect: Order | Call | Left) -> None:
@@ -76,7 +82,9 @@ async def running(settings: AgentSettings) -> AsyncIterator[None]:
         # Adoption comes first, so that the snapshot tells the truth.
         await shell.decide(lambda core, now: None)
         attach = partial(stub.Attach, metadata=metadata)
-        await enter(alongside(keep_dialling(shell, "nodes", attach), runtime.tend()))
+        outages = Outages(shell, settings.config)
+        dialling = keep_dialling(shell, "nodes", attach, outages.stream_failed)
+        await enter(alongside(dialling, outages.watch(), runtime.tend()))
         log.info("started", agent=settings.name, nodes_service=settings.config.nodes)
         try:
             yield
@@ -84,7 +92,7 @@ async def running(settings: AgentSettings) -> AsyncIterator[None]:
             on_host = settings.runtime is not Runtime.KUBERNETES
             if settings.stop_tasks_on_exit or (on_host and await systemd.host_is_shutting_down()):
                 async with alongside(systemd.put_off_stop_timeout()):
-                    await _leave(shell, left)
+                    await _leave(shell, left, forced or asyncio.Event())
 
 
 def _opener(runtime: Runtime) -> RuntimeOpener:
@@ -111,10 +119,22 @@ def _make_directory(settings: AgentSettings) -> None:
         raise GangerError(Reason.STORAGE_FAILED, message) from None
 
 
-async def _leave(shell: Shell[AgentCore], left: asyncio.Event) -> None:
+async def _leave(shell: Shell[AgentCore], left: asyncio.Event, forced: asyncio.Event) -> None:
+    """Stop every task with its grace period, or at once if that is asked for meanwhile."""
+    loop = asyncio.get_running_loop()
+
+    async def stop_tasks(*, force: bool) -> None:
+        kill_time = await shell.decide(lambda core, now: core.leave(now, force=force))
+        patience.reschedule(loop.time() + kill_time - clock.now() + LEAVE_SECONDS)
+
+    async def heed_force() -> None:
+        await forced.wait()
+        await stop_tasks(force=True)
+
     try:
-        async with asyncio.timeout(LEAVE_SECONDS):
-            await shell.decide(lambda core, now: core.leave(now))
-            await left.wait()
+        async with asyncio.timeout(LEAVE_SECONDS) as patience:
+            await stop_tasks(force=False)
+            async with alongside(heed_force()):
+                await left.wait()
     except (TimeoutError, GangerError) as error:
         log.warning("not every task was seen to end", cause=str(error) or "they take too long")

@@ -23,7 +23,8 @@ class AgentSettings:
     ports: tuple[int, int] = (20000, 29999)
     health_check: str = ""
     health_check_interval_seconds: float = 60
-    stop_tasks_after_seconds: float | None = None
+    trial: bool = False
+    """Even if it is not root, it runs everybody's tasks."""
     stop_tasks_on_exit: bool = False
     task_log_bytes: int = 128 * 2**20
     total_log_bytes: int = 4 * 2**30

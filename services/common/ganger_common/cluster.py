@@ -57,8 +57,12 @@ class NodesSettings(ServiceSettings):
 
 @dataclass(frozen=True)
 class JobsSettings(ServiceSettings):
-    evaluator_wait_seconds: float = 60
+    evaluator_wait_seconds: float = 1800
     """How long an evaluator may go on after its job has succeeded."""
+    rank_wait_seconds: float = 1800
+    """How long its other ranks may, which can still be saving their shards."""
+    queue_admins_may_exec: bool = False
+    """A command in a job runs under its owner's Unix account, and reaches all their files."""
     finished_jobs_kept: int = 100_000
     """A finished job is deleted once this many others have finished after it."""
 

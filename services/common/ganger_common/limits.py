@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from ganger.errors import GangerError, Reason
 from ganger_common.identity import Identity, Role
 
+GRACE_SECONDS = 600
 BURST_SECONDS = 10
 """A caller that has been quiet may make this many seconds' calls at once."""
 AGENT_FACTOR = 16
@@ -28,6 +29,8 @@ class Limits:
     open_streams: int = 4096
     buffered_mib: int = 64
     """Of the updates that one user has begun to send in parts, and not finished."""
+    grace_seconds: float = GRACE_SECONDS
+    """The longest that work may ask to have between SIGTERM and SIGKILL."""
 
     def __post_init__(self) -> None:
         # The services send each other parts of a little over 1 MiB.

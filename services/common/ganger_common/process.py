@@ -2,27 +2,30 @@
 
 import gc
 import sys
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
 import structlog
 import uvloop
 
 from ganger_common.logs import configure_logging
-from ganger_common.stopping import stop_requested
+from ganger_common.stopping import StopRequest
 
 log = structlog.get_logger()
 
 
-def run_until_stopped(name: str, component: AbstractAsyncContextManager[object]) -> None:
+def run_until_stopped(
+    name: str, component: Callable[[StopRequest], AbstractAsyncContextManager[object]]
+) -> None:
     configure_logging(name)
     gc.freeze()  # What has been imported is never garbage.
     # While a thread reads a large file, the loop waits this long after each system call.
     sys.setswitchinterval(0.0005)
 
     async def run() -> None:
-        requested = stop_requested()
-        async with component:
-            await requested.wait()
+        stop = StopRequest()
+        async with component(stop):
+            await stop.made.wait()
         log.info("stopped")
 
     uvloop.run(run())

@@ -13,6 +13,7 @@ import structlog
 from google.protobuf.message import Message
 
 from ganger.errors import GangerError, Reason
+from ganger_common import clock
 from ganger_common.core import Core, Decisions, Link, Note, Stored
 from ganger_common.identity import Role
 from ganger_common.logs import log_notes
@@ -65,7 +66,7 @@ class Shell(Generic[C]):
             raise self._fault
         self._wake.set()
         try:
-            return event(self._core, time.time())
+            return event(self._core, clock.now())
         except GangerError:
             raise
         except Exception as error:
@@ -166,7 +167,7 @@ class Shell(Generic[C]):
                 return
             timer = None
             if deadline is not None:
-                timer = loop.call_later(max(deadline - time.time(), 0.001), self._wake.set)
+                timer = loop.call_later(max(deadline - clock.now(), 0.001), self._wake.set)
             await self._wake.wait()
             if timer is not None:
                 timer.cancel()
@@ -177,8 +178,8 @@ class Shell(Generic[C]):
             deadline = self.tell(lambda core, now: core.advance(now))
             self._wake.clear()
             if self._core.out.silent and not waiters and not self._stopping:
-                self._silent_time = self._silent_time or time.time() + SILENT_SECONDS
-                if 0 < self._silent_time - time.time() <= SILENT_SECONDS:
+                self._silent_time = self._silent_time or clock.now() + SILENT_SECONDS
+                if 0 < self._silent_time - clock.now() <= SILENT_SECONDS:
                     return min(self._silent_time, deadline or math.inf)
             self._silent_time = None
             decisions = self._core.out.take()
@@ -192,7 +193,7 @@ class Shell(Generic[C]):
             waiters, self._waiters = waiters + self._waiters, []
             _answer(waiters, fault)
             await self._rebuild(fault)
-            return time.time() + RETRY_SECONDS
+            return clock.now() + RETRY_SECONDS
         self._announce(decisions)
         _answer(waiters, None)
         return deadline
@@ -204,7 +205,7 @@ class Shell(Generic[C]):
         self._core = await _load(self.store, self._build)
         self._fault = None
         while self._questions:
-            self._questions.pop()(self._core, time.time())
+            self._questions.pop()(self._core, clock.now())
         if not self._stopping:
             self._wake.clear()
 
@@ -232,7 +233,7 @@ async def _load(store: Store, build: Callable[[Stored, float], C]) -> C:
     # All that is made here lives on, so the collector would walk it again and again for nothing.
     gc.disable()
     try:
-        return build(stored, time.time())
+        return build(stored, clock.now())
     finally:
         gc.enable()
 

@@ -13,6 +13,7 @@ from ganger.duplex import exchange
 from ganger.errors import GangerError, Reason
 from ganger.frames import joined, split
 from ganger.transport import KEEPALIVE_SECONDS, error_from, last_error, translated
+from ganger_common import clock
 from ganger_common.core import Link
 from ganger_common.guard import Context, caller_allowance
 from ganger_common.mailbox import Mailbox
@@ -84,13 +85,17 @@ async def answer_watch(
                 yield part
 
 
-async def keep_dialling(shell: Shell[Any], kind: str, dial: Dial) -> NoReturn:
-    """Keep a link to a peer open, for ever."""
-    loop = asyncio.get_running_loop()
+async def keep_dialling(
+    shell: Shell[Any],
+    kind: str,
+    dial: Dial,
+    failed: Callable[[GangerError, float], None] | None = None,
+) -> NoReturn:
+    """Keep a link to a peer open, for ever. `failed` hears why each ended, and when it began."""
     delay, reported = 0.0, ""
     while True:
+        began = clock.now()
         call = dial(wait_for_ready=True)
-        began = loop.time()
         try:
             async with alongside(_complain(kind, dial)):
                 with translated():
@@ -98,7 +103,9 @@ async def keep_dialling(shell: Shell[Any], kind: str, dial: Dial) -> NoReturn:
             await _await_greeting(call)
             await _converse(shell, Link(kind), call)
         except GangerError as error:
-            if loop.time() - began > 2 * MAX_REDIAL_SECONDS:
+            if failed is not None:
+                failed(error, began)
+            if clock.now() - began > 2 * MAX_REDIAL_SECONDS:
                 delay, reported = 0.0, ""
             if error.message != reported:
                 log.warning("stream closed", peer=kind, reason=error.reason, cause=error.message)

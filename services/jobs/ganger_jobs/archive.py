@@ -8,6 +8,7 @@ from typing import Any
 
 from ganger.errors import GangerError, Reason
 from ganger.v1 import job_pb2, jobs_pb2
+from ganger_common import clock
 from ganger_common.paging import page_size
 from ganger_common.shell import Shell
 from ganger_jobs.reconciler.core import JobsCore
@@ -49,7 +50,7 @@ class Archive:
             "expire_time <= ? OR finish_number <= "
             "(SELECT value FROM counters WHERE name = 'finished') - ? LIMIT ?"
         )
-        return await _fresh(lambda: self._select(where, (time.time(), kept, limit)))
+        return await _fresh(lambda: self._select(where, (clock.now(), kept, limit)))
 
     async def next_expiry(self) -> float | None:
         sql = "SELECT min(expire_time) FROM jobs WHERE expire_time IS NOT NULL"

@@ -41,7 +41,7 @@ class FleetWatch:
                         # While every node is lost, those that were here are the best guess.
                         if news.runtimes:
                             self.current = Fleet(
-                                (*news.runtimes,), (*news.taints,), (*news.mounts,)
+                                (*news.runtimes,), (*news.taints,), (*news.mounts,), (*news.users,)
                             )
                         self._heard.set()
             finally:

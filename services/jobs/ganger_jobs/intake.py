@@ -1,10 +1,10 @@
 """The way of a submission: read the manifests, ask the scheduler, hand the jobs to the core."""
 
 import asyncio
-import time
 import uuid
 
 from ganger.v1 import jobs_pb2
+from ganger_common import clock
 from ganger_common.identity import Identity, Role
 from ganger_common.shell import Shell
 from ganger_jobs.archive import Archive
@@ -32,7 +32,7 @@ class _Offer:
 
     def __init__(self, manifest: Manifest, caller: Identity) -> None:
         self.submission = job = Submission(str(uuid.uuid4()), manifest, caller)
-        self.demand = new_demand(job.uid, job.draft.spec, caller, time.time())
+        self.demand = new_demand(job.uid, job.draft.spec, caller, clock.now())
         self.warnings = manifest.warnings
         self.alternatives = manifest.alternatives
         self.doubts: list[str] = []
@@ -40,8 +40,14 @@ class _Offer:
 
 class Intake:
     def __init__(
-        self, shell: Shell[JobsCore], scheduler: SchedulerCalls, fleet: FleetWatch, site: SiteFile
+        self,
+        shell: Shell[JobsCore],
+        scheduler: SchedulerCalls,
+        fleet: FleetWatch,
+        site: SiteFile,
+        longest_grace: float,
     ) -> None:
+        self._longest_grace = longest_grace
         self._fleet = fleet
         self._shell = shell
         self._archive = Archive(shell)
@@ -87,7 +93,9 @@ class Intake:
 
     def _read(self, request: jobs_pb2.SubmitJobsRequest, caller: Identity) -> list[_Offer]:
         admin = caller.role is Role.ADMIN
-        options = SubmitOptions.of(request, caller.user, caller.groups, admin=admin)
+        options = SubmitOptions.of(
+            request, caller.user, caller.groups, admin=admin, longest_grace=self._longest_grace
+        )
         files = [(file.name or "the manifest", file.text) for file in request.files]
         manifests = read_manifests(files, self._site.read(), options, fleet=self._fleet.current)
         return [_Offer(manifest, caller) for manifest in manifests]

@@ -33,7 +33,9 @@ NAME = "jobs"
 @asynccontextmanager
 async def running(cluster: Cluster) -> AsyncIterator[None]:
     settings, config = cluster.settings.jobs, cluster.service_config(NAME)
-    rules = Rules(partial(_credentials, cluster), settings.evaluator_wait_seconds)
+    rules = Rules(
+        partial(_credentials, cluster), settings.evaluator_wait_seconds, settings.rank_wait_seconds
+    )
     news, sweeper, metadata = News(), Sweeper(settings.finished_jobs_kept), bearer(config)
 
     def perform(effect: Changed | Filed) -> None:
@@ -52,8 +54,8 @@ async def running(cluster: Cluster) -> AsyncIterator[None]:
         relay = Relay(shell, news, nodes_channel, metadata)
         fleet = FleetWatch(relay.stub, metadata)
         site = SiteFile(cluster.directory)
-        intake = Intake(shell, scheduler, fleet, site)
-        servicer = JobsServicer(shell, intake, scheduler, relay)
+        intake = Intake(shell, scheduler, fleet, site, cluster.settings.limits.grace_seconds)
+        servicer = JobsServicer(shell, intake, scheduler, relay, settings)
         register = partial(jobs_pb2_grpc.add_JobsServiceServicer_to_server, servicer)
         services = [jobs_pb2.DESCRIPTOR.services_by_name["JobsService"].full_name]
         sync_demands = partial(scheduler.stub.SyncDemands, metadata=metadata)

@@ -1,12 +1,13 @@
 """The methods of `JobsService`."""
 
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 
 from ganger.errors import GangerError, Reason
 from ganger.frames import split
 from ganger.v1 import demand_pb2, job_pb2, jobs_pb2, jobs_pb2_grpc, task_pb2
+from ganger_common import clock
+from ganger_common.cluster import JobsSettings
 from ganger_common.core import Link
 from ganger_common.guard import Context, allow, caller
 from ganger_common.identity import PEOPLE, Role
@@ -20,14 +21,21 @@ from ganger_jobs.reconciler.explanations import completed, notes_on
 from ganger_jobs.reconciler.job import OVER
 from ganger_jobs.reconciler.lifecycle import require_unfinished
 from ganger_jobs.reconciler.records import Entry
+from ganger_jobs.reconciler.rights import Rights
 from ganger_jobs.relay import Relay
 from ganger_jobs.scheduler_calls import SchedulerCalls
 
 
 class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
     def __init__(
-        self, shell: Shell[JobsCore], intake: Intake, scheduler: SchedulerCalls, relay: Relay
+        self,
+        shell: Shell[JobsCore],
+        intake: Intake,
+        scheduler: SchedulerCalls,
+        relay: Relay,
+        settings: JobsSettings,
     ) -> None:
+        self._settings = settings
         self._shell = shell
         self._archive = Archive(shell)
         self._intake = intake
@@ -93,7 +101,16 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
 
     @allow(*PEOPLE)
     async def DeleteJob(self, request: jobs_pb2.ChangeJobRequest, context: Context) -> job_pb2.Job:
-        return await self._change(request, "delete", lambda core, entry, _: core.delete(entry))
+        return await self._change(
+            request, "delete", lambda core, entry, _: core.delete(entry, force=request.force)
+        )
+
+    @allow(*PEOPLE)
+    async def CancelJob(self, request: jobs_pb2.ChangeJobRequest, context: Context) -> job_pb2.Job:
+        user, force = caller().user, request.force
+        return await self._change(
+            request, "cancel", lambda core, entry, now: core.cancel(entry, user, now, force=force)
+        )
 
     @allow(*PEOPLE)
     async def SuspendJob(self, request: jobs_pb2.ChangeJobRequest, context: Context) -> job_pb2.Job:
@@ -159,18 +176,25 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
             raise GangerError(Reason.INVALID_ARGUMENT, "the first message must have the command")
         if caller().role is Role.TASK:
             entry = await self._own_job(first.command.job)
-        else:
+        elif self._settings.queue_admins_may_exec:
             entry = await self._controlled(first.command.job, "run commands in")
+        else:
+            entry = await self._find(first.command.job)
+            Rights(caller()).require_account(entry.job)
         async with aclosing(self._relay.execute(entry, first.command, requests)) as outputs:
             async for output in outputs:
                 yield output
 
-    async def _find(self, ref: jobs_pb2.JobRef) -> Entry:
+    async def _find(self, ref: jobs_pb2.JobRef, *, stopping: bool = False) -> Entry:
         found = await self._archive.look_up([ref])
-        return await self._shell.peek(lambda core, _: core.registry.find(ref, found))
+        return await self._shell.peek(
+            lambda core, _: core.registry.find(ref, found, stopping=stopping)
+        )
 
-    async def _controlled(self, ref: jobs_pb2.JobRef, action: str) -> Entry:
-        entry = await self._find(ref)
+    async def _controlled(
+        self, ref: jobs_pb2.JobRef, action: str, *, stopping: bool = False
+    ) -> Entry:
+        entry = await self._find(ref, stopping=stopping)
         (await self._scheduler.rights(caller(), [entry.job])).require(entry.job, action)
         return entry
 
@@ -198,7 +222,8 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         )
         if earlier is not None:
             return earlier
-        entry = await self._controlled(request.job, action)
+        stopping = request.force and action in ("cancel", "delete")
+        entry = await self._controlled(request.job, action, stopping=stopping)
         if check is not None:
             await check(entry)
         # By uid from here on, lest the name has passed to someone else's job meanwhile.
@@ -207,7 +232,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
 
         def change(core: JobsCore, now: float) -> job_pb2.Job:
             def first_time() -> job_pb2.Job:
-                return act(core, core.registry.find(ref, found), now)
+                return act(core, core.registry.find(ref, found, stopping=stopping), now)
 
             return core.replies.once(who, action, request, kind, now, first_time)
 
@@ -217,7 +242,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         """Leave a job suspended if its queue would refuse it now, which would fail it."""
         job = self._shell.tell(lambda core, _: core.registry.jobs.get(entry.job.uid))
         if job is not None and job.suspended:
-            demand = new_demand(f"{job.uid}.check", job.spec, job.submitter, time.time())
+            demand = new_demand(f"{job.uid}.check", job.spec, job.submitter, clock.now())
             demand.allow_shorter_lifetime = True
             await self._scheduler.admit([demand])
 

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import time
 from typing import NoReturn
 
 from ganger.errors import GangerError
+from ganger_common import clock
 from ganger_common.shell import Shell
 from ganger_jobs.archive import Archive
 from ganger_jobs.reconciler.core import JobsCore
@@ -53,4 +53,4 @@ class Sweeper:
         if len(found.by_uid) == _BATCH:
             return 0
         soonest = await archive.next_expiry()
-        return None if soonest is None else max(soonest - time.time(), 0.01)
+        return None if soonest is None else max(soonest - clock.now(), 0.01)

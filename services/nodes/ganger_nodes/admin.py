@@ -84,11 +84,22 @@ class Admin:
         if (live := next((node for node in nodes if node.connected), None)) is not None:
             message = f"{live.name} would only register again: drain it and stop its agent first"
             raise GangerError(Reason.WRONG_STATE, message)
-        answer = ChangeNodesResponse()
+        busy = (
+            [] if request.force else [n for n in nodes if self._agents.may_still_run_tasks(n, now)]
+        )
+        if (
+            unfenced := next((node for node in busy if node.reported.tasks_run_on), None)
+        ) is not None:
+            message = (
+                f"tasks may still run on {unfenced.name}, beside their replacements: "
+                "bring its agent back, or use --force once you know that they have ended"
+            )
+            raise GangerError(Reason.WRONG_STATE, message)
+        answer = self._set(busy, to_remove=True)
         for node in nodes:
-            self._inventory.remove(node)
-            self._agents.give_up(node, f"an admin removed {node.name}", now)
-            answer.changes.add(node=node.describe([]))
+            if not any(node is other for other in busy):
+                self._agents.remove(node, now)
+                answer.changes.add(node=node.describe([]))
         return answer
 
     def _find(self, names: Sequence[str]) -> list[Node]:

@@ -3,6 +3,7 @@
 from fnmatch import fnmatchcase
 
 from ganger.errors import GangerError, Reason
+from ganger.transport import KEEPALIVE_SECONDS
 from ganger.units import format_duration
 from ganger.v1 import task_pb2
 from ganger.v1.agent_pb2 import AgentOrders, AgentUpdate, Call
@@ -13,6 +14,7 @@ from ganger_common.timers import Timers
 from ganger_nodes.checks import check_name, check_report
 from ganger_nodes.grants import Grants
 from ganger_nodes.inventory import Inventory
+from ganger_nodes.liveness import Liveness
 from ganger_nodes.node import Node
 from ganger_nodes.relay import Relay
 
@@ -29,7 +31,7 @@ class Agents:
         inventory: Inventory,
         grants: Grants,
         relay: Relay,
-        lost_after_seconds: float,
+        liveness: Liveness,
         now: float,
     ) -> None:
         self._out = out
@@ -37,11 +39,12 @@ class Agents:
         self._inventory = inventory
         self._grants = grants
         self._relay = relay
-        self._lost_after_seconds = lost_after_seconds
+        self._liveness = liveness
         self._databases: dict[str, str] = {}
         self._nodes: dict[str, dict[str, Node]] = {}
-        """Of each agent that is connected."""
-        self._losses: Timers[str] = Timers()
+        self._stale: dict[str, set[str]] = {}
+        """Of each agent that is connected: its database, its nodes and its given-up tasks."""
+        self._silences: Timers[str] = Timers()
         self._quarantines: Timers[str] = Timers()
         # However long this service was down, each agent has the full time to come back.
         for node in inventory:
@@ -56,11 +59,14 @@ class Agents:
         if snapshot:
             self._peers.admit(link, agent, update.frame, pin=False)
             self._detach(agent, now)
-            self._databases[agent], self._nodes[agent] = database, {}
+            self._databases[agent], self._nodes[agent], self._stale[agent] = database, {}, set()
         for report in update.nodes:
+            # Stored before a lease is given, so that a restart with a shorter one still waits.
+            report.fence_seconds = max(report.fence_seconds, self._liveness.lease_seconds)
             node = self._inventory.register(report, agent, database, now)
             self._nodes[agent][node.name] = node
-            self._losses.set(node.name, None)
+            node.cleaning = bool(self._stale[agent])
+            self._liveness.came_back(node, now)
         if snapshot:
             self._answer_snapshot(link, agent, update, now)
         for status in update.tasks:
@@ -70,6 +76,11 @@ class Agents:
                 del self._nodes[agent][name]
                 self._inventory.remove(node)
                 self.give_up(node, f"{name} has left its Kubernetes cluster", now)
+        if update.HasField("ping_time"):
+            seconds = self._liveness.lease_seconds
+            lease = self._out.changes(link, AgentOrders).lease
+            lease.ping_time, lease.seconds = update.ping_time, seconds
+            self._silences.set(agent, now + max(seconds, 2 * KEEPALIVE_SECONDS))
 
     def closed(self, link: Link, now: float) -> None:
         if (agent := self._peers.drop(link)) is not None:
@@ -77,21 +88,37 @@ class Agents:
             self._detach(agent, now)
 
     def advance(self, now: float) -> list[float | None]:
-        for name in self._losses.due(now):
-            node = self._inventory.find(name)
+        for agent in self._silences.due(now):
+            # gRPC's own threads answer keepalives for an agent that hangs.
+            if (link := self._peers.link(agent)) is not None:
+                self._out.close(link, GangerError(Reason.TOO_SLOW, "the agent stopped pinging"))
+                self.closed(link, now)
+        for node in self._liveness.lost(now, self._relay.on):
+            if node.overrides.to_remove:
+                self.remove(node, now)
+                continue
             self._inventory.lose(node, now)
-            away = format_duration(self._patience(node))
-            self.give_up(node, f"{name} was lost: its agent was out of reach for {away}", now)
+            away = format_duration(self._liveness.lease_seconds)
+            self.give_up(node, f"{node.name} was lost: its agent was out of reach for {away}", now)
         for name in self._quarantines.due(now):
             if (released := self._inventory.get(name)) is not None:
                 released.quarantine = ""
                 self._inventory.touch(released)
-        return [self._losses.next(), self._quarantines.next()]
+        return [self._liveness.next(), self._quarantines.next(), self._silences.next()]
+
+    def may_still_run_tasks(self, node: Node, now: float) -> bool:
+        """Of a node whose agent is away."""
+        frozen = self._liveness.is_overdue(node, now) and not node.reported.tasks_run_on
+        return bool(self._relay.on(node.name)) and not frozen
+
+    def remove(self, node: Node, now: float) -> None:
+        self._inventory.remove(node)
+        self.give_up(node, f"an admin removed {node.name}", now)
 
     def give_up(self, node: Node, message: str, now: float) -> None:
         """End the tasks and grants of a node that is gone."""
         self._out.note("node gone", node=node.name, cause=message)
-        self._losses.set(node.name, None)
+        self._liveness.forget(node)
         self._relay.lose(self._relay.on(node.name), message, now)
         self._relay.review([grant.id for grant in self._grants.on(node.name)], now)
 
@@ -151,16 +178,19 @@ class Agents:
             self._count_faults(nodes[run.grant.node], status, now)
             self._relay.report(run, status, now)
             return
-        # A task that was given up: its node takes no work until the agent has killed it.
-        node = nodes.get(status.node) or next(iter(nodes.values()), None)
-        if node is None:
-            return
-        if status.state == task_pb2.TASK_STATE_ENDED:
-            node.stale_tasks.discard(status.task_id)
+        # A task that was given up. Its replacement could go to any of this agent's nodes, and
+        # the task itself may not be frozen, so none of them takes work until it has ended.
+        ended = status.state == task_pb2.TASK_STATE_ENDED
+        if ended:
             self._out.changes(link, AgentOrders).removed_tasks.append(status.task_id)
-        elif not (run and run.ended and run.status.outcome != task_pb2.TASK_OUTCOME_LOST):
-            node.stale_tasks.add(status.task_id)
-        self._inventory.touch(node)
+        elif run and run.ended and run.status.outcome != task_pb2.TASK_OUTCOME_LOST:
+            return
+        stale = self._stale[agent]
+        had_any = bool(stale)
+        (stale.discard if ended else stale.add)(status.task_id)
+        for node in nodes.values() if had_any != bool(stale) else ():
+            node.cleaning = bool(stale)
+            self._inventory.touch(node)
 
     def _count_faults(self, node: Node, status: TaskStatus, now: float) -> None:
         if status.outcome == task_pb2.TASK_OUTCOME_NODE_FAULT:
@@ -176,15 +206,13 @@ class Agents:
 
     def _detach(self, agent: str, now: float) -> None:
         self._databases.pop(agent, None)
+        self._stale.pop(agent, None)
+        self._silences.set(agent, None)
         for node in self._nodes.pop(agent, {}).values():
             self._disconnect(node, now)
             self._inventory.touch(node)
 
     def _disconnect(self, node: Node, now: float) -> None:
         node.connected = False
-        node.stale_tasks.clear()
-        self._losses.set(node.name, now + self._patience(node))
-
-    def _patience(self, node: Node) -> float:
-        """Replacements for tasks that the agent stops when cut off wait until it has."""
-        return max(self._lost_after_seconds, node.reported.fence_seconds)
+        node.cleaning = False
+        self._liveness.went_away(node, now)

@@ -68,6 +68,7 @@ def check_report(report: NodeReport) -> None:
     check_resources(report.name, report.resources)
     check_placement(report.partition, report.rack, report.labels)
     check_text("a runtime", report.runtime)
+    check_text("a user", report.only_user)
     for taint in report.taints:
         check_text("a taint", taint)
     check_seconds("fence_seconds", report.fence_seconds)

@@ -1,5 +1,6 @@
 """The nodes service's pure core: sends each stream to its handler, and announces node changes."""
 
+from collections.abc import Container
 from typing import Any
 
 from ganger.errors import GangerError, Reason
@@ -9,6 +10,7 @@ from ganger.v1.stream_pb2 import Frame
 from ganger_common.cluster import NodesSettings
 from ganger_common.core import Link, Outbox, Stored
 from ganger_common.identity import Identity, Role
+from ganger_common.limits import GRACE_SECONDS
 from ganger_common.metrics import Samples
 from ganger_common.paging import page, page_size
 from ganger_common.peers import Peers
@@ -17,6 +19,7 @@ from ganger_nodes.admin import Admin
 from ganger_nodes.agents import Agents
 from ganger_nodes.grants import Grants
 from ganger_nodes.inventory import Inventory
+from ganger_nodes.liveness import Liveness
 from ganger_nodes.metrics import node_gauges
 from ganger_nodes.node import Node
 from ganger_nodes.owners import Owners
@@ -30,19 +33,29 @@ MAX_PAGE = 1000
 
 
 class NodesCore:
-    def __init__(self, settings: NodesSettings, stored: Stored, now: float) -> None:
+    def __init__(
+        self,
+        settings: NodesSettings,
+        stored: Stored,
+        now: float,
+        *,
+        longest_grace: float = GRACE_SECONDS,
+        own_addresses: Container[str] = (),
+    ) -> None:
+        """`own_addresses` are those of the head, by which the agents on it are known."""
         self.out = out = Outbox()
         self._scheduler = Peers(stored, out)
         # Agents choose their own names, so they must not meet the pinned names of services.
         owner_peers, agent_peers = Peers(stored, out), Peers(Stored(stored.database_id), out)
         self._inventory = inventory = Inventory(stored, out)
         self._grants = grants = Grants(stored, out, inventory)
-        self._relay = relay = Relay(stored, out, inventory, grants, owner_peers, agent_peers)
+        relay = Relay(stored, out, inventory, grants, owner_peers, agent_peers, longest_grace)
+        self._relay = relay
         self._owners = Owners(out, owner_peers, relay, now)
         self._watchers: list[Link] = []
         self._runtimes = Runtimes(out, inventory)
-        patience = settings.lost_after_seconds
-        self.agents = Agents(out, agent_peers, inventory, grants, relay, patience, now)
+        liveness = Liveness(inventory, settings.lost_after_seconds, own_addresses)
+        self.agents = Agents(out, agent_peers, inventory, grants, relay, liveness, now)
         self.admin = Admin(inventory, relay, self.agents)
         self.replies = Replies(stored, out)
 

@@ -52,6 +52,8 @@ class Inventory:
             node.epoch = self._next_epoch(now)
         node.report = NodeReport.FromString(report.SerializeToString())
         node.agent, node.agent_database, node.lost, node.connected = agent, database, False, True
+        if node.overrides.to_remove:
+            node.overrides = dataclasses.replace(node.overrides, to_remove=False)
         # A deadline that has passed was for another shrink, and must not evict for this one.
         if node.resources != size and (node.overrides.overcommit_time or now) < now:
             node.overrides = dataclasses.replace(node.overrides, overcommit_time=None)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ganger.runtimes import MOUNTS_LABEL, RUNTIME_LABEL, TAINTS_LABEL, Runtime
+from ganger.runtimes import MOUNTS_LABEL, RUNTIME_LABEL, TAINTS_LABEL, USER_LABEL, Runtime
 from ganger.v1 import nodes_pb2
 from ganger.v1.agent_pb2 import NodeReport
 from ganger.v1.scheduler_pb2 import NodeCapacity
@@ -28,6 +28,8 @@ class Overrides:
     """None hides a label that the agent reports."""
     drain_reason: str | None = None
     drain_time: float | None = None
+    to_remove: bool = False
+    """It is forgotten as soon as its tasks can no longer run, unless its agent comes back."""
 
 
 @dataclass
@@ -42,7 +44,9 @@ class Node:
     # The rest is not stored: a restarted service learns it again.
     connected: bool = False
     removed: bool = False
-    stale_tasks: set[str] = field(default_factory=set)
+    cleaning: bool = False
+    kept_because: str = ""
+    """Why it is not lost, though its agent has been away for long."""
     faults_in_a_row: int = 0
     quarantine: str = ""
 
@@ -108,6 +112,7 @@ class Node:
         traits = {
             RUNTIME_LABEL: report.runtime or Runtime.PROCESS,
             TAINTS_LABEL: ",".join(report.taints),
+            USER_LABEL: report.only_user,
         }
         if report.runtime != Runtime.KUBERNETES:
             traits[MOUNTS_LABEL] = "yes" if report.mounts else "no"
@@ -122,9 +127,14 @@ class Node:
         if self.lost:
             return nodes_pb2.NODE_STATE_LOST, "its agent stayed out of reach"
         if not self.connected:
-            return nodes_pb2.NODE_STATE_UNREACHABLE, "its agent is not connected"
-        if self.stale_tasks:
-            return nodes_pb2.NODE_STATE_CLEANING, "tasks that were given up still run on it"
+            reason = "its agent is not connected"
+            if self.overrides.to_remove:
+                reason += "; it will be removed once its tasks have been frozen"
+            elif self.kept_because:
+                reason += f"; {self.kept_because}"
+            return nodes_pb2.NODE_STATE_UNREACHABLE, reason
+        if self.cleaning:
+            return nodes_pb2.NODE_STATE_CLEANING, "its agent still has tasks that were given up"
         if self.overrides.drain_reason is not None:
             return nodes_pb2.NODE_STATE_DRAINED, self.overrides.drain_reason
         if fault := self.report.fault or self.quarantine:

@@ -61,7 +61,9 @@ class Relay:
         grants: Grants,
         owners: Peers,
         agents: Peers,
+        longest_grace: float,
     ) -> None:
+        self._longest_grace = longest_grace
         self._out = out
         self._inventory = inventory
         self._grants = grants
@@ -195,16 +197,23 @@ class Relay:
             self._end(run, TaskStatus(end_time=now, outcome=outcome, stop=stop))
             return
         # The first cause stands; a later stop can only bring the kill forward.
+        grace = self._grace(run, stop, now)
         first = run.task.stop
         if not run.task.HasField("stop"):
             first.CopyFrom(stop)
-        elif stop.HasField("kill_time") and not 0 < first.kill_time <= stop.kill_time:
-            first.kill_time = stop.kill_time
-        else:
+        elif first.HasField("grace_seconds") and not _is_sooner(grace, first, now):
             return
+        first.grace_seconds, first.kill_time = grace, now + grace
         self._save(run)
         if (orders := self._orders(run.grant.node)) is not None:
             orders.assignments.append(run.assignment())
+
+    def _grace(self, run: Run, stop: Stop, now: float) -> float:
+        """Agents are given a length of time, since their clocks may differ from this one."""
+        if stop.HasField("grace_seconds"):
+            return max(stop.grace_seconds, 0)
+        asked = stop.kill_time - now if stop.HasField("kill_time") else run.task.grace_seconds
+        return min(max(asked, 0), self._longest_grace)
 
     def _end(self, run: Run, status: TaskStatus) -> None:
         self._unindex(run)
@@ -263,6 +272,11 @@ class Relay:
         self._waiting[run.task.grant_id].remove(run)
         if not self._waiting[run.task.grant_id]:
             del self._waiting[run.task.grant_id]
+
+
+def _is_sooner(grace: float, earlier: Stop, now: float) -> bool:
+    """No grace at all counts even past the kill time, for a frozen task's grace stands still."""
+    return grace < earlier.grace_seconds and (not grace or now + grace < earlier.kill_time)
 
 
 def _slot_done(run: Run) -> bool | None:

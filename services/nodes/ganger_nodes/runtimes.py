@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ganger.runtimes import MOUNTS_LABEL, RUNTIME_LABEL, TAINTS_LABEL
+from ganger.runtimes import MOUNTS_LABEL, RUNTIME_LABEL, TAINTS_LABEL, USER_LABEL
 from ganger.v1.nodes_pb2 import WatchRuntimesResponse
 from ganger.v1.stream_pb2 import Frame
 from ganger_common.core import Link, Outbox
@@ -43,6 +43,7 @@ class Runtimes:
             runtimes=self._values(RUNTIME_LABEL),
             taints=self._values(TAINTS_LABEL),
             mounts=self._values(MOUNTS_LABEL),
+            users=self._values(USER_LABEL),
         )
 
     def _values(self, label: str) -> list[str]:

@@ -1,10 +1,12 @@
 """Puts the nodes service together."""
 
+import socket
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 
 import grpc
+import psutil
 
 from ganger.connection import Connection
 from ganger.v1 import agent_pb2_grpc, nodes_pb2_grpc, tokens_pb2_grpc
@@ -25,9 +27,15 @@ _SERVICES = ["ganger.v1.NodesService", "ganger.v1.AgentService", "ganger.v1.Toke
 
 @asynccontextmanager
 async def running(cluster: Cluster) -> AsyncIterator[None]:
+    build = partial(
+        NodesCore,
+        cluster.settings.nodes,
+        longest_grace=cluster.settings.limits.grace_seconds,
+        own_addresses=_own_addresses(),
+    )
     async with (
         open_store(cluster.database("nodes"), SCHEMA) as store,
-        running_shell(store, partial(NodesCore, cluster.settings.nodes)) as shell,
+        running_shell(store, build) as shell,
         aclosing(Connection(cluster.service_config("nodes"))) as peers,
     ):
         herald = Herald(cluster.gate, peers.config)
@@ -45,3 +53,8 @@ async def running(cluster: Cluster) -> AsyncIterator[None]:
             alongside(keep_dialling(shell, SCHEDULER, dial), herald.run()),
         ):
             yield
+
+
+def _own_addresses() -> set[str]:
+    interfaces = psutil.net_if_addrs().values()
+    return {socket.gethostname(), *(each.address for own in interfaces for each in own)}

@@ -28,7 +28,9 @@ _SERVICES = ["ganger.v1.SchedulerService", "ganger.v1.HistoryService"]
 async def running(cluster: Cluster) -> AsyncIterator[None]:
     """Serve a cluster's scheduler for as long as the block lasts."""
     settings, trim_due = cluster.settings.scheduler, asyncio.Event()
-    build = partial(SchedulerCore, settings=settings)
+    build = partial(
+        SchedulerCore, settings=settings, longest_grace=cluster.settings.limits.grace_seconds
+    )
     async with (
         open_store(cluster.database(NAME), SCHEMA) as store,
         running_shell(store, build, lambda effect: trim_due.set()) as shell,

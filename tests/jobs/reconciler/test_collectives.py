@@ -108,7 +108,7 @@ def test_an_evicted_gang_makes_one_event_and_waits_for_room(world):
 
 
 @orders
-def test_peers_that_fail_after_the_master_has_finished_do_not_count(world, order):
+def test_a_peer_that_fails_after_the_master_has_finished_fails_alone(world, order):
     world.submit(ddp(policy="Never"))
     world.run()
     in_order(
@@ -118,7 +118,7 @@ def test_peers_that_fail_after_the_master_has_finished_do_not_count(world, order
         lambda: world.exit("worker-1", 0),
     )
     assert world.conditions == ["Created", "not Running", "Succeeded"]
-    assert world.counts == {"Master": {"succeeded": 1}, "Worker": {"succeeded": 2}}
+    assert world.counts == {"Master": {"succeeded": 1}, "Worker": {"succeeded": 1, "failed": 1}}
     world.obey()
     world.assert_nothing_left()
 

@@ -81,6 +81,31 @@ def test_an_evaluator_gets_a_bounded_wait(world, finishes):
     world.assert_nothing_left()
 
 
+@pytest.mark.parametrize("finishes", [True, False])
+def test_ranks_end_by_themselves_after_the_leader_within_a_bound(world, finishes):
+    world.submit(ddp(workers=1))
+    world.run()
+    world.exit("master-0", 0)
+    world.obey()
+    world.wait(1799)
+    assert (world.state, world.live, world.stopping) == ("Succeeded", ["worker-0"], [])
+    assert (world.job.finishing, world.counts["Worker"]) == (1, {"active": 1})
+    world.exit("worker-0", 0) if finishes else world.wait(1)
+    world.obey()
+    assert world.counts["Worker"] == ({"succeeded": 1} if finishes else {"failed": 1})
+    assert (world.state, world.job.finishing) == ("Succeeded", 0)
+    world.assert_nothing_left()
+
+
+@pytest.mark.parametrize(("policy", "stopped"), [({}, 2), ({"cleanPodPolicy": "None"}, 1)])
+def test_servers_are_stopped_at_once(world, policy, stopped):
+    groups = {"Chief": replicas(), "PS": replicas(), "Worker": replicas()}
+    world.submit(manifest("TFJob", run_policy=policy, **groups))
+    world.run()
+    world.exit("chief-0", 0)
+    assert sorted(world.stopping) == ["ps-0", "worker-0"][:stopped]
+
+
 def test_suspending_frees_everything_and_stops_the_clocks(world):
     world.submit(ddp(policy="Never", run_policy={"activeDeadlineSeconds": 30}))
     world.run()

@@ -38,9 +38,10 @@ def test_changes_made_while_the_peers_are_away_reach_them_in_snapshots(world):
     world.delete()
     [new] = world.submit(single())
     world.restart()
-    assert list(world.demands) == [new.uid]
+    assert not world.demands
+    assert "had its name" in world.core.explain(world.entry(), world.now).message
     world.obey()
-    assert not world.tasks
+    assert (list(world.demands), world.tasks) == ([new.uid], {})
 
 
 def test_a_decision_that_was_stored_but_never_announced_is_announced_later(world):

@@ -101,7 +101,9 @@ class Harness:
                 self.demands[grant.demand_id] = replace(stored, started=True)
         for grant in decisions.changed:
             before = self.grants.get(grant.id)
-            assert not before or before.state is not GrantState.REVOKED, "revoking is final"
+            if before and before.state is GrantState.REVOKED:
+                sooner = grant.stop.kill_time < (before.stop.kill_time or float("inf"))
+                assert grant.state is GrantState.REVOKED and sooner, "revoking is final"
             self.grants[grant.id] = grant
             if grant.state is GrantState.REVOKED and grant.stop.cause is StopCause.PREEMPTED:
                 self.evicted.append(grant)

@@ -7,8 +7,14 @@ import signal
 import time
 from collections.abc import Callable
 
-_LONGEST_WAIT_SECONDS = 60.0
-"""Deadlines are by the wall clock, which may jump while a wait goes on."""
+_LONGEST_WAIT_SECONDS = 5.0
+"""A wait stands still while the host sleeps, and deadlines do not."""
+_STEADY = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+def uptime() -> float:
+    """The clock of all deadlines. Nobody can set it, and the agent reads the same."""
+    return time.clock_gettime(_STEADY)
 
 
 class Events:
@@ -39,7 +45,7 @@ class Events:
         """Handle what is ready, or return at the deadline."""
         timeout = None
         if deadline != math.inf:
-            timeout = 1000 * min(max(deadline - time.time(), 0), _LONGEST_WAIT_SECONDS)
+            timeout = 1000 * min(max(deadline - uptime(), 0), _LONGEST_WAIT_SECONDS)
         handlers = self._handlers.copy()
         for descriptor, _ in self._poll.poll(timeout):
             # An earlier handler may have closed it, and another have taken its number.

@@ -7,7 +7,7 @@ import socket
 import time
 from functools import partial
 
-from ganger_agent.keeper.events import Events
+from ganger_agent.keeper.events import Events, uptime
 from ganger_agent.keeper.lasting import LastingExec
 from ganger_agent.keeper.output import Journal, Log
 from ganger_agent.keeper.spawn import StartError
@@ -24,8 +24,7 @@ class Task:
 
     def __init__(self, plan: Message, name: str) -> None:
         self.id: str = plan["id"]
-        self.lease: float = plan["lease"]
-        self.short_grace_seconds: float = plan["short_grace_seconds"]
+        self.grace_seconds: float = plan["grace_seconds"]
         self.journal = Journal(plan["log_directory"])
         self.log = Log(plan["log_directory"], plan["log_bytes"], plan["account"])
         self.tree = Tree(plan, name, self.log, self.journal)
@@ -52,9 +51,6 @@ class Keeper:
             deadline = self._advance(self._task) if self._task else math.inf
 
     def _advance(self, task: Task) -> float:
-        if time.time() >= task.lease:
-            task.lease = math.inf
-            self._stop_unbidden("its node was cut off from the cluster for too long")
         deadline = task.tree.advance()
         if task.tree.start_time is not None and not task.announced and not task.tree.gone:
             deadline = min(deadline, self._announce(task, task.tree.start_time))
@@ -62,14 +58,14 @@ class Keeper:
             task.awaited_offset = math.inf
             self._tell(self._agent, {"log_grew": True})
         if not task.tree.gone:
-            return min(deadline, task.lease)
+            return deadline
         self._finish(task)
         return math.inf
 
     def _announce(self, task: Task, start_time: float) -> float:
         """Tell the agent that the task runs, or return when to."""
-        if start_time <= time.time() < start_time + SETTLE_SECONDS:
-            return start_time + SETTLE_SECONDS
+        if 0 <= (age := time.time() - start_time) < SETTLE_SECONDS:
+            return uptime() + SETTLE_SECONDS - age
         task.announced = True
         self._tell(self._agent, {"start_time": start_time})
         return math.inf
@@ -91,12 +87,9 @@ class Keeper:
         self._task = None
 
     def _signalled(self, number: int) -> None:
-        if number == signal.SIGTERM:
-            self._stop_unbidden("its keeper process was sent SIGTERM, as when a host shuts down")
-
-    def _stop_unbidden(self, why: str) -> None:
-        if self._task is not None:
-            self._task.tree.stop(time.time() + self._task.short_grace_seconds, why)
+        if number == signal.SIGTERM and self._task is not None:
+            why = "its keeper process was sent SIGTERM, as when a host shuts down"
+            self._task.tree.stop(uptime() + self._task.grace_seconds, why)
 
     def _accept(self) -> Inbox:
         inbox = Inbox(self._listener.accept()[0])
@@ -139,19 +132,25 @@ class Keeper:
         self._task.announced = False
 
     def _amend(self, task: Task, message: Message) -> None:
-        if "kill_time" in message:
-            task.tree.stop(message["kill_time"])
-        task.lease = message.get("lease", task.lease)
+        if "kill_at" in message:
+            task.tree.stop(message["kill_at"])
+        elif "renew" in message:
+            task.tree.lease.renew(message["renew"], message["seconds"])
+        elif "extend" in message:
+            task.tree.lease.extend(message["extend"])
         task.awaited_offset = min(message.get("await_log", math.inf), task.awaited_offset)
 
     def _exec(self, caller: Inbox, request: Message) -> None:
         streams, caller.descriptors = caller.descriptors, []
         task = self._task
         try:
-            if task is None or task.id != request["exec"] or not task.tree.running:
+            name = request.get("id", "")
+            # MPI's ranks are still saving while their task is being stopped.
+            alive = task is not None and (task.tree.running or name in task.lasting)
+            if task is None or task.id != request["exec"] or not alive:
                 self._tell(caller, {"error": "the task is not running", "reason": "WRONG_STATE"})
                 return
-            if name := request.get("id"):
+            if name:
                 if name not in task.lasting:
                     task.lasting[name] = LastingExec(task.tree, request["command"])
                 self._lend(task.lasting[name], caller)

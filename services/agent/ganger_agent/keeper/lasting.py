@@ -15,7 +15,8 @@ class LastingExec:
         (stdin, feed), (output, stdout), (errors, stderr) = os.pipe(), os.pipe(), os.pipe()
         self._pipes = {"stdin": feed, "stdout": output, "stderr": errors}
         try:
-            tree.exec(command, [stdin, stdout, stderr], terminal=False, on_exit=self._exited)
+            streams = [stdin, stdout, stderr]
+            tree.exec(command, streams, terminal=False, on_exit=self._exited).awaited = True
         except BaseException:
             self.close()
             raise

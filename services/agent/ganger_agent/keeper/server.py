@@ -14,10 +14,9 @@ import resource
 import signal
 import socket
 import sys
-import time
 
 from ganger_agent.keeper import linux
-from ganger_agent.keeper.events import Events
+from ganger_agent.keeper.events import Events, uptime
 from ganger_agent.keeper.keeper import Keeper
 from ganger_agent.keeper.wire import NAME_BYTES
 
@@ -45,7 +44,7 @@ class ForkServer:
         linux.adopt_orphans()
         gc.freeze()
         while self._channel is not None or self._keepers or self._departed:
-            self._events.wait(time.time() + SWEEP_SECONDS if self._suspicious else math.inf)
+            self._events.wait(uptime() + SWEEP_SECONDS if self._suspicious else math.inf)
             self._sweep()
 
     def _take_request(self) -> None:

@@ -4,6 +4,8 @@ starting   init containers run in turn, and sidecars are started among them
 running    until the main container exits, something fails to start, or a stop comes
 stopping   containers, then sidecars, get their pre-stop hook and SIGTERM
 sweeping   at the kill time, or when those have gone: SIGKILL for all that is left
+
+While it is frozen nothing happens to it, and its grace period stands still.
 """
 
 import contextlib
@@ -14,16 +16,23 @@ import time
 from collections.abc import Callable, Sequence
 
 from ganger_agent.keeper import linux
+from ganger_agent.keeper.events import uptime
+from ganger_agent.keeper.lease import Lease
 from ganger_agent.keeper.limits import Limits, cgroup_prefix, oom_score
 from ganger_agent.keeper.namespaces import Namespaces
 from ganger_agent.keeper.output import Journal, Log
 from ganger_agent.keeper.spawn import StartError, spawn
+from ganger_agent.keeper.termination import Termination
 from ganger_agent.keeper.wire import Message
 
 PATROL_SECONDS = 0.25
 RECHECK_SECONDS = 0.05
 """While stopping: not every death in a tree is signalled to the keeper."""
 MAX_SIDECAR_DELAY_SECONDS = 60.0
+LONG_FREEZE_SECONDS = 60.0
+"""A program may time out after a freeze this long, and is excused for as long again."""
+_SAME_SECONDS = 0.01
+"""A restarted agent tells a kill time again, and may work it out a little differently."""
 _NO_INPUT = 0
 """A keeper's own input is /dev/null."""
 
@@ -50,7 +59,17 @@ class Member:
         self.awaited = container is not None
         """A stop gives it time to end by itself."""
         self.asked = False
+        self.termination: Termination | None = None
         self.exited = False
+
+    def is_over(self) -> bool:
+        saving = self.termination is not None and self.termination.advance()
+        return self.exited and not saving and not linux.signal_group(self.pid, 0)
+
+    @property
+    def needs_watching(self) -> bool:
+        """Whether something may happen to it of which no SIGCHLD tells."""
+        return self.exited or (self.termination is not None and self.termination.has_more_to_signal)
 
 
 class Tree:
@@ -74,14 +93,21 @@ class Tree:
         """It has no sidecar to restart and no limit to watch."""
         self._members: dict[int, Member] = {}
         self._kill_time: float | None = None
+        self._told_time = self._stop_time = math.inf
+        self._excused_until = 0.0
         self._patrol_time = 0.0
+        self.lease = Lease(*plan["lease"])
         self.start_time: float | None = None
         self.result: Message = {"outcome": "EXITED"}
         self.gone = False
 
     @property
     def running(self) -> bool:
-        return self.start_time is not None and self._kill_time is None
+        return self.start_time is not None and self._kill_time is None and not self._frozen
+
+    @property
+    def _frozen(self) -> bool:
+        return self.lease.freeze_time is not None
 
     def begin(self) -> None:
         try:
@@ -89,13 +115,20 @@ class Tree:
                 container.limits.create()
         except OSError as error:
             self._end("NODE_FAULT", f"the node cannot set up {error.filename}: {error.strerror}")
+        if uptime() >= self.lease.expire_time:
+            self._end("LOST", "its node was cut off from the cluster before it could start")
         self._proceed()
 
     def stop(self, kill_time: float, why: str = "") -> None:
+        """A time of zero kills it even if it is frozen."""
+        if kill_time > self._told_time - _SAME_SECONDS:
+            return
+        self._told_time, self._stop_time = kill_time, uptime()
         if self._kill_time is None:
             self.result |= {"signalled": True, "message": why}
             self._kill_time = kill_time
         self._kill_time = min(self._kill_time, kill_time)
+        self._write_deadline(self._kill_time)
 
     def exec(
         self,
@@ -129,17 +162,47 @@ class Tree:
 
     def advance(self) -> float:
         """Act on exits and deadlines; return when to look again."""
+        now = uptime()
+        if self._kill_time != 0 and self._members and self._follow_lease(now):
+            return math.inf
+        deadline = self._advance_processes(now)
+        return min(deadline, self.lease.expire_time) if now < self.lease.expire_time else deadline
+
+    def _follow_lease(self, now: float) -> bool:
+        """Return whether it is frozen."""
+        since = self.lease.freeze_time
+        if now >= self.lease.expire_time:
+            if since is None:
+                self.lease.freeze()
+            return True
+        if since is not None:
+            if self._kill_time is not None:
+                self._kill_time += now - max(since, self._stop_time)
+                self._write_deadline(self._kill_time)
+            if now - since >= LONG_FREEZE_SECONDS:
+                self._excused_until = now + LONG_FREEZE_SECONDS
+            self.lease.thaw()
+        return False
+
+    def _write_deadline(self, kill_time: float) -> None:
+        """For the task, which finds the file through GANGER_DEADLINE_FILE."""
+        with contextlib.suppress(OSError), open(self._plan["deadline_file"], "w") as file:  # noqa: PTH123
+            os.fchmod(file.fileno(), 0o644)
+            file.write(f"{time.time() + max(kill_time - uptime(), 0):.3f}\n")
+
+    def _advance_processes(self, now: float) -> float:
         childless = self._reap()
-        now = time.time()
         if self._kill_time is None:
             if self._plain:
                 return math.inf
             return min(self._patrol(now), self._restart_sidecars(now))
         if self._members and now < self._kill_time and self._ask_to_end():
-            lingering = any(member.exited for member in self._members.values())
+            lingering = any(member.needs_watching for member in self._members.values())
             recheck = now + RECHECK_SECONDS if lingering else math.inf
             return min(self._kill_time, self._patrol(now), recheck)
         for member in self._members.values():
+            if member.asked and self._kill_time and self.result.get("signalled"):
+                self.result["killed"] = True
             linux.signal_group(member.pid, signal.SIGKILL)
         if not childless:
             linux.kill(linux.family(linux.children(os.getpid())))
@@ -147,7 +210,7 @@ class Tree:
         for container in self._containers:
             container.limits.remove()
         self._namespaces.close()
-        self.result = {"end_time": now} | self.result | {"start_time": self.start_time}
+        self.result = {"end_time": time.time()} | self.result | {"start_time": self.start_time}
         self.gone = True
         return now
 
@@ -201,7 +264,7 @@ class Tree:
         except ChildProcessError:
             childless = True
         for member in list(self._members.values()):
-            if member.exited and not linux.signal_group(member.pid, 0):
+            if member.is_over():
                 del self._members[member.pid]
         return childless
 
@@ -210,6 +273,8 @@ class Tree:
             code = code or 128 + signal.SIGKILL  # As of `train | tee`, whose shell ends well.
         what = f"{container.name!r} {overrun or f'exited with code {code}'}"
         if self._regulars and container is self._regulars[0]:
+            if code and not overrun and uptime() < self._excused_until:
+                self._end("LOST", f"{what} on waking from a long freeze, when its node was cut off")
             self._end("EXITED", f"container {what}" if overrun else "", overrun)
             if self.start_time is not None:
                 self.result |= {"exit_code": code, "end_time": time.time()}
@@ -229,7 +294,8 @@ class Tree:
     def _end(self, outcome: str, message: str, overrun: str | None = None) -> None:
         """The task ends of its own accord, unless it is ending already."""
         if self._kill_time is None:
-            self._kill_time = time.time() + self._plan["grace_seconds"]
+            self._stop_time = uptime()
+            self._kill_time = self._stop_time + self._plan["grace_seconds"]
             self.result = {"outcome": outcome, "message": message, "end_time": time.time()}
             self.result["out_of_memory"] = overrun is not None
 
@@ -246,10 +312,7 @@ class Tree:
     def _ask(self, member: Member) -> None:
         def terminate(_: int = 0) -> None:
             if self._members.get(member.pid) is member:
-                linux.signal_group(member.pid, signal.SIGTERM)
-                # Podman would pass this on too, and complain in the log if the container had gone.
-                if not (member.container and member.container.program.get("relays_signals")):
-                    linux.signal_group(member.pid, signal.SIGCONT)
+                member.termination = Termination(_roots(member))
 
         member.asked = True
         if (container := member.container) and (hook := container.program["pre_stop"]):
@@ -262,7 +325,7 @@ class Tree:
         terminate()
 
     def _put_off(self, sidecar: Container) -> None:
-        sidecar.restart_time = time.time() + sidecar.restart_delay
+        sidecar.restart_time = uptime() + sidecar.restart_delay
         sidecar.restart_delay = min(2 * sidecar.restart_delay, MAX_SIDECAR_DELAY_SECONDS)
 
     def _restart_sidecars(self, now: float) -> float:
@@ -290,3 +353,13 @@ class Tree:
             for limits, session in watched:
                 limits.patrol(session, started.keys() - {first} if session == first else None)
         return self._patrol_time if watched else math.inf
+
+
+def _roots(member: Member) -> list[int]:
+    """Its own process and the orphans of its session; or the first one in podman's container."""
+    pid_file = member.container and member.container.program.get("pid_file")
+    if pid_file and (inside := linux.read(pid_file).strip()).isdigit():
+        ours = int(inside) in linux.family(linux.children(os.getpid()))
+        return [int(inside)] if ours else []
+    family = linux.session_family(member.pid)
+    return [pid for pid in linux.children(os.getpid()) if pid in family] or [member.pid]

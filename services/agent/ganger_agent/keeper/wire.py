@@ -3,11 +3,14 @@
     agent                                       keeper
     {"run": PLAN}                               {"start_time": T}, then {"result": RESULT}
     {"watch": TASK}, on a new connection        the same, or {"error": TEXT}
-    {"kill_time": T}, {"lease": T}
+    {"kill_at": T}, {"extend": T}
+    {"renew": T, "seconds": N}
     {"await_log": OFFSET}                       {"log_grew": true}, once the log is longer
     {"exec": TASK, ...}, on a new connection    {"exit_code": N}, or {"error": TEXT}
     the same with an "id"                       first {"pipes": NAMES}, with their descriptors
     {"close": NAME}, on that connection
+
+Deadlines and leases are by `events.uptime`.
 
 A task's journal has such lines too. The agent writes the first, which names the keeper.
 """

@@ -128,6 +128,7 @@ class Nodes:
         return NodeReport(
             name=name,
             runtime=Runtime.KUBERNETES,
+            tasks_run_on=True,
             address=next((a["address"] for a in addresses if a["type"] == "InternalIP"), name),
             resources=resources | {"gpu": len(gpus)},
             gpus=gpus,

@@ -22,6 +22,7 @@ from ganger_agent.process.logs import TASK_ID, Logs
 from ganger_agent.process.watched import ending
 from ganger_agent.runtime import Adopt, Ended, Listener, Order, Release, Running, Signal, Start
 from ganger_agent.settings import AgentSettings
+from ganger_common import clock
 from ganger_common.streams import Chores
 
 _NO_POD = (
@@ -71,7 +72,7 @@ class KubernetesRuntime:
             case Adopt(assignment, may_start):
                 self._admit(assignment, may_start)
             case Signal(task_id, kill_time) if run := self._runs.get(task_id):
-                run.kill_time = kill_time
+                run.kill_time = clock.to_wall(kill_time)
                 run.stir()
             case Release(task_id):
                 self._unstored.pop(task_id, None)

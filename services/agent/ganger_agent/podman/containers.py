@@ -19,7 +19,7 @@ from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.accounts import Account, account_for
 from ganger_agent.process.mounts import mount_plan
-from ganger_agent.process.plan import PYTHON, TASK_DIR
+from ganger_agent.process.plan import PYTHON, TASK_DIR, deadline_file
 from ganger_agent.process.run_as import account_of
 
 AGENT_LABEL, TASK_LABEL = "ganger/agent", "ganger/task"
@@ -90,10 +90,12 @@ class Containers:
         account = account_of(container, self._submitter)
         binds: list[Message] = []
         (self._private / name).mkdir()
+        pid_file = self._private / f"{number}.pid"
         create = [
             *(podman, "create", f"--name={name}", *_AS_ON_THE_HOST, *_NOTHING_ELSE),
             f"--label={AGENT_LABEL}={self._podman.owner}",
             f"--label={TASK_LABEL}={self._task.id}",
+            f"--pidfile={pid_file}",
             f"--pull={_PULL.get(container.image_pull_policy, 'missing')}",
             *self._user(account),
             *self._resources(container),
@@ -113,7 +115,7 @@ class Containers:
         return self._as_agent(container.name, start) | {
             "directory": str(self._private / name),
             "sidecar": container.sidecar,
-            "relays_signals": True,
+            "pid_file": str(pid_file),
             "pre_stop": hook if container.pre_stop else [],
         }
 
@@ -191,7 +193,9 @@ class Containers:
         return f"--secret={secret},type=env,target={name}"
 
     def _mounts(self, number: int, container: Container, binds: list[Message]) -> list[str]:
-        flags = []
+        deadline = Path(deadline_file(self._task_directory))
+        deadline.touch()
+        flags = [f"--volume={deadline}:{deadline}:ro"]
         if self._task.files or TASK_DIR.encode() in self._task.SerializeToString():
             flags.append(f"--volume={self._task_directory}:{self._task_directory}")
         for position, mount in enumerate(container.mounts):

@@ -22,6 +22,17 @@ class Account:
     """The "uid", "gid" and "groups" to change to; None to stay as the agent is."""
 
 
+def only_user(*, trial: bool) -> str:
+    """Any other user's task would read this account's files, and the agent's token among them."""
+    return "" if trial or os.geteuid() == 0 else _own_account().name
+
+
+def require_served(task: Task, user: str) -> None:
+    if user and task.user != user and not task.admin:
+        message = f"the node's agent is not root, so it runs only the tasks of {user} and of admins"
+        raise StartError(message)
+
+
 def account_for(task: Task) -> Account:
     if os.geteuid() != 0:
         return _own_account()

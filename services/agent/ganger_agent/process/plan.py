@@ -15,7 +15,6 @@ import psutil
 from ganger.units import MAX_AMOUNT
 from ganger.v1.agent_pb2 import Assignment
 from ganger.v1.task_pb2 import Container, TaskFile
-from ganger_agent.fence import SHORT_GRACE_SECONDS
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.accounts import Account, account_for
@@ -52,6 +51,7 @@ def prepare(
     if gpus:
         visible["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     defaults = {"HOME": account.home, "USER": account.name, "PATH": DEFAULT_PATH}
+    defaults["GANGER_DEADLINE_FILE"] = deadline_file(directory)
     if interface := _interface_of(grant.address):
         # Gloo otherwise listens where the host's name leads, which on many hosts is loopback.
         defaults["GLOO_SOCKET_IFNAME"] = interface
@@ -90,7 +90,7 @@ def prepare(
         "id": task.id,
         "account": account.ids,
         "grace_seconds": grace,
-        "short_grace_seconds": min(grace, SHORT_GRACE_SECONDS),
+        "deadline_file": deadline_file(directory),
         "init_containers": [program(*each) for each in enumerate(inits)],
         "containers": [
             program(*each) | {"sidecar": False} for each in enumerate(task.containers, len(inits))
@@ -110,6 +110,11 @@ def prepare(
     elif any(each.mounts for each in (*inits, *task.containers)):
         _write_files(Path(directory), (), account, "")
     return plan
+
+
+def deadline_file(directory: str) -> str:
+    """Beside the task's directory and not in it, since root writes it. No task's id has a plus."""
+    return f"{directory}+deadline"
 
 
 @lru_cache(maxsize=16)

@@ -10,7 +10,6 @@ import contextlib
 import math
 import os
 import shutil
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -23,17 +22,19 @@ from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, LogChunk, Log
 from ganger_agent.host.node import Host
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
+from ganger_agent.process.accounts import only_user, require_served
 from ganger_agent.process.execs import Exec
 from ganger_agent.process.keepers import Keepers
 from ganger_agent.process.logs import TASK_ID, Logs
 from ganger_agent.process.mounts import can_mount
-from ganger_agent.process.plan import prepare
+from ganger_agent.process.plan import deadline_file, prepare
 from ganger_agent.process.remains import clear_remains
 from ganger_agent.process.shortage import MemoryWatcher
 from ganger_agent.process.watched import Watched, ending
 from ganger_agent.runtime import (
     Adopt,
     Ended,
+    Extension,
     Lease,
     Listener,
     Order,
@@ -43,6 +44,7 @@ from ganger_agent.runtime import (
     Start,
 )
 from ganger_agent.settings import AgentSettings
+from ganger_common import clock
 from ganger_common.streams import Chores, alongside
 
 RETRY_SECONDS = 2.0
@@ -56,6 +58,7 @@ class ProcessRuntime:
         self._host = host
         self._listener = listener
         self.boot_id = host.boot_id
+        host.report.only_user = only_user(trial=settings.trial)
         directory = settings.directory.resolve()
         self._files = directory / "tasks"
         self._files.mkdir(exist_ok=True)
@@ -67,7 +70,9 @@ class ProcessRuntime:
         self._keepers = Keepers(directory / "keepers", host.place_keepers)
         self._unstored: dict[str, Ended] = {}
         """Ends that the core may yet lose, and that a full disk may have kept from the journal."""
-        self._lease: float | None = None
+        self._lease = Lease(-math.inf, 0)
+        self._unleased: dict[str, bool] = {}
+        """Tasks that wait for a lease to start, each with whether its log may exist."""
         self._chores = Chores()
 
     def nodes(self) -> Sequence[NodeReport]:
@@ -87,11 +92,29 @@ class ProcessRuntime:
                     self._find(task)
             case Signal(task_id, kill_time) if task := self._tasks.get(task_id):
                 task.may_start, task.kill_time = False, kill_time
-                task.tell({"kill_time": kill_time})
-            case Lease(expire_time):
-                self._lease = expire_time
+                task.tell(_kill_message(kill_time))
+                if self._unleased.pop(task_id, None) is not None:
+                    self._fail(task, "LOST", "it was stopped before it could start")
+            case Lease():
+                self._renew(order)
+            case Extension(since):
+                if self._leased:
+                    self._lease = Lease(max(since, self._lease.since), self._lease.seconds)
                 for task in self._tasks.values():
-                    task.tell({"lease": expire_time})
+                    task.tell({"extend": clock.to_uptime(since)})
+
+    @property
+    def _leased(self) -> bool:
+        return clock.now() < self._lease.since + self._lease.seconds
+
+    def _renew(self, lease: Lease) -> None:
+        self._lease = lease
+        message = _lease_message(lease)
+        for task in self._tasks.values():
+            task.tell(message)
+        waiting, self._unleased = self._unleased, {}
+        for task_id, again in waiting.items():
+            self._start(self._tasks[task_id], again=again)
 
     async def tend(self) -> None:
         async with alongside(self._host.watch(self._listener), self._memory.watch()):
@@ -120,7 +143,7 @@ class ProcessRuntime:
         while task is not None and task.start_time is None:
             await task.news.wait()
             task = self._tasks.get(command.task_id)
-        if task is None or task.keeper is None or task.kill_time is not None:
+        if task is None or task.keeper is None or (task.kill_time is not None and not command.id):
             raise GangerError(Reason.WRONG_STATE, f"task {command.task_id} is not running")
         command = self._inside(task.assignment.task, command)
         outputs = Exec(command, self._keepers.connect(task.keeper.name)).run(inputs)
@@ -132,7 +155,7 @@ class ProcessRuntime:
         """Let go of the tasks, which run on."""
         for task in self._tasks.values():
             if self._settings.stop_tasks_on_exit:
-                task.tell({"kill_time": 0})  # The core could not record a stop.
+                task.tell(_kill_message(0))  # It is frozen, or the core could not record a stop.
             if task.keeper is not None:
                 task.keeper.close()
         await self._chores.aclose()
@@ -158,6 +181,10 @@ class ProcessRuntime:
         return task
 
     def _start(self, task: Watched, *, again: bool) -> None:
+        if not self._leased:
+            # The cluster may have given it up by now.
+            self._unleased[task.id] = again
+            return
         task.may_start = False
         try:
             try:
@@ -165,6 +192,7 @@ class ProcessRuntime:
             except FileExistsError:
                 self._refuse_reused_id(task)
                 return
+            require_served(task.assignment.task, self._host.report.only_user)
             plan = self._plan(task.assignment, f"{self._files}/{task.id}")
             plan["cgroups"] = self._cgroups
             self._memory.admit(task, plan)
@@ -178,7 +206,7 @@ class ProcessRuntime:
         else:
             plan["log_directory"] = self._logs.path(task.id)
             plan["log_bytes"] = self._settings.task_log_bytes
-            plan["lease"] = self._lease or self._first_lease()
+            plan["lease"] = [clock.to_uptime(self._lease.since), self._lease.seconds]
             task.keeper.handler = partial(self._hear, task)
             task.tell({"run": plan})
 
@@ -192,10 +220,6 @@ class ProcessRuntime:
     def _inside(self, task: Task, command: ExecCommand) -> ExecCommand:
         """What the keeper must run for a command to run in a task's main container."""
         return command
-
-    def _first_lease(self) -> float:
-        """For a task that an agent starts on waking, before it has reached the cluster."""
-        return time.time() + (self._settings.stop_tasks_after_seconds or math.inf)
 
     def _heading(self, task: Watched) -> Message:
         assignment = task.assignment
@@ -230,10 +254,11 @@ class ProcessRuntime:
             return False
         task.keeper.handler = partial(self._hear, task)
         task.tell({"watch": task.id})
+        task.tell({"lease": math.inf})  # A keeper of Ganger 0.1 would kill the task at that time.
         if task.kill_time is not None:
-            task.tell({"kill_time": task.kill_time})
-        if self._lease is not None:
-            task.tell({"lease": self._lease})
+            task.tell(_kill_message(task.kill_time))
+        if self._leased:
+            task.tell(_lease_message(self._lease))
         task.stir()
         return True
 
@@ -291,6 +316,8 @@ class ProcessRuntime:
         self._logs.hold(task.id, size)
         if os.access(files := f"{self._files}/{task.id}", os.F_OK):
             asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, files, True)
+        with contextlib.suppress(OSError):
+            os.unlink(deadline_file(files))  # noqa: PTH108
         ended = self._unstored[task.id] = ending(task.id, result)
         self._listener(ended)
         task.news.set()
@@ -304,7 +331,18 @@ class ProcessRuntime:
 
 
 def _kill_now(task: Watched) -> None:
-    task.tell({"kill_time": 0})
+    task.tell(_kill_message(0))
+
+
+def _kill_message(kill_time: float) -> Message:
+    """A task outlives an upgrade with its keeper, and those of Ganger 0.1 read "kill_time"."""
+    if not kill_time:
+        return {"kill_at": 0, "kill_time": 0}
+    return {"kill_at": max(clock.to_uptime(kill_time), 1), "kill_time": clock.to_wall(kill_time)}
+
+
+def _lease_message(lease: Lease) -> Message:
+    return {"renew": clock.to_uptime(lease.since), "seconds": lease.seconds}
 
 
 @asynccontextmanager

@@ -50,4 +50,5 @@ def ending(task_id: str, result: Message) -> Ended:
         end_time=result.get("end_time"),
         out_of_memory=result.get("out_of_memory", False),
         signalled=result.get("signalled", False),
+        killed=result.get("killed", False),
     )

@@ -100,7 +100,11 @@ class Framework:
         return False
 
     def lingers(self, replica: ReplicaId) -> bool:
-        """Whether it gets a bounded wait to finish by itself once the job has succeeded."""
+        """Whether it trails the rest: they can do without it, and it ends by itself after them."""
+        return False
+
+    def serves(self, replica: ReplicaId) -> bool:
+        """Whether it only answers others and never exits, so that the job's end stops it."""
         return False
 
     def needs_credentials(self, replica: ReplicaId) -> bool:

@@ -78,6 +78,9 @@ class Mpi(Framework):
     def starts_after(self, replica: ReplicaId) -> frozenset[ReplicaId]:
         return self._workers if replica == _LAUNCHER else NOBODY
 
+    def serves(self, replica: ReplicaId) -> bool:
+        return replica != _LAUNCHER
+
     def needs_credentials(self, replica: ReplicaId) -> bool:
         return replica == _LAUNCHER and bool(self._hosts)
 

@@ -8,7 +8,7 @@ from typing import Any
 from ganger_jobs.frameworks.base import NOBODY, Framework
 from ganger_jobs.frameworks.network import Network
 from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import ReplicaGroup, ReplicaId
+from ganger_jobs.manifests.spec import CleanPodPolicy, ReplicaGroup, ReplicaId
 
 
 class TensorFlow(Framework):
@@ -64,6 +64,12 @@ class TensorFlow(Framework):
 
     def lingers(self, replica: ReplicaId) -> bool:
         return replica.type == "Evaluator"
+
+    def serves(self, replica: ReplicaId) -> bool:
+        if replica.type == "Worker" and self.spec.replicas_of("PS"):
+            # Under ParameterServerStrategy workers are servers too. Only the manifest can tell.
+            return self.spec.run_policy.clean_pod_policy is not CleanPodPolicy.NONE
+        return replica.type == "PS"
 
     def ports_needed(self, group: ReplicaGroup) -> int:
         return int(self._distributed)

@@ -12,6 +12,8 @@ class Fleet:
     """Each set of taints that some node has, as in its label."""
     mounts: tuple[str, ...] = ()
     """The values that hosts have for the label that says if they can mount."""
+    users: tuple[str, ...] = ()
+    """The values of the label that names the only user whom a node serves."""
 
     @property
     def can_mount(self) -> bool:

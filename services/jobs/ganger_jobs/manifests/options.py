@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from ganger.errors import GangerError, Reason
+from ganger.units import format_duration
 from ganger.v1 import jobs_pb2, task_pb2
 
 
@@ -19,6 +20,8 @@ class SubmitOptions:
     working_directory: str = ""
     path: str = ""
     time_limit_seconds: float | None = None
+    grace_seconds: float | None = None
+    longest_grace: float = math.inf
     user: str = ""
     groups: Sequence[str] = ()
     admin: bool = False
@@ -33,6 +36,18 @@ class SubmitOptions:
             raise _invalid("the working directory and PATH may not hold a NUL character")
         if self.time_limit_seconds is not None and not 0 < self.time_limit_seconds < math.inf:
             raise _invalid(f"the time limit must be above zero, not {self.time_limit_seconds:g}")
+        if self.grace_seconds is not None and (fault := self.fault_in_grace(self.grace_seconds)):
+            raise _invalid(f"--grace {fault}")
+
+    def fault_in_grace(self, seconds: float) -> str:
+        if not 0 <= seconds < math.inf:
+            return f"must be a length of time, not {seconds:g}"
+        if seconds <= self.longest_grace:
+            return ""
+        return (
+            f"asks for a grace period of {format_duration(seconds)}, and this cluster gives at "
+            f"most {format_duration(self.longest_grace)} (limits.grace_seconds in cluster.toml)"
+        )
 
     @classmethod
     def of(
@@ -42,6 +57,7 @@ class SubmitOptions:
         groups: Sequence[str] = (),
         *,
         admin: bool = False,
+        longest_grace: float = math.inf,
     ) -> Self:
         limited = request.HasField("time_limit_seconds")
         return cls(
@@ -51,6 +67,8 @@ class SubmitOptions:
             working_directory=request.working_directory,
             path=request.path,
             time_limit_seconds=request.time_limit_seconds if limited else None,
+            grace_seconds=request.grace_seconds if request.HasField("grace_seconds") else None,
+            longest_grace=longest_grace,
             user=user,
             groups=tuple(groups),
             admin=admin,

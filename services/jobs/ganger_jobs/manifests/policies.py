@@ -49,10 +49,10 @@ def read_run_policy(body: Fields) -> tuple[RunPolicy, dict[str, Any]]:
         backoff_limit=_holder(body, "backoffLimit").integer("backoffLimit"),
         active_deadline_seconds=seconds("activeDeadlineSeconds"),
         ttl_seconds_after_finished=seconds("ttlSecondsAfterFinished"),
-        clean_pod_policy=cleaning or CleanPodPolicy.NONE,
+        clean_pod_policy=cleaning,
         suspend=_holder(body, "suspend").flag("suspend"),
     )
-    return found, written | {"cleanPodPolicy": found.clean_pod_policy.value}
+    return found, written | ({"cleanPodPolicy": cleaning.value} if cleaning else {})
 
 
 def read_minimum(framework: Framework, body: Fields) -> int:

@@ -39,7 +39,7 @@ class RunPolicy:
     backoff_limit: int | None = None
     active_deadline_seconds: int | None = None
     ttl_seconds_after_finished: int | None = None
-    clean_pod_policy: CleanPodPolicy = CleanPodPolicy.NONE
+    clean_pod_policy: CleanPodPolicy | None = None
     suspend: bool = False
 
 
@@ -152,7 +152,8 @@ class ReplicaGroup:
     resources: dict[str, float]
     """What each replica asks for, under Ganger's names; memory is in MiB."""
     pod: Pod
-    grace_seconds: float = 30
+    grace_seconds: float | None = None
+    """None if it asks for none."""
     selector: dict[str, tuple[str, ...]] = field(default_factory=dict)
     nodes: tuple[str, ...] = ()
     """If any, the only nodes that it may run on."""
@@ -230,6 +231,11 @@ class JobSpec:
     @cached_property
     def _groups_by_type(self) -> dict[str, ReplicaGroup]:
         return {group.type: group for group in self.groups}
+
+    @property
+    def grace_seconds(self) -> float:
+        """The longest that any of its replicas asks for."""
+        return max(group.grace_seconds or 0 for group in self.groups)
 
     def group(self, replica_type: str) -> ReplicaGroup:
         return self._groups_by_type[replica_type]

@@ -13,6 +13,11 @@ from ganger_jobs.pods.commands import find_scripts
 from ganger_jobs.pods.expansion import expand
 from ganger_jobs.pods.references import pod_fields
 
+DEFAULT_GRACE_SECONDS = 30
+LAUNCHER_DEFAULTS = {
+    # torchrun would kill its workers 30 s after SIGTERM. The grace period is Ganger's to end.
+    "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "86400"
+}
 _CREDENTIALS_FILE = "client.toml"
 _VOLUMES_SCRIPT = "volumes.sh"
 
@@ -46,15 +51,16 @@ class TaskBuilder:
         """
         framework, group = self._framework, self._spec.group(replica.type)
         name = framework.replica_name(replica)
-        task = task_pb2.Task(
-            name=name, grace_seconds=group.grace_seconds, files=framework.files(replica)
-        )
+        grace = DEFAULT_GRACE_SECONDS if group.grace_seconds is None else group.grace_seconds
+        task = task_pb2.Task(name=name, grace_seconds=grace, files=framework.files(replica))
         identity = {
             "GANGER_JOB": self._spec.name,
             "GANGER_JOB_UID": self._job_uid,
             "GANGER_REPLICA": name,
             "GANGER_ATTEMPT": str(attempt),
         }
+        if group.grace_seconds is not None:
+            identity["GANGER_GRACE_SECONDS"] = f"{grace:.0f}"
         injected = framework.variables(replica, self._network) | identity
         if credentials:
             task.files.add(name=_CREDENTIALS_FILE, content=credentials)
@@ -88,7 +94,7 @@ class TaskBuilder:
         env = self._manifest_env(replica, container) | dict(injected)
         command = [expand(word, env) for word in container.command]
         defaults = {"PATH": self._spec.path} if self._spec.path else {}
-        defaults |= framework.host_defaults(replica, network)
+        defaults |= LAUNCHER_DEFAULTS | framework.host_defaults(replica, network)
         built = task_pb2.Container(
             name=container.name,
             command=framework.host_names.resolve_command(command, network),

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
-from ganger.errors import GangerError
-from ganger.runtimes import MOUNTS_LABEL, Runtime
+from ganger.errors import GangerError, Reason
+from ganger.runtimes import MOUNTS_LABEL, USER_LABEL, Runtime
 from ganger_jobs.frameworks import Framework
 from ganger_jobs.manifests.fields import Fields
 from ganger_jobs.manifests.spec import Container, Pod, ReplicaGroup, RestartPolicy
@@ -28,7 +28,6 @@ from ganger_jobs.pods.volumes import VolumeReader
 from ganger_jobs.site import Image
 
 MAX_CONTAINERS = 32
-_DEFAULT_GRACE_SECONDS = 30
 
 
 class NoImageError(GangerError):
@@ -86,10 +85,11 @@ class TemplateReader:
         )
         if requests.get("gpu", 0) > 1 and requests["gpu"] % 1:
             raise pod.error("the containers' GPUs must add up to whole ones, or a part of one")
-        grace, choice = pod.integer("terminationGracePeriodSeconds"), self._node_choice(opened)
+        grace, choice = self._grace(pod), self._node_choice(opened)
         containers = contents.containers + contents.init_containers
         if not self.runs_images and any(each.needs_namespace for each in containers):
             choice.selector[MOUNTS_LABEL] = ("yes",)
+        choice.selector.update(self._only_nodes_that_serve_the_user())
         metadata = template.child("metadata")
         metadata.skip("creationTimestamp")
         return ReplicaGroup(
@@ -102,12 +102,34 @@ class TemplateReader:
                 labels=_marks(metadata.child("labels")),
                 annotations=_marks(metadata.child("annotations")),
             ),
-            grace_seconds=_DEFAULT_GRACE_SECONDS if grace is None else grace,
+            grace_seconds=grace,
             selector=choice.selector,
             nodes=choice.nodes,
             partition=choice.partition,
             manifest_port=self._port(next(iter(regular.values()))),
         )
+
+    def _only_nodes_that_serve_the_user(self) -> dict[str, tuple[str, ...]]:
+        options, served = self._sources.options, self._sources.fleet.users
+        if options.admin or {"", options.user} >= set(served):
+            return {}
+        if {"", options.user}.isdisjoint(served):
+            raise GangerError(
+                Reason.FORBIDDEN,
+                f"no node runs jobs of {options.user}: the agents are not root, so the job would "
+                f"run as {served[0]} and reach that account's files. Run the agents as root, or "
+                "with --trial to try Ganger out with made-up users",
+            )
+        return {USER_LABEL: ("", options.user)}
+
+    def _grace(self, pod: Fields) -> float | None:
+        options, key = self._sources.options, "terminationGracePeriodSeconds"
+        asked = pod.integer(key)
+        if options.grace_seconds is not None:
+            return options.grace_seconds
+        if asked is not None and (fault := options.fault_in_grace(asked)):
+            raise pod.error(fault, key)
+        return asked
 
     def _pod(self, template: Template) -> Pod:
         environment = EnvironmentReader(self._sources, self._namespace, template.amounts)

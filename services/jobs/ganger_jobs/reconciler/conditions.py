@@ -32,7 +32,13 @@ def holds(job: job_pb2.Job, condition: Condition) -> bool:
 
 
 def set_condition(
-    job: job_pb2.Job, condition: Condition, message: str, now: float, *, status: bool = True
+    job: job_pb2.Job,
+    condition: Condition,
+    message: str,
+    now: float,
+    *,
+    status: bool = True,
+    reason: str = "",
 ) -> bool:
     """Return whether it changed. Only Suspended is ever set False, by resuming."""
     if holds(job, condition) == status:
@@ -47,7 +53,7 @@ def set_condition(
     job.conditions.add(
         type=condition,
         status=status,
-        reason=job.kind + (condition if status else "Resumed"),
+        reason=job.kind + (reason or condition),
         message=message,
         update_time=now,
         transition_time=now,

@@ -63,7 +63,7 @@ class JobsCore:
         if link.kind == SCHEDULER:
             self._demands.receive(update, now)
         else:
-            self._tasks.receive(update)
+            self._tasks.receive(update, now)
         if link.kind in self._unheard:
             self._unheard.remove(link.kind)
             self.registry.touched.update(self.registry.jobs)
@@ -80,12 +80,13 @@ class JobsCore:
         registry = self.registry
         for uid in self._timers.due(now):
             registry.touch(registry.jobs[uid])
-        touched, registry.touched = registry.touched, {}
-        for job in touched.values():
-            if not self._unheard:
-                self._timers.set(job.uid, lifecycle.reconcile(job, self._rules, now))
-            self._publish(job, now)
-        if touched:
+        while registry.touched:
+            # A job that retires may wake the one that has taken its name.
+            touched, registry.touched = registry.touched, {}
+            for job in touched.values():
+                if not self._unheard:
+                    self._timers.set(job.uid, lifecycle.reconcile(job, self._rules, now))
+                self._publish(job, now)
             self.out.effect(Changed(list(touched)))
         registry.turn(now)
         timers = (self._timers.next(), self._watches.advance(now))
@@ -122,10 +123,21 @@ class JobsCore:
             accepted.append(job.describe())
         return accepted
 
-    def delete(self, entry: Entry) -> job_pb2.Job:
+    def cancel(self, entry: Entry, user: str, now: float, *, force: bool = False) -> job_pb2.Job:
+        if (job := self.registry.jobs.get(entry.job.uid)) is None:
+            return entry.job
+        lifecycle.cancel(job, user, now)
+        if force:
+            job.kill()
+        self.registry.touch(job)
+        return job.describe()
+
+    def delete(self, entry: Entry, *, force: bool = False) -> job_pb2.Job:
         self.registry.records.unlist(entry.number)
         if job := self.registry.jobs.get(entry.job.uid):
             lifecycle.delete(job)
+            if force:
+                job.kill()
             self.registry.touch(job)
             return job.describe()
         deleted = job_pb2.Job()

@@ -27,13 +27,20 @@ def explain_end(job: job_pb2.Job) -> Explanation:
 def explain(job: Job, now: float) -> Explanation | None:
     """None if it waits for room, which is for the scheduler to explain."""
     if job.over:
-        return explain_end(job.view)
+        return _finishing(job) if job.view.finishing else explain_end(job.view)
     if job.suspended:
         return Explanation(
             reason="SUSPENDED",
             message=f"it was {job.view.conditions[-1].message}",
             remedy=f"ganger resume {_name(job)}",
             outlook="not until it is resumed",
+        )
+    if job.predecessor is not None:
+        return Explanation(
+            reason="STOPPING",
+            message="the job that had its name is being stopped, and may still be saving its work",
+            remedy="wait for that one's grace period, or for its node to count as lost",
+            outlook="unknown until it has stopped",
         )
     if job.halted:
         last = next(iter(job.live_members or job.live))
@@ -96,6 +103,16 @@ def notes_on(job: Job, now: float) -> Iterator[str]:
     limit, since = job.spec.time_limit_seconds, job.progress.run_time
     if limit is not None and since is not None and not job.missing_from_gang:
         yield f"its time limit ends it in {_span(since + limit - now)}"
+
+
+def _finishing(job: Job) -> Explanation:
+    last = next(each for each in job.live if not each.done)
+    return Explanation(
+        reason="STOPPING",
+        message=f"it has succeeded, and {last.name} on {last.standing.node} has yet to end",
+        remedy=f"wait while it saves its work, or `ganger cancel {_name(job)}` to stop it",
+        outlook="unknown until it has ended",
+    )
 
 
 def _backing_off(job: Job, now: float) -> Explanation:

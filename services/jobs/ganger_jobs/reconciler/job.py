@@ -41,7 +41,7 @@ class Progress:
     run_time: float | None = None
     """When it last got its room. `--time` counts from here."""
     linger_time: float | None = None
-    """Until when its evaluators may go on, now that it has succeeded."""
+    """When the next of the replicas that go on after its success has to stop."""
     restore: str = ""
     """Names the last restore from a backup, so that no task id from after that backup recurs."""
     doubt_time: float | None = None
@@ -75,6 +75,8 @@ class Job:
         }
         self.placements: dict[ReplicaId, Placement] = {}
         self.builder: TaskBuilder | None = None
+        self.predecessor: Job | None = None
+        """A deleted job of the same name, whose processes may still write where this one would."""
 
         # News from the scheduler that waits for `reconcile`. Its snapshots bring it again.
         self.grants: set[int] = set()
@@ -123,7 +125,8 @@ class Job:
     @property
     def demand_id(self) -> str:
         """Empty while it wants no room. Suspending ends a demand, and an id is never reused."""
-        if self.suspended or (self.over and self.progress.linger_time is None):
+        ended = self.over and self.progress.linger_time is None
+        if ended or self.suspended or self.predecessor is not None:
             return ""
         return f"{self.uid}.{self.progress.resumptions}" if self.progress.resumptions else self.uid
 
@@ -190,6 +193,13 @@ class Job:
                 replica.standing.excused |= excused
                 self.unsent[replica.task.id] = replica
                 self.changed(replica)
+
+    def kill(self) -> None:
+        """Take their grace period from the tasks that have been asked to stop."""
+        for replica in self.live:
+            assert replica.task is not None
+            replica.task.stop.grace_seconds = 0
+            self.unsent[replica.task.id] = replica
 
     def record(self, replica: Replica, status: task_pb2.TaskStatus) -> None:
         if replica.record(status):

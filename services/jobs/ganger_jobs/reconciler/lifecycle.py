@@ -6,6 +6,7 @@
 A job that is over stays in memory until it is *settled*: no task and no grant of it is left.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,18 +14,20 @@ from ganger.errors import GangerError, Reason
 from ganger.status import state_name
 from ganger.units import format_duration
 from ganger.v1 import job_pb2
+from ganger_common.cluster import JobsSettings
 from ganger_jobs.reconciler.conditions import Condition, holds, set_condition
 from ganger_jobs.reconciler.job import OVER, Halt, Job
 from ganger_jobs.reconciler.launches import Credentials, follow_evictions, follow_moves, launch
-from ganger_jobs.reconciler.replica import End, Phase
+from ganger_jobs.reconciler.replica import End, Phase, Replica
 from ganger_jobs.reconciler.restarts import Result, halt, judge
 from ganger_jobs.reconciler.restores import WHY_HELD, has_vanished_task, in_doubt
 
-_PHASES_AFTER_FAILURE = {
+_PHASES_AFTER_THE_END = {
     End.SUCCEEDED: Phase.SUCCEEDED,
     End.FAILED: Phase.FAILED,
     End.UNSTARTABLE: Phase.FAILED,
 }
+CANCELLED = "Cancelled"
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class Rules:
     """What the core is told by its host."""
 
     credentials: Credentials
-    evaluator_wait_seconds: float = 60
+    evaluator_wait_seconds: float = JobsSettings.evaluator_wait_seconds
+    rank_wait_seconds: float = JobsSettings.rank_wait_seconds
 
 
 def create(job: Job, now: float) -> None:
@@ -63,7 +67,9 @@ def _suspend(job: Job, why: str, now: float) -> None:
 def resume(job: Job, user: str, now: float) -> None:
     if not job.suspended:
         return
-    set_condition(job.view, Condition.SUSPENDED, f"resumed by {user}", now, status=False)
+    set_condition(
+        job.view, Condition.SUSPENDED, f"resumed by {user}", now, status=False, reason="Resumed"
+    )
     job.events.add(now, "Resumed", f"resumed by {user}")
     job.view.state, job.view.start_time = job_pb2.JOB_STATE_PENDING, now
     job.view.settled = False
@@ -77,6 +83,17 @@ def resume(job: Job, user: str, now: float) -> None:
 def delete(job: Job) -> None:
     job.view.state = job_pb2.JOB_STATE_DELETED
     _stop_all(job, "the job was deleted")
+
+
+def cancel(job: Job, user: str, now: float) -> None:
+    """A job that has ended keeps its result, and what still runs of it is stopped."""
+    why = f"cancelled by {user}"
+    if not job.over:
+        _leave_suspension(job, now)
+        set_condition(job.view, Condition.FAILED, why, now, reason=CANCELLED)
+        job.view.state, job.view.completion_time = job_pb2.JOB_STATE_FAILED, now
+        job.events.add(now, CANCELLED, why)
+    _stop_all(job, f"the job was {why}")
 
 
 def require_unfinished(job: job_pb2.Job, action: str) -> None:
@@ -98,11 +115,11 @@ def reconcile(job: Job, rules: Rules, now: float) -> float | None:
         vanished = doubtful and has_vanished_task(job)
         result = judge(job, now) or _overdue(job, now)
         if result is not None:
-            _finish(job, result, rules, now)
+            _finish(job, result, now)
         elif vanished or (doubtful and not job.live):
             _suspend(job, WHY_HELD, now)
     if job.over:
-        _wind_down(job, now)
+        _wind_down(job, rules, now)
         return job.progress.linger_time
     if job.suspended:
         job.view.settled = not job.live and not job.grants
@@ -165,10 +182,14 @@ def _overdue(job: Job, now: float) -> Result | None:
     return Result(Condition.FAILED, why) if why else None
 
 
-def _finish(job: Job, result: Result, rules: Rules, now: float) -> None:
+def _leave_suspension(job: Job, now: float) -> None:
     if job.suspended:
         why = "it ended as it was suspended"
-        set_condition(job.view, Condition.SUSPENDED, why, now, status=False)
+        set_condition(job.view, Condition.SUSPENDED, why, now, status=False, reason="Resumed")
+
+
+def _finish(job: Job, result: Result, now: float) -> None:
+    _leave_suspension(job, now)
     _enter(job, *result, now)
     job.view.completion_time = now
     if result.condition is Condition.FAILED:
@@ -177,23 +198,53 @@ def _finish(job: Job, result: Result, rules: Rules, now: float) -> None:
         return
     job.view.state = job_pb2.JOB_STATE_SUCCEEDED
     job.demand_changed = True
-    job.progress.linger_time = now + rules.evaluator_wait_seconds
-    leaving = (replica for replica in job.wanted if not job.framework.lingers(replica.id))
-    job.stop(leaving, "the job has succeeded", excused=True)
-    # Kubeflow counts whatever was still active as succeeded.
-    for replica in [*job.live, *job.ended]:
-        job.set_phase(replica, Phase.SUCCEEDED)
+    job.progress.linger_time = now
+    servers = [each for each in [*job.live, *job.ended] if job.framework.serves(each.id)]
+    job.stop(servers, "the job has succeeded", excused=True)
+    # Kubeflow counts all that was still active as succeeded. Only a server has done its part.
+    for server in servers:
+        job.set_phase(server, Phase.SUCCEEDED)
 
 
-def _wind_down(job: Job, now: float) -> None:
-    if (until := job.progress.linger_time) is not None and (until <= now or not job.wanted):
-        why = "the job has succeeded, and the wait for its evaluator is over"
-        for replica in job.wanted:
-            job.events.add(now, "Stopped", why, replica.name)
-        _stop_all(job, why)
+def _wind_down(job: Job, rules: Rules, now: float) -> None:
+    if job.progress.linger_time is not None:
+        _bound_lingering(job, rules, now)
+    succeeded = holds(job.view, Condition.SUCCEEDED)
     for replica in list(job.ended):
-        job.set_phase(replica, _PHASES_AFTER_FAILURE.get(replica.end, Phase.WAITING))
+        if succeeded and replica.end is not End.SUCCEEDED:
+            job.events.add(now, "ReplicaFailed", _unfinished(replica), replica.name)
+            job.set_phase(replica, Phase.FAILED)
+        else:
+            job.set_phase(replica, _PHASES_AFTER_THE_END.get(replica.end, Phase.WAITING))
+    ranks = (each for each in job.live if not each.done and not job.framework.lingers(each.id))
+    job.view.finishing = sum(1 for _ in ranks) if succeeded else 0
     job.view.settled = not job.live and not job.grants
+
+
+def _bound_lingering(job: Job, rules: Rules, now: float) -> None:
+    """Let the replicas of a job that has succeeded end by themselves, for a time."""
+    limit = min((time for time, _ in _limits(job)), default=math.inf)
+    deadlines = []
+    for replica in list(job.wanted):
+        trails = job.framework.lingers(replica.id)
+        wait = rules.evaluator_wait_seconds if trails else rules.rank_wait_seconds
+        if now < (deadline := min(job.view.completion_time + wait, limit)):
+            deadlines.append(deadline)
+            continue
+        waited = format_duration(deadline - job.view.completion_time)
+        why = f"the job has succeeded, and {replica.name} has not ended {waited} later"
+        job.events.add(now, "Stopped", why, replica.name)
+        job.stop([replica], why, excused=True)
+    job.progress.linger_time = min(deadlines, default=None)
+    job.demand_changed |= not deadlines
+
+
+def _unfinished(replica: Replica) -> str:
+    if replica.end in (End.STOPPED, End.INTERRUPTED):
+        how = f"{replica.name} was stopped ({replica.status.stop.message})"
+    else:
+        how = replica.describe_end()
+    return f"{how} after the job had succeeded, so what it was writing may be incomplete"
 
 
 def _stop_all(job: Job, why: str) -> None:

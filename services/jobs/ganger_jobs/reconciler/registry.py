@@ -67,8 +67,19 @@ class Registry:
 
     def add(self, job: Job) -> None:
         self.jobs[job.uid] = job
+        job.predecessor = self._predecessor(job)
         self._expired.pop(job.view.name, None)
         self._names.setdefault(job.view.name, {})[job.uid] = None
+
+    def _namesakes(self, job: Job) -> list[Job]:
+        """The others in memory that have its name, oldest first. All but one have been deleted."""
+        others = filter(None, map(self.jobs.get, self._names.get(job.view.name, ())))
+        return [
+            each for each in others if each is not job and each.view.namespace == job.view.namespace
+        ]
+
+    def _predecessor(self, job: Job) -> Job | None:
+        return next((each for each in self._namesakes(job) if each.number < job.number), None)
 
     def touch(self, job: Job) -> None:
         """Have the job reconciled and saved before the next commit."""
@@ -77,6 +88,10 @@ class Registry:
     def retire(self, job: Job, now: float) -> None:
         """Let a settled job that is over leave memory."""
         del self.jobs[job.uid]
+        for later in self._namesakes(job):
+            if later.predecessor is job:
+                later.predecessor, later.demand_changed = self._predecessor(later), True
+                self.touch(later)
         self.records.unload(job)
         if job.view.state != job_pb2.JOB_STATE_DELETED:
             ttl = job.spec.run_policy.ttl_seconds_after_finished
@@ -135,7 +150,18 @@ class Registry:
     def holder(self, namespace: str, name: str, found: Found) -> Entry | None:
         return next((e for e in self._named(name, found) if e.job.namespace == namespace), None)
 
-    def find(self, ref: jobs_pb2.JobRef, found: Found, *, deleted: bool = False) -> Entry:
+    def find(
+        self, ref: jobs_pb2.JobRef, found: Found, *, deleted: bool = False, stopping: bool = False
+    ) -> Entry:
+        """`stopping` falls back on a deleted job whose tasks have yet to end."""
+        try:
+            return self._find(ref, found, deleted)
+        except GangerError as error:
+            if stopping and error.reason is Reason.NOT_FOUND and (entry := self._stopping(ref)):
+                return entry
+            raise
+
+    def _find(self, ref: jobs_pb2.JobRef, found: Found, deleted: bool) -> Entry:
         if ref.uid:
             entry = self.entry(ref.uid, found)
             if entry is None or (entry.job.state == job_pb2.JOB_STATE_DELETED and not deleted):
@@ -158,6 +184,14 @@ class Registry:
             message = f"several namespaces have a job named {ref.name!r}; choose one: {namespaces}"
             raise GangerError(Reason.INVALID_ARGUMENT, message)
         return named[0]
+
+    def _stopping(self, ref: jobs_pb2.JobRef) -> Entry | None:
+        for uid in [ref.uid] if ref.uid else self._names.get(ref.name, ()):
+            job = self.jobs.get(uid)
+            deleted = job is not None and job.view.state == job_pb2.JOB_STATE_DELETED
+            if job is not None and deleted and ref.namespace in ("", job.view.namespace):
+                return Entry(job.number, job.describe())
+        return None
 
     def _named(self, name: str, found: Found) -> list[Entry]:
         uids = dict.fromkeys([*self._names.get(name, ()), *found.by_name.get(name, ())])

@@ -43,10 +43,13 @@ class Tasks:
                 self._changes().removed_tasks.append(task_id)
         job.unsent.clear()
 
-    def receive(self, update: nodes_pb2.TaskStates) -> None:
+    def receive(self, update: nodes_pb2.TaskStates, now: float) -> None:
         for status in update.tasks:
             if owner := self._owners.get(status.task_id):
                 job, replica = owner
+                if status.killed and replica.task is not None and replica.task.id == status.task_id:
+                    why = f"{replica.name} had not ended when its grace period did, and was killed"
+                    job.events.add(now, "Killed", f"{why}; --grace asks for longer", replica.name)
                 job.record(replica, status)
                 self._registry.touch(job)
             elif status.state == task_pb2.TASK_STATE_ENDED:

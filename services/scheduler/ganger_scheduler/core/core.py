@@ -9,6 +9,7 @@ from ganger.v1.demand_pb2 import DemandState, Explanation
 from ganger_common.cluster import SchedulerSettings
 from ganger_common.core import Link, Outbox, Stored
 from ganger_common.identity import Identity, Role
+from ganger_common.limits import GRACE_SECONDS
 from ganger_common.metrics import Samples
 from ganger_common.paging import page_size
 from ganger_common.peers import Peers
@@ -46,7 +47,13 @@ class SchedulerCore:
     Demands are still admitted and stored then, and grants can be given back.
     """
 
-    def __init__(self, stored: Stored, now: float, settings: SchedulerSettings) -> None:
+    def __init__(
+        self,
+        stored: Stored,
+        now: float,
+        settings: SchedulerSettings,
+        longest_grace: float = GRACE_SECONDS,
+    ) -> None:
         out = self.out = Outbox()
         self._settings = settings
         self._owners_due = now + settings.redial_seconds
@@ -58,7 +65,7 @@ class SchedulerCore:
         # Another cluster on the same machine, and this one before a restart, start elsewhere.
         ports = self._ports = Ports(f"{stored.database_id}/{counter(stored, 'grant')}")
         past = self.past = Past(stored, out, settings, now)
-        demands = self._demands = Demands(stored, out, engine, past)
+        demands = self._demands = Demands(stored, out, engine, past, longest_grace)
         unused_seconds = settings.unused_grant_seconds
         grants = self._grants = Grants(stored, out, engine, peers, demands, ports, unused_seconds)
         self._capacity = Capacity(stored, out, engine, peers, grants, ports, past)

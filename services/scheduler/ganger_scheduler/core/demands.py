@@ -70,7 +70,15 @@ class DemandRecord:
 
 
 class Demands:
-    def __init__(self, stored: Stored, out: Outbox, scheduler: engine.Engine, past: Past) -> None:
+    def __init__(
+        self,
+        stored: Stored,
+        out: Outbox,
+        scheduler: engine.Engine,
+        past: Past,
+        longest_grace: float,
+    ) -> None:
+        self._longest_grace = longest_grace
         self._out = out
         self._past = past
         self._engine = scheduler
@@ -122,6 +130,9 @@ class Demands:
 
     def put(self, owner: str, of_service: bool, demand: Demand) -> Verdict:
         """Admit a demand or bring it up to date. It becomes the record's, so pass a copy."""
+        if of_service and demand.grace_seconds > self._longest_grace:
+            # The job was accepted under a higher limit.
+            demand.grace_seconds = self._longest_grace
         record = self.of(owner).get(demand.id)
         if record is None:
             return self._admit(owner, of_service, demand)
@@ -130,7 +141,7 @@ class Demands:
         demand.user, demand.create_time = record.body.user, record.body.create_time
         if demand == record.body and not record.set_aside:
             return record.verdict
-        fault = fault_in(demand)
+        fault = self._fault_in(demand)
         done = _take_done(demand)
         if not (fault or of_service):
             fault = self._quota.fault_with(demand, instead_of=record.body)
@@ -146,8 +157,13 @@ class Demands:
             return verdict
         return record.verdict
 
+    def _fault_in(self, demand: Demand) -> str:
+        if demand.grace_seconds > self._longest_grace:
+            return f"grace_seconds is over the cluster's limit of {self._longest_grace:g}"
+        return fault_in(demand)
+
     def _admit(self, owner: str, of_service: bool, demand: Demand) -> Verdict:
-        if fault := fault_in(demand):
+        if fault := self._fault_in(demand):
             demand = Demand(id=demand.id, user=demand.user)
         done = _take_done(demand)
         if not of_service and (excess := self._quota.fault_with(demand)):

@@ -42,6 +42,7 @@ def engine_demand(
         allow_shorter_lifetime=demand.allow_shorter_lifetime,
         time_limit=demand.time_limit_seconds if has("time_limit_seconds") else None,
         schedule_timeout=demand.schedule_timeout_seconds if times_out else None,
+        grace=demand.grace_seconds,
     )
 
 
@@ -95,8 +96,9 @@ def engine_grant(
     stop = None
     if grant.HasField("stop"):
         kill_time = grant.stop.kill_time if grant.stop.HasField("kill_time") else None
+        grace = grant.stop.grace_seconds if grant.stop.HasField("grace_seconds") else None
         cause = _ENGINE_STOP_CAUSES[grant.stop.cause]
-        stop = engine.Stop(cause, grant.stop.message, kill_time, claimant)
+        stop = engine.Stop(cause, grant.stop.message, kill_time, claimant, grace)
     return engine.Grant(
         id=grant.id,
         demand_id=demand_key,
@@ -129,8 +131,12 @@ def _amounts(resources: Mapping[str, float]) -> dict[str, float]:
 
 
 def stop_message(stop: engine.Stop) -> grant_pb2.Stop:
-    cause = STOP_CAUSES[stop.cause]
-    return grant_pb2.Stop(cause=cause, message=stop.message, kill_time=stop.kill_time)
+    return grant_pb2.Stop(
+        cause=STOP_CAUSES[stop.cause],
+        message=stop.message,
+        kill_time=stop.kill_time,
+        grace_seconds=stop.grace,
+    )
 
 
 def verdict_message(demand_id: str, verdict: engine.Verdict) -> demand_pb2.Verdict:

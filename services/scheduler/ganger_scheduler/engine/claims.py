@@ -24,14 +24,15 @@ def stake(cluster: Cluster, job: Job, unit: Unit, members: Members, plan: Plan, 
     for victim in plan.victims:
         message = victim.ground.message(job, victim.lead)
         for task in victim.tasks:
-            deadline = cluster.now + settings.grace
-            earlier = task.grant.stop
-            if earlier and earlier.kill_time is not None and not at_once:
-                deadline = min(deadline, earlier.kill_time)
-            stop = Stop(StopCause.PREEMPTED, message, deadline, job.demand.id)
+            grace, claimant = cluster.grace_of(task.job), job.demand.id
             if at_once:
-                cluster.revoke(task, stop)
+                cluster.revoke(
+                    task, cluster.stop_now(StopCause.PREEMPTED, message, grace, claimant)
+                )
             else:
+                notice = settings.grace if cluster.signal_victims else grace
+                deadline = min(cluster.now + notice, _deadline(task))
+                stop = Stop(StopCause.PREEMPTED, message, deadline, claimant)
                 cluster.reprieved.pop(task, None)
                 cluster.doom(task, True)
                 cluster.mark(task, stop)
@@ -85,8 +86,8 @@ def revoke_due(cluster: Cluster) -> float:
         due = [task for task in claim.marked if _deadline(task) <= cluster.now]
         for task in due:
             assert task.grant.stop
-            stop = task.grant.stop
-            cluster.revoke(task, Stop(stop.cause, stop.message, cluster.kill_time(), stop.claimant))
+            stop, grace = task.grant.stop, cluster.grace_of(task.job)
+            cluster.revoke(task, cluster.stop_now(stop.cause, stop.message, grace, stop.claimant))
         _set_due(cluster, claim)
         cluster.refile_all(task.job for task in due)
     return min((claim.due for claim in cluster.claims), default=math.inf)

@@ -88,9 +88,14 @@ class Cluster:
         if time not in self.alarms:
             heappush(self.alarms, time)
 
-    def kill_time(self) -> float:
+    def grace_of(self, job: Job) -> float:
+        """What its tasks get when they are evicted."""
+        return max(self.config.preemption.grace, job.demand.grace)
+
+    def stop_now(self, cause: StopCause, message: str, grace: float, claimant: str = "") -> Stop:
         """For a task that is revoked now. Where nothing is signalled, its notice was its grace."""
-        return self.now + (self.config.preemption.grace if self.signal_victims else 0)
+        grace = grace if self.signal_victims else 0
+        return Stop(cause, message, self.now + grace, claimant, grace)
 
     # Booking
 
@@ -219,6 +224,14 @@ class Cluster:
         task.job.stopping += 1
         task.revoked = True
         self._update(task, GrantState.REVOKED, stop)
+
+    def hasten(self, task: Task, grace: float) -> None:
+        """Leave a revoked task no more than this time."""
+        stop = task.grant.stop
+        assert stop is not None
+        if stop.kill_time is None or stop.kill_time > self.now + grace:
+            sooner = self.stop_now(stop.cause, stop.message, grace, stop.claimant)
+            self._update(task, GrantState.REVOKED, sooner)
 
     def doom(self, task: Task, doomed: bool) -> None:
         """Count a live task as leaving, or no longer."""

@@ -9,7 +9,7 @@ from ganger_scheduler.engine.cluster import Cluster
 from ganger_scheduler.engine.demands import Demands
 from ganger_scheduler.engine.jobs import Job, Task
 from ganger_scheduler.engine.limits import limit_in_the_way
-from ganger_scheduler.engine.outputs import Decisions, DemandState, Stop, StopCause
+from ganger_scheduler.engine.outputs import Decisions, DemandState, StopCause
 from ganger_scheduler.engine.placement import Reach, propose
 from ganger_scheduler.engine.pressure import Pressure
 from ganger_scheduler.engine.reservations import await_single_tasks
@@ -72,8 +72,8 @@ class Cycle:
             self._serve(stirred, ended)
 
         for task in cluster.reprieved:
-            if stop := self.pressure.doomed.get(task):
-                cluster.mark(task, stop)
+            if task in self.pressure.doomed:
+                cluster.mark(task, self.pressure.notice(task))
             else:
                 cluster.unmark(task)
         cluster.reprieved.clear()
@@ -109,8 +109,9 @@ class Cycle:
             cluster.issue(job, missing, spots, loan=oldest.grant.loan, ticket=oldest.ticket)
             return
         message = "another task of the gang went, and there was no room to replace it"
+        stop = cluster.stop_now(StopCause.GANG_BROKEN, message, cluster.grace_of(job))
         for task in job.tasks:
-            cluster.revoke(task, Stop(StopCause.GANG_BROKEN, message, cluster.kill_time()))
+            cluster.revoke(task, stop)
         cluster.refile(job)
 
     def _expire(self) -> None:

@@ -121,7 +121,7 @@ def _gone_by(cluster: Cluster, task: Task) -> float:
     if stop is None or stop.kill_time is None:
         return cluster.now
     signal_to_come = cluster.signal_victims and not task.revoked
-    return max(cluster.now, stop.kill_time + cluster.config.preemption.grace * signal_to_come)
+    return max(cluster.now, stop.kill_time + cluster.grace_of(task.job) * signal_to_come)
 
 
 def _no_room(cluster: Cluster, entry: Entry) -> Explanation:

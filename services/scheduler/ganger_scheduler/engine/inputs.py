@@ -45,6 +45,7 @@ class Demand:
     time_limit: float | None = None
     schedule_timeout: float | None = None
     allow_shorter_lifetime: bool = False
+    grace: float = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,6 +41,8 @@ class Stop:
     """On a marked grant, the earliest time at which it may be revoked."""
     claimant: str = ""
     """The id of the demand that the room is taken for, if any. Store it for `restore`."""
+    grace: float | None = None
+    """On a revoked grant, the time that its task has to end. None leaves that to the task."""
 
 
 @dataclass(slots=True)

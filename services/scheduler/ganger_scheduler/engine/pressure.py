@@ -1,6 +1,7 @@
 """Evictions that a node asks for: it is over-committed, a GPU is retired, or it is drained."""
 
 import math
+from dataclasses import replace
 
 from ganger_scheduler.engine.amounts import PORTS
 from ganger_scheduler.engine.cluster import Cluster
@@ -26,24 +27,44 @@ class Pressure:
         if not self._watched and not self.doomed:
             return
         cluster, before, self.doomed = self._cluster, self.doomed, {}
+        self.due, revoked = math.inf, []
         for machine in sorted(self._watched, key=_deadline):
             self._choose(machine)
         for task in before:
             if task.grant.id in cluster.tasks and not task.revoked and not task.leaving:
                 cluster.reprieved[task] = None
-        self.due, revoked = math.inf, []
         for task, stop in list(self.doomed.items()):
-            assert stop.kill_time is not None
-            if stop.kill_time <= cluster.now:
-                cluster.revoke(task, Stop(stop.cause, stop.message, cluster.kill_time()))
+            notice = self.notice(task)
+            assert stop.kill_time is not None and notice.kill_time is not None
+            if notice.kill_time <= cluster.now:
+                left = max(stop.kill_time - cluster.now, 0) + cluster.config.preemption.grace
+                cluster.revoke(task, cluster.stop_now(stop.cause, stop.message, left))
                 revoked.append(task.job)
                 del self.doomed[task]
             else:
-                self.due = min(self.due, stop.kill_time)
+                self.due = min(self.due, notice.kill_time)
                 if not task.leaving:
                     cluster.reprieved.pop(task, None)
-                    cluster.mark(task, stop)
+                    cluster.mark(task, notice)
         cluster.refile_all(revoked)
+
+    def notice(self, task: Task) -> Stop:
+        """A doomed task's mark. One that needs more than the cluster's grace is signalled early."""
+        cluster, stop = self._cluster, self.doomed[task]
+        assert stop.kill_time is not None
+        extra = cluster.grace_of(task.job) - cluster.config.preemption.grace
+        return replace(stop, kill_time=stop.kill_time - extra) if cluster.signal_victims else stop
+
+    def _hasten(self, tasks: list[Task], deadline: float) -> None:
+        """A deadline also binds those that are stopping already, with a long grace period."""
+        cluster = self._cluster
+        usual = cluster.config.preemption.grace
+        for task in tasks:
+            if task.revoked and task.job.demand.grace > usual:
+                if deadline <= cluster.now:
+                    cluster.hasten(task, usual)
+                else:
+                    self.due = min(self.due, deadline)
 
     def _choose(self, machine: Machine) -> None:
         node, pressed = machine.node, False
@@ -51,6 +72,7 @@ class Pressure:
         if node.overcommit_time is not None and _overdrawn(machine.room):
             pressed = True
             time = node.overcommit_time
+            self._hasten([task for task in machine.tasks if _in_the_way(task)], time)
             room = machine.room.copy()
             staying = []
             for task in machine.tasks:
@@ -63,6 +85,7 @@ class Pressure:
                 what = f"lost GPU {retired[0]}" if retired else "shrank below what it was running"
                 self._doom(task, Stop(StopCause.NODE_SHRUNK, f"node {node.name} {what}", time))
         if node.drain_time is not None:
+            self._hasten(list(machine.tasks), node.drain_time)
             stop = Stop(StopCause.NODE_SHRUNK, f"node {node.name} is drained", node.drain_time)
             for task in running:
                 self._doom(task, stop)
@@ -129,3 +152,8 @@ def _overdrawn(room: Room) -> bool:
 
 def _in_excess(room: Room, task: Task) -> bool:
     return any(room.free[name] < 0 for name, _ in task.shape.ask)
+
+
+def _in_the_way(task: Task) -> bool:
+    machine = task.machine
+    return _in_excess(machine.room, task) or not set(task.gpus) <= set(machine.node.gpus)

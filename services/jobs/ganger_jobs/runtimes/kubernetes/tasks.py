@@ -1,6 +1,7 @@
 """One replica's Pod and Service, with Kubeflow's names, labels and variables."""
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ from ganger.v1 import task_pb2
 from ganger_jobs.frameworks import Framework
 from ganger_jobs.frameworks.network import AGENT_PYTHON, TASK_DIR, Network
 from ganger_jobs.manifests.spec import Container, Origin, ReplicaId
-from ganger_jobs.pods.tasks import TaskBuilder
+from ganger_jobs.pods.tasks import LAUNCHER_DEFAULTS, TaskBuilder
 from ganger_jobs.runtimes.kubernetes.sources import TASK_SECRET
 
 Json = dict[str, Any]
@@ -56,6 +57,7 @@ class _PodBuilder:
         for container in pod.init_containers:
             self._fill(written[container.name], container, identity)
         self._set_ports(spec, main)
+        spec["terminationGracePeriodSeconds"] = math.ceil(task.grace_seconds)
         labels = framework.labels(self._replica)
         metadata = {"name": task.name, "labels": pod.labels | labels}
         manifest = {"metadata": metadata | {"annotations": pod.annotations}, "spec": spec}
@@ -83,6 +85,7 @@ class _PodBuilder:
         written["command"] = words[: container.entrypoint_words]
         written["args"] = words[container.entrypoint_words :]
         defaults = self._framework.host_defaults(self._replica, network) | container.site_env
+        defaults = LAUNCHER_DEFAULTS | defaults
         if not self._group.resources.get("gpu"):
             # CUDA images say "all", which NVIDIA's container runtime would honour.
             defaults["NVIDIA_VISIBLE_DEVICES"] = "void"

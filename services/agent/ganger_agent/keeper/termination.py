@@ -1,0 +1,110 @@
+"""Who gets SIGTERM when a container is asked to end.
+
+A process that catches it is taken to save its work, and needs its children, such as a data
+loader's workers, until it has. Whatever stands above it must not cut it short either.
+
+    a shell                                  at once, and its children in the same way
+    a program that catches it                at once; its children when it has gone
+    a launcher, or a parent that would die   when the children that catch it have gone
+    the reader of a pipe, such as tee        last, unless it catches it
+    a daemon of MPI                          never: it ends with its mpirun
+"""
+
+import signal
+from collections.abc import Iterable
+
+from ganger_agent.keeper import linux, processes
+from ganger_agent.keeper.processes import Processes
+
+_SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
+_LAUNCHERS = {
+    *("torchrun", "torch.distributed.run", "torch.distributed.launch"),
+    *("accelerate", "accelerate-launch", "accelerate.commands.launch"),
+    *("deepspeed", "deepspeed.launcher.launch", "paddle.distributed.launch", "horovodrun"),
+    *("mpirun", "mpiexec", "mpirun.openmpi", "mpiexec.openmpi", "orterun", "prterun", "prte"),
+    *("mpirun.mpich", "mpiexec.mpich", "mpiexec.hydra", "timeout"),
+}
+"""These pass the signal on to whole process groups, or kill their children soon after it."""
+_MPI_DAEMONS = {"orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy"}
+_REMOTE_SHELL = "ganger.rsh"
+
+
+class Termination:
+    def __init__(self, roots: Iterable[int]) -> None:
+        self._asked = Processes()
+        self._spared = Processes()
+        self._put_off: list[tuple[Processes, Processes]] = []
+        """A parent, and the processes whose end it waits for."""
+        self._seen = Processes()
+        for root in roots:
+            self._visit(root)
+
+    @property
+    def has_more_to_signal(self) -> bool:
+        return bool(self._put_off or self._spared.alive())
+
+    def advance(self) -> bool:
+        """Signal those whose turn has come. Return whether any that was asked still lives."""
+        waiting, self._put_off = self._put_off, []
+        for parent, awaited in waiting:
+            for pid in parent.alive():
+                if awaited.alive():
+                    self._put_off.append((parent, awaited))
+                else:
+                    started_since = [c for c in linux.children(pid) if c not in self._seen]
+                    self._terminate(pid)
+                    for child in started_since:
+                        self._visit(child)
+        if not self._put_off and not self._asked.alive():
+            spared, self._spared = self._spared.alive(), Processes()
+            for pid in spared:
+                self._terminate(pid)
+        return bool(self._put_off or self._asked.alive())
+
+    def _visit(self, pid: int) -> list[int]:
+        """Return the processes, from this one down, that may be saving."""
+        self._seen.add([pid])
+        name, children = processes.program(pid), linux.children(pid)
+        catches = processes.catches(pid, signal.SIGTERM)
+        if name == _REMOTE_SHELL:
+            self._spared.add([pid])
+            return [pid]  # It stands for the ranks on another node.
+        if processes.executable(pid) in _SHELLS:
+            # First, or it would go on to its next command.
+            self._terminate(pid)
+            savers = self._visit_all(children)
+            return [pid, *savers] if catches else savers
+        if catches and name not in _LAUNCHERS and name not in _MPI_DAEMONS:
+            self._spared.add(linux.family(children))
+            self._terminate(pid)
+            return [pid]
+        savers = self._visit_all(children)
+        if name in _MPI_DAEMONS:
+            return savers
+        if savers:
+            self._put_off.append((Processes([pid]), Processes(savers)))
+        else:
+            self._terminate(pid)
+        return savers
+
+    def _visit_all(self, children: list[int]) -> list[int]:
+        savers = []
+        for child in children:
+            if len(children) > 1 and _only_passes_output_on(child):
+                self._spared.add(linux.family([child]))
+            else:
+                savers += self._visit(child)
+        return savers
+
+    def _terminate(self, pid: int) -> None:
+        self._asked.add([pid])
+        processes.send(pid, signal.SIGTERM)
+        if processes.is_stopped(pid):
+            processes.send(pid, signal.SIGCONT)
+
+
+def _only_passes_output_on(pid: int) -> bool:
+    family = linux.family([pid])
+    return processes.reads_a_pipe(pid) and not any(
+        processes.catches(each, signal.SIGTERM) for each in family
+    )

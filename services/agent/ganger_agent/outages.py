@@ -1,0 +1,108 @@
+"""Tells an outage of the nodes service, through which tasks run on, from being cut off."""
+
+import asyncio
+import socket
+import sys
+from typing import NoReturn
+
+import grpc
+
+from ganger.config import ClientConfig
+from ganger.errors import GangerError, Reason
+from ganger.transport import open_channel
+from ganger_agent.core import AgentCore
+from ganger_common import clock
+from ganger_common.shell import Shell
+
+PROBE_SECONDS = 0.5
+ANSWER_SECONDS = 2.0
+_KEEP_ICMP_ERRORS = {
+    socket.AF_INET: (socket.IPPROTO_IP, 11),  # IP_RECVERR
+    socket.AF_INET6: (socket.IPPROTO_IPV6, 25),  # IPV6_RECVERR
+}
+
+
+class Outages:
+    def __init__(self, shell: Shell[AgentCore], config: ClientConfig) -> None:
+        self._shell = shell
+        self._config = config
+        self._stream_broke = asyncio.Event()
+        self._stream_broke.set()
+
+    def stream_failed(self, error: GangerError, since: float) -> None:
+        self._stream_broke.set()
+        if error.reason is Reason.STORAGE_FAILED:
+            # A service that fails to commit starts afresh from its disk, as after a crash.
+            self._tell(since)
+
+    async def watch(self) -> NoReturn:
+        while True:
+            await self._stream_broke.wait()
+            self._stream_broke.clear()
+            while await self._shell.peek(lambda core, now: core.needs_lease):
+                since = clock.now()
+                if await refuses(self._config.nodes) and not await self._jobs_hears_nodes():
+                    self._tell(since)
+                await asyncio.sleep(PROBE_SECONDS)
+
+    def _tell(self, since: float) -> None:
+        try:
+            self._shell.tell(lambda core, now: core.saw_nodes_down(since, now))
+        except GangerError:
+            return  # The core is being rebuilt.
+
+    async def _jobs_hears_nodes(self) -> bool:
+        """If so, what refused was something on the way, such as a tunnel that has closed."""
+        from grpc_health.v1 import health_pb2
+
+        question = health_pb2.HealthCheckRequest(service="stream/nodes")
+        try:
+            async with open_channel(self._config, self._config.jobs) as channel:
+                check = channel.unary_unary(
+                    "/grpc.health.v1.Health/Check",
+                    health_pb2.HealthCheckRequest.SerializeToString,
+                    health_pb2.HealthCheckResponse.FromString,
+                )
+                answer = await check(question, timeout=ANSWER_SECONDS)
+        except (grpc.aio.AioRpcError, GangerError):
+            return False
+        return bool(answer.status == health_pb2.HealthCheckResponse.SERVING)
+
+
+async def refuses(address: str) -> bool:
+    """Whether the host itself says that nothing listens at HOST:PORT."""
+    return await asyncio.to_thread(_refuses, address)
+
+
+def _refuses(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    try:
+        routes = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return False
+    # A service may listen on only one of a name's addresses.
+    return all(_resets(family, target) for family, _, _, _, target in routes)
+
+
+def _resets(family: socket.AddressFamily, target: tuple[object, ...]) -> bool:
+    try:
+        with socket.socket(family) as probe:
+            probe.settimeout(ANSWER_SECONDS)
+            if sys.platform == "linux":
+                probe.setsockopt(*_KEEP_ICMP_ERRORS[family], 1)
+            try:
+                probe.connect(target)
+            except ConnectionRefusedError:
+                return not _came_by_icmp(probe)
+    except OSError:
+        return False
+    return False
+
+
+def _came_by_icmp(probe: socket.socket) -> bool:
+    """A firewall's rejection gives the same error as a closed port."""
+    probe.setblocking(False)
+    try:
+        return sys.platform == "linux" and bool(probe.recvmsg(1, 512, socket.MSG_ERRQUEUE)[1])
+    except BlockingIOError:
+        return False
