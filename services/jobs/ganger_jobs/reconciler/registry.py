@@ -88,6 +88,7 @@ class Registry:
     def retire(self, job: Job, now: float) -> None:
         """Let a settled job that is over leave memory."""
         del self.jobs[job.uid]
+        self.touched.pop(job.uid, None)
         for later in self._namesakes(job):
             if later.predecessor is job:
                 later.predecessor, later.demand_changed = self._predecessor(later), True
