@@ -26,7 +26,7 @@ import uvloop
 
 from ganger_agent.kubernetes.api import Api, Json, path_of
 from ganger_agent.kubernetes.mirror import Mirror
-from ganger_agent.kubernetes.objects import POD_CALLS
+from ganger_agent.kubernetes.objects import POD_CALLS, Objects
 from ganger_common.streams import alongside
 from tests.system.kubernetes.testbed import agents_kubeconfig, kubectl
 from tests.system.runtimes import RuntimeCluster, image_job
@@ -140,11 +140,11 @@ async def time_scheduler(api: Api, directory: Path, pods: list[Json]) -> float:
 
 
 async def remove_pods(api: Api, pods: list[Json]) -> None:
-    waiting = iter(pods)
+    waiting, objects = iter(pods), Objects(api, "benchmark", "")
 
     async def work() -> None:
         for pod in waiting:
-            await api.delete(path_of("pods", "default", pod["metadata"]["name"]), grace=0)
+            await objects.remove_pod(pod)
 
     await asyncio.gather(*(work() for _ in range(POD_CALLS)))
 

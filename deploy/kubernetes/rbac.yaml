@@ -36,10 +36,18 @@ kind: ClusterRole
 metadata:
   name: ganger-run
 rules:
-  # A task's Secret is written and never read.
+  # It patches a pod to take its finalizer off, once the pod's containers are known to be dead.
   - apiGroups: [""]
-    resources: [pods, secrets]
-    verbs: [create, delete]
+    resources: [pods]
+    verbs: [create, delete, patch]
+  # It reads the keys of what a GPU container's envFrom names. Whoever can create pods in a
+  # namespace can read its Secrets in any case.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create, delete, get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get]
   - apiGroups: [""]
     resources: [services]
     verbs: [create, delete, get]

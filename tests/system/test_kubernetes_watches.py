@@ -1,95 +1,23 @@
 """The Kubernetes runtime against an API server that throttles, forgets and hangs up."""
 
-import asyncio
-import json
 import time
-from contextlib import AsyncExitStack
 
 import pytest
 
-from ganger.config import ClientConfig
 from ganger.errors import GangerError
 from ganger.v1 import task_pb2
 from ganger.v1.agent_pb2 import Assignment
-from ganger.v1.grant_pb2 import Grant
-from ganger_agent.kubernetes import runs
 from ganger_agent.kubernetes.logs import Unstamper
-from ganger_agent.kubernetes.runtime import open_kubernetes_runtime
 from ganger_agent.kubernetes.status import Status
-from ganger_agent.runtime import Adopt, Ended, NodesChanged, Signal, Start, Waiting
-from ganger_agent.settings import AgentSettings
-from ganger_common.streams import alongside
-from tests.system.kubernetes.fake_server import HANG_UP, FakeKubernetes, status
-
-SIZE = {"cpu": "8", "memory": "16Gi", "nvidia.com/gpu": "4", "pods": "110", "hugepages-1Gi": "0"}
-READY = {"allocatable": SIZE, "conditions": [{"type": "Ready", "status": "True"}]}
-NOON = "2030-01-01T12:00:00Z"
-
-
-class Rig(FakeKubernetes):
-    async def open(self, **options):
-        await self.stack.aclose()
-        self.events = []
-        config = ClientConfig(scheduler="", nodes="", jobs="", token="")
-        settings = AgentSettings(config, self.home, "k", kubeconfig=self.kubeconfig, **options)
-        opened = open_kubernetes_runtime(settings, self.events.append)
-        self.runtime = await self.stack.enter_async_context(opened)
-
-    async def tend(self, *orders, **options):
-        await self.open(**options)
-        for order in orders:
-            self.runtime.perform(order)
-        await self.stack.enter_async_context(alongside(self.runtime.tend()))
-
-    async def until(self, condition):
-        async with asyncio.timeout(20):
-            while not (value := condition()):
-                await asyncio.sleep(0.005)
-        return value
-
-    async def event(self, kind):
-        return await self.until(lambda: next((e for e in self.events if isinstance(e, kind)), None))
-
-    def nodes(self):
-        return {node.name: node for node in self.runtime.nodes()}
-
-    def asked(self, verb, kind):
-        return [detail for *call, detail in self.requests if call == [verb, kind]]
-
-    def drop_out_of_touch(self):
-        self.watchable.clear()
-        self.end_watches()
-
-    def forget_history(self):
-        self.oldest = len(self.history)
-        self.watchable.set()
+from ganger_agent.runtime import Adopt, Ended, NodesChanged, Start, Waiting
+from tests.system.kubernetes.fake_server import HANG_UP, status
+from tests.system.kubernetes.rig import NOON, READY, assignment, main, open_rig
 
 
 @pytest.fixture
 async def rig(tmp_path):
-    rig = Rig()
-    rig.home, rig.kubeconfig, rig.stack = tmp_path, str(tmp_path / "config"), AsyncExitStack()
-    config = {
-        "clusters": [{"name": "c", "cluster": {"server": await rig.start()}}],
-        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-        "current-context": "c",
-    }
-    (tmp_path / "config").write_text(json.dumps(config))
-    rig.put("nodes", "n", status=READY)
-    yield rig
-    await rig.stack.aclose()
-    await rig.runner.cleanup()
-
-
-def assignment(gpus=()):
-    manifest = json.dumps({"metadata": {"name": "p"}, "spec": {"containers": [{"name": "main"}]}})
-    pod = task_pb2.KubernetesPod(namespace="default", manifest=manifest, main_container="main")
-    task = task_pb2.Task(id="t", name="p", user="ada", pod=pod, grace_seconds=30)
-    return Assignment(task=task, grant=Grant(id=1, node="n", gpus=gpus))
-
-
-def main(**state):
-    return [{"name": "main", "state": state}]
+    async with open_rig(tmp_path) as opened:
+        yield opened
 
 
 def asking(**requests):
@@ -102,7 +30,7 @@ async def test_a_list_goes_through_its_pages_and_through_throttling(rig):
     rig.mishaps["continue"].append(status(429))
     await rig.open(node_selector="pool=gpu")
     assert sorted(rig.nodes()) == list("abcdn")
-    assert [query["labelSelector"] for query in rig.asked("list", "nodes")] == ["pool=gpu"]
+    assert [each.get("labelSelector") for each in rig.asked("list", "nodes")] == ["pool=gpu", None]
 
 
 async def test_a_watch_resumes_from_its_last_event_or_bookmark(rig):
@@ -192,19 +120,6 @@ async def test_an_image_that_cannot_be_pulled_is_reported_and_then_given_up(rig)
     assert (await rig.event(Ended)).outcome == task_pb2.TASK_OUTCOME_START_FAILED
 
 
-async def test_a_stop_is_a_deletion_that_only_a_silent_node_cuts_short(rig, monkeypatch):
-    monkeypatch.setattr(runs, "OVERDUE_SECONDS", 0.01)
-    await rig.tend(Start(assignment()))
-    await rig.until(lambda: rig.objects["pods"])
-    rig.put("pods", "p", status={"startTime": NOON})
-    rig.runtime.perform(Signal("t", time.time() + 20))
-    await rig.until(lambda: rig.asked("delete", "pods"))
-    rig.put("nodes", "n", status=READY | {"conditions": []})
-    rig.runtime.perform(Signal("t", time.time()))
-    assert (await rig.event(Ended)).signalled and "not ready" in rig.nodes()["n"].fault
-    assert [each["gracePeriodSeconds"] for each in rig.asked("delete", "pods")] == [20, 1, 0]
-
-
 async def test_a_task_without_a_pod_runs_nothing(rig):
     raw = task_pb2.Task(id="t", containers=[task_pb2.Container(image="i", command=["true"])])
     await rig.tend(Start(Assignment(task=raw)))
@@ -240,6 +155,47 @@ def test_an_exit_stands_unless_the_pod_was_taken_away_first(deleted, state, outc
     assert Status(pod, "main").result(time.time())["outcome"] == outcome
 
 
+def test_an_exit_during_a_grace_period_that_is_over_is_no_success():
+    metadata = {"deletionTimestamp": "2030-01-01T12:00:01Z", "deletionGracePeriodSeconds": 0}
+    pod = {"metadata": metadata, "status": {"phase": "Succeeded", "containerStatuses": EXITED}}
+    assert Status(pod, "main").result(time.time())["outcome"] == "LOST"
+
+
+def ended(code, reason):
+    state = {"exitCode": code, "reason": reason, "startedAt": NOON, "finishedAt": NOON}
+    return {"containerStatuses": main(terminated=state)}
+
+
+VANISHED_INIT = {"name": "init", "state": ended(255, "Unknown")["containerStatuses"][0]["state"]}
+
+
+@pytest.mark.parametrize(
+    ("state", "ran", "rebooted", "outcome"),
+    [
+        (ended(255, "Unknown"), True, False, "LOST"),
+        (ended(137, "ContainerStatusUnknown"), True, False, "LOST"),
+        ({"initContainerStatuses": [VANISHED_INIT]}, False, False, "LOST"),
+        (ended(255, "Error"), True, True, "LOST"),
+        (ended(143, "Error") | {"reason": "Terminated"}, True, False, "LOST"),
+        (ended(137, "Error") | {"reason": "Preempting"}, True, False, "LOST"),
+        (
+            ended(137, "") | {"reason": "Evicted", "message": "The node was low"},
+            True,
+            False,
+            "LOST",
+        ),
+        ({"reason": "UnexpectedAdmissionError", "message": "Pod was rejected"}, True, True, "LOST"),
+        ({"reason": "SysctlForbidden", "message": "Pod was rejected"}, True, False, "LOST"),
+        (ended(255, "Error"), True, False, "EXITED"),
+        (ended(0, "Completed"), True, True, "EXITED"),
+        (ended(0, "Completed") | {"initContainerStatuses": [VANISHED_INIT]}, True, False, "EXITED"),
+    ],
+)
+def test_what_its_node_does_to_a_pod_is_not_the_jobs_failure(state, ran, rebooted, outcome):
+    status = Status({"metadata": {}, "status": {"phase": "Failed"} | state}, "main", ran=ran)
+    assert status.result(time.time(), rebooted=rebooted)["outcome"] == outcome
+
+
 @pytest.mark.parametrize("size", [1, 7, 1000])
 def test_a_log_that_is_read_again_repeats_nothing(size):
     stamps = [f"2030-01-01T12:00:00.00000000{n}Z" for n in range(3)]
@@ -247,3 +203,5 @@ def test_a_log_that_is_read_again_repeats_nothing(size):
     lines = Unstamper(stamps[0])
     pieces = (lines.feed(stream[at : at + size]) for at in range(0, len(stream), size))
     assert (b"".join(pieces), lines.last) == (b"a b\rc\nend", stamps[2])
+    again = Unstamper(lines.last, lines.unfinished)
+    assert again.feed(stream + b"less\n") == b"less\n" and not again.unfinished

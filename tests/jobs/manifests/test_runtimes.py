@@ -219,6 +219,77 @@ def test_a_host_path_must_be_within_one_that_is_allowed(path):
     assert refusal(manifest(pod=host_path(path)), site=site).reason is Reason.FORBIDDEN
 
 
+def test_a_host_path_beneath_an_allowed_one_becomes_a_sub_path():
+    site = {"namespaces": {"default": {"users": ["ada"], "hostPaths": ["/data", "/data/own"]}}}
+    mounts = [*MOUNT, {"name": "v", "mountPath": "/y", "subPath": "y"}]
+
+    def built(path):
+        document = manifest(pod=host_path(path), volumeMounts=mounts)
+        spec = pod_of(tasks(document, site=site)["j-worker-0"])["spec"]
+        paths = [each.get("subPath") for each in spec["containers"][0]["volumeMounts"]]
+        return spec["volumes"][0]["hostPath"]["path"], *paths
+
+    assert built("/data/a/b") == ("/data", "a/b", "a/b/y")
+    assert built("/data/own") == ("/data/own", None, "y")
+
+
+def test_the_sites_variables_are_not_in_the_pod():
+    task = tasks(manifest(), site=OPEN | {"env": {"TOKEN": "h1dden"}})["j-worker-0"]
+    assert "h1dden" not in task.pod.manifest
+    (entry,) = [e for e in pod_of(task)["spec"]["containers"][0]["env"] if e["name"] == "TOKEN"]
+    files = {file.name: file.content for file in task.files}
+    assert files[entry["valueFrom"]["secretKeyRef"]["key"]] == b"h1dden"
+
+
+@pytest.mark.parametrize(
+    ("limits", "visible"),
+    [
+        ({}, ["void"]),
+        ({"nvidia.com/gpu": 0}, ["void"]),
+        ({"nvidia.com/hostdev": 1}, ["void"]),
+        ({"nvidia.com/gpu": 1}, []),
+        ({"nvidia.com/mig-1g.10gb": 1}, []),
+    ],
+)
+def test_only_the_device_plugin_names_a_containers_gpus(limits, visible):
+    name = "NVIDIA_VISIBLE_DEVICES"
+    helper = {"name": "helper", "image": "i", "env": env(**{name: "all"})}
+    document = manifest(
+        env=env(**{name: "all"}), resources={"limits": limits}, pod={"initContainers": [helper]}
+    )
+    assert any(name in warning for warning in read(document).warnings)
+    for settings in ({}, {"env": {name: "all"}}, {"site": OPEN | {"env": {name: "all"}}}):
+        spec = pod_of(tasks(document, **settings)["j-worker-0"])["spec"]
+        found = [
+            [entry.get("value") for entry in container["env"] if entry["name"] == name]
+            for container in spec["containers"] + spec["initContainers"]
+        ]
+        assert found == [visible, ["void"]]
+
+
+def annotated(key):
+    document = manifest()
+    (groups,) = (value for name, value in document["spec"].items() if name.endswith("Specs"))
+    groups["Worker"]["template"]["metadata"] = {"annotations": {key: "nvidia.com/gpu=all"}}
+    return document
+
+
+DEVICE_MOUNT = [{"name": "v", "mountPath": "/run/x/../nvidia-container-devices/all"}]
+
+
+@pytest.mark.parametrize(
+    ("document", "words"),
+    [
+        (annotated("cdi.k8s.io/mine"), "names devices"),
+        (annotated("nvidia.cdi.k8s.io/mine"), "names devices"),
+        (manifest(pod=CLAIM, volumeMounts=DEVICE_MOUNT), "mountPath: names devices"),
+        (manifest(envFrom=[{"secretRef": {"name": f"ganger-{0:032}"}}]), "another task's Secret"),
+    ],
+)
+def test_what_would_reach_others_devices_or_secrets_is_refused(document, words):
+    assert words in refusal(document).message
+
+
 def test_users_get_the_namespaces_that_the_site_file_gives_them():
     def may(namespace, entry, **options):
         document = manifest()

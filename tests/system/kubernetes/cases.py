@@ -1,15 +1,17 @@
 """Run by test_kubernetes.py, under local-kubernetes.sh --with-kubelet."""
 
+import asyncio
 import json
 import os
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import aclosing, closing, contextmanager
 
 import psutil
 import pytest
 
 from ganger.v1 import grant_pb2, nodes_pb2, task_pb2
+from ganger_agent.kubernetes.api import Api, ApiError, path_of
 from tests.cluster import alive, until
 from tests.system.kubernetes.testbed import DEPLOY, agents_kubeconfig, kubectl
 from tests.system.runtimes import RuntimeCluster, image_job, statuses
@@ -154,6 +156,106 @@ def test_a_pod_that_is_deleted_from_outside_is_replaced(cluster):
     assert new != old and replaced.retries == 0
     assert objects("services")[name]["metadata"]["ownerReferences"][0]["uid"] == new
     assert statuses(replaced)[0].outcome == task_pb2.TASK_OUTCOME_LOST
+
+
+def test_nothing_replaces_a_pod_deleted_by_force_until_its_kubelet_has_spoken(cluster):
+    running = cluster.until_running(cluster.submit(job(IDLE)))
+    (kubelet,) = (each for each in psutil.process_iter() if each.name() == "kubelet")
+    silent = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+    kubelet.suspend()
+    try:
+        kubectl("patch", "node", NODE, "--subresource=status", "--patch", json.dumps(silent))
+        kubectl("delete", "pod", running.replicas[0].name, "--force", "--wait=false")
+        until(lambda: "kubectl taint node" in cluster.client.explain(running).message, "the advice")
+        assert [s.state for s in statuses(cluster.client.get(running))] == [
+            task_pb2.TASK_STATE_RUNNING
+        ]
+    finally:
+        silent["status"]["conditions"][0]["status"] = "True"
+        kubectl("patch", "node", NODE, "--subresource=status", "--patch", json.dumps(silent))
+        kubelet.resume()
+    assert cluster.until_running(running, attempt=1).retries == 0
+
+
+def test_a_trainer_under_a_shell_saves_and_a_kill_can_be_brought_forward(cluster, tmp_path):
+    (tmp_path / "train").write_text("""
+        sleep 600 &
+        trap 'kill -0 $! && echo saved with its loader; touch /shared/saved; sleep 600' TERM
+        touch /shared/ready; wait
+    """)
+    manifest = sharing(tmp_path, "sh /shared/train; echo next")
+    template = manifest["spec"]["jaxReplicaSpecs"]["Worker"]["template"]
+    template["spec"]["terminationGracePeriodSeconds"] = 500
+    running = cluster.submit(manifest)
+    until((tmp_path / "ready").exists)
+    cluster.ganger("cancel", running.name)
+    until((tmp_path / "saved").exists)
+    cluster.ganger("cancel", running.name, "--force")
+    until(lambda: statuses(cluster.client.get(running))[0].outcome, "the kill")
+    ended = cluster.client.get(running)
+    assert statuses(ended)[0].exit_code == 137 and statuses(ended)[0].killed
+    assert cluster.attempt_log(ended, 0) == "saved with its loader\n"
+
+
+def test_a_log_that_nobody_reads_outlasts_the_kubelets_rotation(cluster, tmp_path):
+    script = """
+        gate() { until [ -e /shared/$1 ]; do sleep .1; done; }
+        echo start; gate flood; seq 20000; gate end; echo end
+    """
+    running = cluster.until_running(cluster.submit(sharing(tmp_path, script)))
+    copies = cluster.directory / "agents"
+    until(lambda: list(copies.glob(f"*/logs/{statuses(running)[0].task_id}/0")), "the copy")
+    (tmp_path / "flood").touch()
+    until(lambda: "start" not in kubectl("logs", running.replicas[0].name), "a rotation")
+    (tmp_path / "end").touch()
+    lines = cluster.attempt_log(cluster.finish(running), 0).split()
+    assert lines == ["start", *map(str, range(1, 20_001)), "end"]
+
+
+def test_a_pod_gets_neither_gpus_nor_files_by_its_own_say(cluster, tmp_path):
+    kubectl("create", "secret", "generic", "wide", "--from-literal=NVIDIA_VISIBLE_DEVICES=all")
+    kubectl("patch", "secret", "wide", "--patch", json.dumps({"stringData": {"KEY": "k"}}))
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/file").write_text("own\n")
+    (tmp_path / "link").symlink_to("/etc")
+    script, sources = "echo $KEY $NVIDIA_VISIBLE_DEVICES", [{"secretRef": {"name": "wide"}}]
+    jobs = {
+        "k void\n": cluster.submit(job(script, envFrom=sources)),
+        "k\n": cluster.submit(job(script, envFrom=sources, gpus=1)),
+        "own\n": cluster.submit(sharing(tmp_path / "own", "cat /shared/file")),
+    }
+    linked = cluster.submit(sharing(tmp_path / "link", "ls /shared"))
+    for printed, each in jobs.items():
+        assert cluster.attempt_log(cluster.finish(each), 0) == printed
+    until(lambda: "subPath" in cluster.client.explain(linked).message, "the kubelet's refusal")
+
+
+def test_a_lasting_command_outlasts_its_caller(cluster, tmp_path):
+    running = cluster.until_running(cluster.submit(sharing(tmp_path, IDLE)))
+    script = (
+        "echo x >> /shared/starts; echo one; until [ -e /shared/go ]; do sleep .1; done; exit 4"
+    )
+
+    def call():
+        return cluster.client.exec(running, ["sh", "-c", script], id="rank")
+
+    with closing(call()) as outputs:
+        assert next(outputs).stdout == b"one\n"
+    (tmp_path / "go").touch()
+    assert [each.exit_code for each in call()] == [4]
+    assert (tmp_path / "starts").read_text() == "x\n"
+
+
+def test_the_server_refuses_a_field_that_it_does_not_know(cluster):
+    async def create():
+        async with aclosing(await Api.connect(None)) as api:
+            main = {"name": "main", "image": IMAGE, "volumeMount": []}
+            pod = {"metadata": {"name": "misspelt"}, "spec": {"containers": [main]}}
+            await api.create(path_of("pods", "default"), pod)
+
+    with pytest.raises(ApiError, match=r"unknown field .*volumeMount") as caught:
+        asyncio.run(create())
+    assert not caught.value.passing
 
 
 def test_a_killed_agent_adopts_its_pods_and_removes_orphans(cluster, tmp_path):

@@ -191,6 +191,9 @@ resolvConf: ""
 makeIPTablesUtilChains: false
 volumePluginDir: $dir/volume-plugins
 podLogsDir: $dir/pod-logs
+# So that a test sees a log rotated.
+containerLogMaxSize: 100Ki
+containerLogMonitorInterval: 3s
 # A full disk must neither evict Pods nor delete images that cannot be pulled.
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi}

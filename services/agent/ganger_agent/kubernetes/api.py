@@ -7,6 +7,7 @@ import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from datetime import datetime
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -96,8 +97,11 @@ class Api:
 
     async def create(self, path: str, body: Json) -> Json:
         """Returns the new object, of which there may be only the metadata."""
-        query = [("fieldValidation", "Ignore")]  # Nobody would read the warnings.
-        return await self._call("POST", path, query, body, _ONLY_METADATA)
+        return await self._call("POST", path, [("fieldValidation", "Strict")], body, _ONLY_METADATA)
+
+    async def patch(self, path: str, body: Json) -> None:
+        """A strategic merge."""
+        await self._call("PATCH", path, body=body, accept=_ONLY_METADATA)
 
     async def delete(self, path: str, uid: str | None = None, grace: int | None = None) -> None:
         """It is no error if the object has gone, or if another with its name has its place."""
@@ -160,6 +164,8 @@ class Api:
         timeout: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
         headers = {"Accept": accept, "User-Agent": "ganger"} | await self._credentials()
+        if method == "PATCH":
+            headers["Content-Type"] = "application/strategic-merge-patch+json"
         response: aiohttp.ClientResponse = await self._rest.request(
             method,
             self.host + path,
@@ -208,3 +214,7 @@ class Api:
 
 def path_of(kind: str, namespace: str, name: str = "") -> str:
     return f"/api/v1/namespaces/{namespace}/{kind}/{name}".rstrip("/")
+
+
+def parse_time(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()

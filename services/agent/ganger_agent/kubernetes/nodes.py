@@ -39,10 +39,6 @@ class Nodes:
         self._announce()
         return list(self._reports.values())
 
-    def answers(self, name: str) -> bool:
-        """Whether its kubelet can be expected to end a pod."""
-        return name in self._nodes and _ready(self._nodes[name])
-
     def changed(self, node: Json) -> None:
         name = self._names[node["metadata"]["uid"]] = node["metadata"]["name"]
         node.setdefault("status", {}).pop("images", None)
@@ -76,7 +72,7 @@ class Nodes:
         self._grants[grant.node][grant.id] = grant
         # A grant from before a restart may have an index beyond the node's count.
         report = self._reports.get(grant.node)
-        if report and max(grant.gpus, default=-1) >= len(report.gpus):
+        if report is None or max(grant.gpus, default=-1) >= len(report.gpus):
             self._touch(grant.node)
 
     def vacate(self, grant: Grant) -> None:
@@ -96,13 +92,13 @@ class Nodes:
             before = self._reports.pop(name, None)
             if name in self._nodes:
                 report = self._reports[name] = self._report(self._nodes[name], before)
-            elif before is None:
-                continue
             elif self._grants[name]:
                 # Its tasks may run on, and must still be heard of.
                 report = self._reports[name] = NodeReport()
-                report.CopyFrom(before)
+                report.CopyFrom(before or self._report({"metadata": {"name": name}}, None))
                 report.fault = _LEFT
+            elif before is None:
+                continue
             else:
                 report = NodeReport(name=name, runtime=Runtime.KUBERNETES, removed=True)
             if report != before:
@@ -112,7 +108,8 @@ class Nodes:
 
     def _report(self, node: Json, before: NodeReport | None) -> NodeReport:
         name, labels = node["metadata"]["name"], node["metadata"].get("labels", {})
-        allocatable, held = _thousandths(node["status"].get("allocatable", {})), self._held[name]
+        status = node.get("status", {})
+        allocatable, held = _thousandths(status.get("allocatable", {})), self._held[name]
         free = {key: max(amount - held[key], 0) / 1000 for key, amount in allocatable.items()}
         resources = {
             resource_name(key): min(amount // MIB if key == "memory" else amount, MAX_AMOUNT)
@@ -124,7 +121,7 @@ class Nodes:
         first, last = self._settings.ports
         ports = range(first, last + 1)[: int(free.get("pods", last))]
         taints = [t for t in node.get("spec", {}).get("taints", ()) if t["effect"][:2] == "No"]
-        addresses = node["status"].get("addresses", ())
+        addresses = status.get("addresses", ())
         return NodeReport(
             name=name,
             runtime=Runtime.KUBERNETES,
@@ -153,15 +150,15 @@ class Nodes:
         return [Gpu(index=index) for index in sorted(kept)]
 
 
-def _ready(node: Json) -> bool:
-    conditions = node["status"].get("conditions", ())
+def is_ready(node: Json) -> bool:
+    conditions = node.get("status", {}).get("conditions", ())
     return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
 
 
 def _fault(node: Json, taints: Iterable[Json]) -> str:
     if node.get("spec", {}).get("unschedulable"):
         return "it is cordoned in Kubernetes"
-    if not _ready(node):
+    if not is_ready(node):
         return "Kubernetes says that it is not ready"
     keys = (taint["key"] for taint in taints if taint["key"].startswith(_CONDITION_TAINTS))
     return next((f"Kubernetes has tainted it {key}" for key in keys), "")

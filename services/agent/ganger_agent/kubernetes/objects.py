@@ -4,6 +4,8 @@ import asyncio
 import base64
 import hashlib
 import json
+import math
+import socket
 import time
 from collections.abc import Awaitable, Callable
 
@@ -11,9 +13,14 @@ import structlog
 
 from ganger.v1.agent_pb2 import Assignment
 from ganger_agent.kubernetes.api import Api, ApiError, Backoff, Json, path_of
+from ganger_agent.kubernetes.init import add_init
+from ganger_agent.kubernetes.variables import spell_out_sources
 
 AGENT_LABEL = "ganger/agent"
 TASK_ANNOTATION, SECRET_ANNOTATION = "ganger/task", "ganger/secret"
+CLUSTER_ANNOTATION = "ganger/cluster"
+FINALIZER = "ganger/one-writer"
+"""Keeps a pod, and so its name and its kubelet's reports, through even a forced deletion."""
 TASK_SECRET = "{GANGER_TASK_SECRET}"
 POD_CALLS, SERVICE_CALLS = 32, 4
 """How many may be under way at once."""
@@ -33,20 +40,30 @@ def secret_name(task_id: str) -> str:
 
 
 class Objects:
-    def __init__(self, api: Api, agent: str) -> None:
+    def __init__(self, api: Api, agent: str, nodes_address: str) -> None:
         self.api = api
+        on_loopback = nodes_address.startswith(("127.", "localhost:", "[::1]"))
+        self._cluster = f"{socket.gethostname()}/{nodes_address}" if on_loopback else nodes_address
         self.owner = label_value(agent)
         self.pod_calls = asyncio.Semaphore(POD_CALLS)
         self._service_calls = asyncio.Semaphore(SERVICE_CALLS)
 
     def owns(self, item: Json) -> bool:
-        return bool(item["metadata"].get("labels", {}).get(AGENT_LABEL) == self.owner)
+        """The agents of two Ganger clusters may well have the same name."""
+        labels, marks = (item["metadata"].get(key, {}) for key in ("labels", "annotations"))
+        cluster = marks.get(CLUSTER_ANNOTATION, self._cluster)
+        return (labels.get(AGENT_LABEL), cluster) == (self.owner, self._cluster)
 
     async def create_pod(self, assignment: Assignment) -> Json:
         """One attempt, after the task's Secret, so that the kubelet need not wait for that."""
         task, secret = assignment.task, secret_name(assignment.task.id)
         pod = self._marked(json.loads(task.pod.manifest.replace(TASK_SECRET, secret)), task.id)
-        pod["spec"]["nodeName"] = assignment.grant.node
+        spec = pod["spec"]
+        spec["nodeName"] = assignment.grant.node
+        # For the stops that are not Ganger's, such as a drain.
+        spec["terminationGracePeriodSeconds"] = max(math.ceil(task.grace_seconds), 1)
+        pod["metadata"]["finalizers"] = [FINALIZER]
+        pod["metadata"]["annotations"][CLUSTER_ANNOTATION] = self._cluster
         pod["metadata"]["annotations"][SECRET_ANNOTATION] = secret if task.files else ""
         if task.files:
             data = {file.name: base64.b64encode(file.content).decode() for file in task.files}
@@ -56,7 +73,15 @@ class Objects:
             except ApiError as error:
                 if error.status != 409:
                     raise
+        for container in (*spec["containers"], *spec.get("initContainers", ())):
+            await spell_out_sources(self.api, task.pod.namespace, container)
+            add_init(container)
         return await self.api.create(path_of("pods", task.pod.namespace), pod)
+
+    async def find_pod(self, namespace: str, name: str) -> Json | None:
+        selector = f"metadata.namespace={namespace},metadata.name={name}"
+        found = await self.api.get("/api/v1/pods", [("fieldSelector", selector)])
+        return next((pod for pod in found["items"] or () if pod["metadata"]["name"] == name), None)
 
     async def create_service(self, assignment: Assignment, pod: Json) -> None:
         """Raises ApiError. Kubernetes collects it with the pod, should the agent not."""
@@ -81,7 +106,7 @@ class Objects:
                 if error.status != 409:
                     raise
                 found = await self._service(task.pod.namespace, metadata["name"])
-                if found is not None and not self.owns(found):
+                if found and found["metadata"].get("labels", {}).get(AGENT_LABEL) != self.owner:
                     raise
                 if found is None or found["metadata"].get("ownerReferences") != [owner]:
                     await self._delete_service(task.pod.namespace, found)
@@ -89,10 +114,27 @@ class Objects:
 
         await _insist(create, self._service_calls)
 
-    async def delete_pod(self, pod: Json, grace: int | None) -> None:
-        metadata = pod["metadata"]
-        path = path_of("pods", metadata["namespace"], metadata["name"])
-        await _insist(lambda: self.api.delete(path, metadata["uid"], grace), self.pod_calls)
+    async def stop_pod(self, pod: Json, grace: int) -> None:
+        """One attempt. With no grace at all the kubelet would not be waited for."""
+        async with self.pod_calls:
+            await self.api.delete(_path(pod), pod["metadata"]["uid"], max(grace, 1))
+
+    async def remove_pod(self, pod: Json) -> None:
+        """Only for one whose containers are dead. Raises ApiError if the server refuses."""
+        uid = pod["metadata"]["uid"]
+        release = {"uid": uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER]}
+
+        async def remove() -> None:
+            await self.api.delete(_path(pod), uid, grace=0)
+            try:
+                if FINALIZER in pod["metadata"].get("finalizers", ()):
+                    await self.api.patch(_path(pod), {"metadata": release})
+            except ApiError as error:
+                # It has gone, and another may have its name.
+                if error.status not in (404, 409) and "metadata.uid" not in str(error):
+                    raise
+
+        await _insist(remove, self.pod_calls)
 
     async def delete_rest(self, task_id: str, namespace: str, service: str, secret: str) -> None:
         """Either name may be empty. What cannot be deleted is left, for it holds no room."""
@@ -126,6 +168,10 @@ class Objects:
         item["metadata"].setdefault("labels", {})[AGENT_LABEL] = self.owner
         item["metadata"].setdefault("annotations", {})[TASK_ANNOTATION] = task_id
         return item
+
+
+def _path(pod: Json) -> str:
+    return path_of("pods", pod["metadata"]["namespace"], pod["metadata"]["name"])
 
 
 async def _insist(call: Callable[[], Awaitable[None]], gate: asyncio.Semaphore) -> None:

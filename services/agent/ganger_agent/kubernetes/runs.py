@@ -1,7 +1,8 @@
 """One task's life as a pod.
 
 Its journal says "begun" before the pod is asked for, and has the result before the pod is deleted.
-So a task with no pod either never began, or has a result, or was lost: none starts twice.
+So a task with no pod either never began, or has a result, or was lost: none starts twice. It says
+"dead" once the pod's containers are known to be, and only then is the task's end reported.
 """
 
 import asyncio
@@ -10,26 +11,33 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import structlog
 
 from ganger.v1.agent_pb2 import Assignment
 from ganger_agent.keeper.wire import Message
 from ganger_agent.kubernetes.api import ApiError, Backoff, Json, path_of
+from ganger_agent.kubernetes.execs import PodExecs
+from ganger_agent.kubernetes.init import kill_command
+from ganger_agent.kubernetes.kubelets import OVERDUE_SECONDS, SILENCE_SECONDS, Kubelets, Witness
 from ganger_agent.kubernetes.logs import LogCopy
-from ganger_agent.kubernetes.nodes import Nodes
 from ganger_agent.kubernetes.objects import Objects, secret_name
+from ganger_agent.kubernetes.orphans import Orphans
 from ganger_agent.kubernetes.status import Status, Trouble
+from ganger_agent.kubernetes.stops import Stop
+from ganger_agent.kubernetes.variables import MissingSourceError
 from ganger_agent.process.logs import Logs
 from ganger_agent.process.watched import MAX_MESSAGE_CHARACTERS
 from ganger_agent.runtime import Listener, Running, Waiting
 from ganger_agent.settings import AgentSettings
 
-LOG_SECONDS, LAST_LOG_SECONDS = 2.0, 20.0
-"""How long a deletion waits for a running pod's log to be followed, and for an ended one's."""
-OVERDUE_SECONDS = 5.0
-"""After its grace period and this, a pod whose kubelet is silent is given up."""
+STOP_LOG_SECONDS, DEADLINE_LOG_SECONDS = 10.0, 1.0
+"""How long a stop waits for the pod's log to be followed: as a rule, and if it has a deadline."""
+LOG_SECONDS = 900.0
+"""How long a pod stays for a log that its kubelet does not give. The API server's own outages and
+throttling do not count."""
+RECHECK_SECONDS = 1.0
+_SERVERS_OWN = (0, 401, 429)
 _STOPPED = {"outcome": "LOST", "signalled": True}
 
 log = structlog.get_logger()
@@ -40,123 +48,176 @@ class Surroundings:
     settings: AgentSettings
     objects: Objects
     made: Callable[[Json], None]
-    nodes: Nodes
+    kubelets: Kubelets
+    orphans: Orphans
     logs: Logs
     listener: Listener
 
 
 class Run:
-    def __init__(self, assignment: Assignment, around: Surroundings) -> None:
+    def __init__(self, assignment: Assignment, around: Surroundings, journal: Message) -> None:
         self.assignment = assignment
         self.task = assignment.task
         self.path = path_of("pods", self.task.pod.namespace, self.task.name)
         self.pod: Json | None = None
         self.gone = False
-        self.start_time: float | None = None
-        self.kill_time: float | None = None
+        self.removed = False
+        """Kubernetes has taken the last call that the pod needs."""
+        self.start_time: float | None = journal.get("start_time")
+        self.stop = Stop(self.task.grace_seconds, journal)
+        self.witness = Witness(assignment.grant.node, around.kubelets.get(assignment.grant.node))
+        self.execs = PodExecs(around.objects.api, self.path)
         self.over = False
         self.news = asyncio.Event()
         """Set, and replaced, when anything about it has changed."""
+        directory, limit = around.logs.path(self.task.id), around.settings.task_log_bytes
+        self.log = LogCopy(around.objects.api, self.path, directory, limit, self.stir)
         self._around = around
-        self._copy: LogCopy | None = None
+        self._journal = journal
         self._service: asyncio.Task[None] | None = None
-        self._trouble: Trouble | None = None
+        self._said = ""
         self._give_up_time = math.inf
         self._service_refusal = ""
 
     @property
     def status(self) -> Status:
-        return Status(self.pod or {"metadata": {}}, self.task.pod.main_container)
+        ran = self.start_time is not None
+        return Status(self.pod or {"metadata": {}}, self.task.pod.main_container, ran=ran)
 
     def stir(self) -> None:
         self.news.set()
         self.news = asyncio.Event()
 
     def see(self, pod: Json) -> None:
-        self.pod = {"metadata": pod["metadata"], "status": pod.get("status", {})}
-        if self._copy is not None:
-            self._copy.cover(self.status.containers)
+        self.pod = pod
+        if not self.over and "copied" not in self._journal:
+            self.log.cover(self.status.containers)
         self.stir()
 
-    def copy_log(self) -> LogCopy:
-        if self._copy is None:
-            around = self._around
-            directory, limit = Path(around.logs.path(self.task.id)), around.settings.task_log_bytes
-            self._copy = LogCopy(around.objects.api, self.path, directory, limit, self.stir)
-            self._copy.cover(self.status.containers)
-        return self._copy
+    def signal(self, kill_time: float) -> None:
+        if facts := self.stop.order(kill_time):
+            self._record(facts)
+            self.stir()
 
-    async def live(self, journal: Message, may_start: bool, before: "Run | None") -> Message:
+    def fail(self, message: str) -> None:
+        """Have `live` remove the pod when it is called again, for a fault of the agent's own."""
+        self._journal.setdefault("result", {"outcome": "NODE_FAULT", "message": message})
+
+    async def live(self, may_start: bool, before: "Run | None") -> Message:
         """Returns the result once nothing is left. `before` has the pod's name for now."""
-        try:
-            result = journal.get("result")
-            if result is None and self.pod is None:
-                fresh = may_start and "begun" not in journal
-                lost = {"outcome": "LOST", "message": "its pod has gone, and left no result"}
-                result = await self._create(before) if fresh else lost
-            result = result or await self._watch()
-            with contextlib.suppress(OSError):
-                self._around.logs.record(self.task.id, {"result": result})
-            await self._remove()
-            return {"exit_code": self.status.exit_code, "start_time": self.start_time} | result
-        finally:
-            if self._service is not None:
-                self._service.cancel()
-            if self._copy is not None:
-                self._copy.cancel()
+        if self.start_time is not None:
+            self._around.listener(Running(self.task.id, self.start_time))
+        result = self._journal.get("result")
+        if result is None and self.pod is None:
+            fresh = may_start and "begun" not in self._journal
+            lost = {"outcome": "LOST", "message": "its pod has gone, and left no result"}
+            result = await self._create(before) if fresh else lost
+        self._record({"result": (result := result or await self._watch())})
+        if "dead" not in self._journal:
+            await self._until_dead()
+            status = self.status
+            result = {"exit_code": status.exit_code, "start_time": self.start_time} | result
+            if status.killed and result["outcome"] == "LOST":
+                result["killed"] = True
+            self._record({"result": result, "dead": True})
+        await self._copy_rest()
+        await self._remove()
+        return result
+
+    async def aclose(self) -> None:
+        if self._service is not None:
+            self._service.cancel()
+        self.log.close()
+        await self.execs.aclose()
 
     async def _create(self, before: "Run | None") -> Message | None:
-        while before is not None and not before.over and self.kill_time is None:
-            await self._wait(time.time() + 0.1)
-        objects, backoff, begun = self._around.objects, Backoff(), False
-        while self.pod is None:
+        while before is not None and not before.over and not self.stop.ordered:
+            self._say(before._said and f"an earlier pod has its name: {before._said}")
+            await self._wait(0.1)
+        objects, backoff, unsure, result = self._around.objects, Backoff(), False, None
+        while self.pod is None and result is None:
             try:
                 async with objects.pod_calls:
-                    if self.kill_time is not None:
-                        return dict(_STOPPED)
-                    if not begun:
-                        self._around.logs.record(self.task.id, {"begun": True})
-                        begun = True
+                    if self.stop.ordered:
+                        result = dict(_STOPPED)
+                        break
+                    self._begin()
                     made = await objects.create_pod(self.assignment)
             except OSError as error:
-                return {"outcome": "NODE_FAULT", "message": f"the agent cannot write: {error}"}
+                result = {"outcome": "NODE_FAULT", "message": f"the agent cannot write: {error}"}
             except ApiError as error:
-                # A name that is taken may be this very pod's, made by a call that got no answer.
-                hopeless = not (
-                    error.passing or error.status == 409 or "exceeded quota" in str(error)
-                )
-                trouble = Trouble(f"Kubernetes does not take its pod: {error}", hopeless)
-                if self.pod is None and (result := self._endure(trouble, patient=error.passing)):
-                    return result
-                await self._wait(time.time() + backoff.next(error))
+                unsure |= error.status in (0, 408) or error.status >= 500
+                if self.pod is None and (result := self._endure_refusal(error)) is None:
+                    await self._wait(backoff.next(error))
             else:
                 if self.pod is None:
                     self._around.made(made)
-        return None
+        if self.pod is None and unsure:
+            await self._look_for_pod()
+        if self.pod is None:
+            self._record({"result": result, "dead": True})
+        return result
+
+    def _begin(self) -> None:
+        """Raises OSError."""
+        if "begun" not in self._journal:
+            facts = {"begun": True, "finalizer": True, "node_boot": self.witness.kubelet.boot_id}
+            self._around.logs.record(self.task.id, facts)
+            self._journal |= facts
+
+    def _endure_refusal(self, error: ApiError) -> Message | None:
+        if error.status == 409 and (orphan := self._around.orphans.at(self.path)):
+            cause = orphan.refusal or "it is being stopped"
+            self._say(f"an earlier pod has its name: {cause}")
+            return None
+        # A name that is taken may be this very pod's, made by a call that got no answer.
+        may_pass = error.status == 409 or "exceeded quota" in str(error)
+        hopeless = not (error.passing or may_pass or isinstance(error, MissingSourceError))
+        trouble = Trouble(f"Kubernetes does not take its pod: {error}", hopeless)
+        return self._endure(trouble, patient=error.passing)
+
+    async def _look_for_pod(self) -> None:
+        """A call that got no answer may have made it, and the watch may not have told yet."""
+        backoff = Backoff()
+        while self.pod is None:
+            try:
+                found = await self._around.objects.find_pod(self.task.pod.namespace, self.task.name)
+            except ApiError as error:
+                self._say(f"it is not known whether Kubernetes took its pod: {error}")
+                await self._wait(backoff.next(error))
+            else:
+                if found is not None and self.pod is None:
+                    self._around.made(found)
+                return
 
     async def _watch(self) -> Message:
         if self.task.pod.service and not self.gone:
             self._service = asyncio.create_task(self._make_service())
         while True:
-            status = self.status
+            status, kubelet = self.status, self.witness.kubelet
             if self.start_time is None and (started := status.start_time) is not None:
-                self.start_time = started
+                self.start_time, self._said = started, ""
+                boot = {"node_boot": kubelet.boot_id} if status.running else {}
+                self._record({"start_time": started} | boot)
                 self._around.listener(Running(self.task.id, started))
-            if result := status.result(time.time()):
+            boots = {self._journal.get("node_boot", ""), kubelet.boot_id} - {""}
+            if result := status.result(time.time(), rebooted=len(boots) > 1):
                 return result
             if self.gone:
                 return {"outcome": "LOST", "message": "its pod was deleted"}
-            if self.kill_time is not None:
+            if self.stop.ordered:
                 return dict(_STOPPED)
+            if kubelet.written_off:
+                return {"outcome": "LOST", "message": "its Node is gone, or out of service"}
             if self._service_refusal:
                 return {"outcome": "START_FAILED", "message": self._service_refusal}
             if result := self._endure(status.trouble if self.start_time is None else None):
                 return result
-            await self._wait(self._give_up_time)
+            await self._wait(self._give_up_time - time.monotonic())
 
     def _endure(self, trouble: Trouble | None, *, patient: bool = False) -> Message | None:
         """Report what holds the task up. Returns a result once that is taken to be for good."""
-        now = time.time()
+        now = time.monotonic()
         if trouble is None or patient:
             self._give_up_time = math.inf
         else:
@@ -164,10 +225,7 @@ class Run:
             self._give_up_time = min(self._give_up_time, now + patience)
             if now >= self._give_up_time:
                 return {"outcome": "START_FAILED", "message": trouble.message}
-        if trouble != self._trouble:
-            self._trouble = trouble
-            message = trouble.message[:MAX_MESSAGE_CHARACTERS] if trouble else ""
-            self._around.listener(Waiting(self.task.id, message))
+        self._say(trouble.message if trouble else "")
         return None
 
     async def _make_service(self) -> None:
@@ -178,15 +236,97 @@ class Run:
             self._service_refusal = f"Kubernetes does not take its Service: {error}"
             self.stir()
 
+    async def _until_dead(self) -> None:
+        if self.pod is None and "begun" not in self._journal:
+            return
+        await self._follow_log_first()
+        since, backoff = time.monotonic(), Backoff()
+        while not self._is_dead(since):
+            news, status, pause = self.news, self.status, RECHECK_SECONDS
+            overdue = time.monotonic() >= self.stop.kill_time + OVERDUE_SECONDS
+            why = self.witness.advice if overdue or not self.witness.kubelet.ready else ""
+            try:
+                if self.pod is None or self.gone:
+                    why = why or "its pod was removed, and its containers may need their grace"
+                elif not status.over and (grace := self.stop.grace_to_ask()):
+                    if status.deleted and not self.stop.ordered:
+                        grace = status.deletion_grace
+                    else:
+                        await self._around.objects.stop_pod(self.pod, grace)
+                    self.stop.asked(grace)
+                    continue
+                elif status.running and self.stop.is_cut_short and self.witness.kubelet.ready:
+                    await self._kill(self.pod["spec"], status.running)
+            except ApiError as error:
+                why, pause = f"Kubernetes does not delete its pod: {error}", backoff.next(error)
+            self._say(why)
+            if news is self.news:
+                await self._wait(pause)
+
+    def _is_dead(self, since: float) -> bool:
+        """`since` is when the task was first known to be at an end."""
+        status, witness, grace = self.status, self.witness, self.task.grace_seconds
+        removed = self.pod is None or self.gone
+        if status.stopped or witness.is_dead(since + grace if removed else self.stop.kill_time):
+            return True
+        if status.over:
+            # A restarted kubelet that refuses a running pod says so before it kills it.
+            return witness.ready_for(2 * OVERDUE_SECONDS, since)
+        if not removed:
+            return False
+        # Nobody will confirm it now. A kubelet that is in touch has heard, and kills in time.
+        if "finalizer" not in self._journal:
+            return witness.ready_for(grace + SILENCE_SECONDS, since)
+        if self.start_time is None and not status.running:
+            return witness.ready_for(0, since)
+        grace = max(grace, self.stop.kill_time - since if self.stop.began < math.inf else 0)
+        return witness.ready_for(grace + OVERDUE_SECONDS, since)
+
+    async def _kill(self, spec: Json, running: list[str]) -> None:
+        for container in (*spec["containers"], *spec.get("initContainers", ())):
+            if container["name"] in running and (command := kill_command(spec, container)):
+                await self.execs.run_quietly(container["name"], command)
+
+    async def _follow_log_first(self) -> None:
+        """A pod's log goes as soon as it is deleted and its containers have ended."""
+        began = time.monotonic()
+        while not (self.log.current or self.gone or self.status.over or self.status.deleted):
+            patience = LOG_SECONDS if self.status.exit_code is not None else STOP_LOG_SECONDS
+            if self.stop.ordered:
+                patience = STOP_LOG_SECONDS if self.stop.whole else DEADLINE_LOG_SECONDS
+            if (left := began + patience - time.monotonic()) <= 0 or not self.witness.kubelet.ready:
+                return
+            self._say_of_log()
+            await self._wait(left)
+
+    async def _copy_rest(self) -> None:
+        self.log.finish()
+        failing = 0.0
+        while not self.log.finished:
+            error, began = self.log.error, time.monotonic()
+            if self.witness.is_dead(-math.inf) and (error or not self.witness.kubelet.ready):
+                self.log.give_up("its Node is gone, or out of service")
+                break
+            if error and (self.gone or failing >= LOG_SECONDS):
+                self.log.give_up(str(error))
+                break
+            self._say_of_log()
+            await self._wait(RECHECK_SECONDS)
+            if error and error.status not in _SERVERS_OWN:
+                failing += time.monotonic() - began
+        self._record({"copied": True})
+
+    def _say_of_log(self) -> None:
+        error = self.log.error
+        self._say(f"its pod stays until its log has been copied: {error}" if error else "")
+
     async def _remove(self) -> None:
-        if self.pod is not None and not self.gone:
-            if self.status.over:
-                await self.copy_log().finish(LAST_LOG_SECONDS)
-            else:
-                await self.copy_log().catch_up(LOG_SECONDS)
-            await self._delete_pod(self.pod)
-        if self._copy is not None:
-            await self._copy.finish(LOG_SECONDS)
+        try:
+            if self.pod is not None and not self.gone:
+                await self._around.objects.remove_pod(self.pod)
+            self.removed = True
+        except ApiError as error:
+            log.warning("cannot remove a pod", pod=self.path, cause=str(error))
         if self._service is not None:
             self._service.cancel()
         await self._around.objects.delete_rest(
@@ -196,30 +336,17 @@ class Run:
             secret=secret_name(self.task.id) if self.task.files else "",
         )
 
-    async def _delete_pod(self, pod: Json) -> None:
-        own_time, asked = time.time() + self.task.grace_seconds, math.inf
-        while not self.gone:
-            now, status = time.time(), self.status
-            kill_time = own_time if self.kill_time is None else self.kill_time
-            heard = status.taken_up and self._around.nodes.answers(self.assignment.grant.node)
-            try:
-                if status.over or (not heard and now >= asked + OVERDUE_SECONDS):
-                    await self._around.objects.delete_pod(pod, grace=0)
-                    return
-                if kill_time < asked:
-                    # With no grace at all the object would go while its containers still ran.
-                    grace = max(math.ceil(kill_time - now), 1)
-                    await self._around.objects.delete_pod(pod, grace)
-                    asked = kill_time
-                    continue
-            except ApiError as error:
-                log.warning("cannot delete a pod", pod=self.path, cause=str(error))
-            await self._wait(now + OVERDUE_SECONDS)
+    def _record(self, facts: Message) -> None:
+        self._journal |= facts
+        with contextlib.suppress(OSError):
+            self._around.logs.record(self.task.id, facts)
 
-    async def _wait(self, deadline: float) -> None:
-        if deadline == math.inf:
-            await self.news.wait()
-            return
+    def _say(self, why: str) -> None:
+        if why != self._said:
+            self._said = why
+            self._around.listener(Waiting(self.task.id, why[:MAX_MESSAGE_CHARACTERS]))
+
+    async def _wait(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(deadline - time.time()):
+            async with asyncio.timeout(None if seconds == math.inf else seconds):
                 await self.news.wait()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import resource
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
@@ -9,15 +10,16 @@ import structlog
 
 from ganger.errors import GangerError, Reason
 from ganger.v1.agent_pb2 import Assignment, NodeReport
-from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, LogChunk, LogQuery
+from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, LogChunk, LogQuery, Task
 from ganger_agent.keeper import linux
 from ganger_agent.keeper.wire import Message
 from ganger_agent.kubernetes.api import Api, ApiError, Json
-from ganger_agent.kubernetes.execs import run_in_pod
+from ganger_agent.kubernetes.kubelets import Kubelets
 from ganger_agent.kubernetes.mirror import Mirror
 from ganger_agent.kubernetes.nodes import Nodes
-from ganger_agent.kubernetes.objects import SECRET_ANNOTATION, TASK_ANNOTATION, Objects, secret_name
-from ganger_agent.kubernetes.runs import LAST_LOG_SECONDS, Run, Surroundings
+from ganger_agent.kubernetes.objects import TASK_ANNOTATION, Objects
+from ganger_agent.kubernetes.orphans import Orphans
+from ganger_agent.kubernetes.runs import Run, Surroundings
 from ganger_agent.process.logs import TASK_ID, Logs
 from ganger_agent.process.watched import ending
 from ganger_agent.runtime import Adopt, Ended, Listener, Order, Release, Running, Signal, Start
@@ -25,6 +27,9 @@ from ganger_agent.settings import AgentSettings
 from ganger_common import clock
 from ganger_common.streams import Chores
 
+READ_SECONDS = 20.0
+"""How long a reader waits for the copy of a log to catch up."""
+RETRY_SECONDS = 5.0
 _NO_POD = (
     "a Kubernetes node runs only the pods of jobs: "
     "ask for nodes whose label ganger/runtime is process or podman"
@@ -37,26 +42,30 @@ class KubernetesRuntime:
     def __init__(self, settings: AgentSettings, api: Api, listener: Listener) -> None:
         self.boot_id = linux.boot_id()
         self._listener = listener
-        self._objects = Objects(api, settings.name)
+        self._objects = Objects(api, settings.name, settings.config.nodes)
         self._logs = Logs(settings.directory.resolve() / "logs", settings.total_log_bytes)
-        self._nodes = nodes = Nodes(settings, listener)
-        pods = Mirror(api, "pods", self._pod_changed, self._pod_removed)
-        self._mirrors = [
-            pods,
-            Mirror(api, "nodes", nodes.changed, nodes.removed, settings.node_selector),
-        ]
-        self._pods = pods
-        self._around = Surroundings(
-            settings, self._objects, self._made, nodes, self._logs, listener
-        )
+        self._chores = Chores()
         self._runs: dict[str, Run] = {}
+        self._nodes = Nodes(settings, listener)
+        self._kubelets = kubelets = Kubelets(self._kubelet_changed)
+        self._orphans = Orphans(self._objects, kubelets, self._runs, self._chores)
+        self._pods = Mirror(api, "pods", self._pod_changed, self._pod_removed)
+        self._mirrors = [self._pods]
+        if selector := settings.node_selector:
+            self._mirrors += [
+                Mirror(api, "nodes", self._nodes.changed, self._nodes.removed, selector),
+                Mirror(api, "nodes", kubelets.changed, kubelets.removed),
+            ]
+        else:
+            self._mirrors.append(Mirror(api, "nodes", self._node_changed, self._node_removed))
+        self._around = Surroundings(
+            settings, self._objects, self._made, kubelets, self._orphans, self._logs, listener
+        )
         self._by_path: dict[str, Run] = {}
         self._by_uid: dict[str, Run] = {}
         self._unclaimed: dict[str, Json] | None = {}
         """This agent's pods by their task, until all stored tasks are adopted."""
-        self._orphans: set[str] = set()
         self._unstored: dict[str, Ended] = {}
-        self._chores = Chores()
 
     async def load(self) -> None:
         for mirror in self._mirrors:
@@ -72,8 +81,7 @@ class KubernetesRuntime:
             case Adopt(assignment, may_start):
                 self._admit(assignment, may_start)
             case Signal(task_id, kill_time) if run := self._runs.get(task_id):
-                run.kill_time = clock.to_wall(kill_time)
-                run.stir()
+                run.signal(clock.to_wall(kill_time))
             case Release(task_id):
                 self._unstored.pop(task_id, None)
                 self._logs.release(task_id)
@@ -81,14 +89,14 @@ class KubernetesRuntime:
     async def tend(self) -> None:
         unclaimed, self._unclaimed = self._unclaimed or {}, None
         for pod in unclaimed.values():
-            self._remove_orphan(pod)
+            self._orphans.see(pod)
         follows = (mirror.follow() for mirror in self._mirrors)
         await asyncio.gather(*follows, self._logs.keep_within_budget())
 
     async def read_log(self, query: LogQuery, user: str | None) -> AsyncGenerator[LogChunk, None]:
         self._logs.check_owner(query.task_id, user)
         if run := self._runs.get(query.task_id):
-            await run.copy_log().catch_up(LAST_LOG_SECONDS)
+            await run.log.catch_up(READ_SECONDS)
         offset = query.offset
         while True:
             if chunk := self._logs.read(query.task_id, offset):
@@ -106,15 +114,14 @@ class KubernetesRuntime:
         run = self._runs.get(command.task_id)
         while run and not run.over and run.start_time is None:
             await run.news.wait()
-        if run is None or run.over or run.kill_time is not None:
+        if run is None or run.over or (run.stop.ordered and command.id not in run.execs):
             raise GangerError(Reason.WRONG_STATE, f"task {command.task_id} is not running")
-        if command.id:
+        if command.id and command.id not in run.execs:
             if (key := f"exec {command.id}") in journal:
-                message = "Kubernetes cannot take up a command whose stream has broken"
+                message = "Kubernetes cannot take up a command after the agent has restarted"
                 raise GangerError(Reason.WRONG_STATE, message)
             self._logs.record(command.task_id, {key: True})
-        main = run.task.pod.main_container
-        outputs = run_in_pod(self._objects.api, run.path, main, command, inputs)
+        outputs = run.execs.run(run.task.pod.main_container, command, inputs)
         async with contextlib.aclosing(outputs):
             async for output in outputs:
                 yield output
@@ -133,33 +140,40 @@ class KubernetesRuntime:
         elif not task.HasField("pod") or not TASK_ID.fullmatch(task.id):
             self._listener(ending(task.id, {"outcome": "START_FAILED", "message": _NO_POD}))
         else:
-            run = self._runs[task.id] = Run(assignment, self._around)
+            run = self._runs[task.id] = Run(assignment, self._around, self._open_journal(task))
             before, self._by_path[run.path] = self._by_path.get(run.path), run
             self._logs.hold(task.id)
             self._nodes.occupy(assignment.grant)
             if self._unclaimed and (pod := self._unclaimed.pop(task.id, None)):
                 self._pod_changed(pod)
-            self._chores.start(self._live(run, self._open_journal(run), may_start, before))
+            for pod in self._orphans.claim(task.id):
+                self._pod_changed(pod)
+            self._chores.start(self._live(run, may_start, before))
 
-    def _open_journal(self, run: Run) -> Message:
-        journal = self._logs.journal(run.task.id)
+    def _open_journal(self, task: Task) -> Message:
+        journal = self._logs.journal(task.id)
         # A task that cannot be written of will not begin.
         with contextlib.suppress(OSError):
             if not journal:
-                self._logs.create(run.task.id, exist_ok=True)
-                self._logs.record(run.task.id, {"user": run.task.user})
+                self._logs.create(task.id, exist_ok=True)
+                self._logs.record(task.id, {"user": task.user})
         return journal
 
-    async def _live(self, run: Run, journal: Message, may_start: bool, before: Run | None) -> None:
-        task_id = run.task.id
-        try:
-            result = await run.live(journal, may_start, before)
-        except Exception as error:
-            log.error("lost hold of a task", task=task_id, exc_info=error)
-            result = {"outcome": "NODE_FAULT", "message": f"the agent failed: {error!r}"}
-            if run.pod is not None:
-                self._remove_orphan(run.pod)
+    async def _live(self, run: Run, may_start: bool, before: Run | None) -> None:
+        task_id, result = run.task.id, None
+        async with contextlib.aclosing(run):
+            while result is None:
+                try:
+                    result = await run.live(may_start, before)
+                except Exception as error:
+                    # Its pod may be running, so its end cannot be reported yet.
+                    log.error("lost hold of a task", task=task_id, exc_info=error)
+                    run.fail(f"the agent failed: {error!r}")
+                    await asyncio.sleep(RETRY_SECONDS)
         del self._runs[task_id]
+        if run.pod is not None and not (run.removed or run.gone):
+            del self._by_uid[run.pod["metadata"]["uid"]]
+            self._orphans.see(run.pod)
         if self._by_path.get(run.path) is run:
             del self._by_path[run.path]
         self._logs.hold(task_id, self._logs.weigh(task_id))
@@ -181,10 +195,10 @@ class KubernetesRuntime:
         if self._unclaimed is not None and task_id not in self._unclaimed:
             self._unclaimed[task_id] = pod
         else:
-            self._remove_orphan(pod)
+            self._orphans.see(pod)
 
     def _made(self, pod: Json) -> None:
-        """The answer to a pod's creation has come before the watch's news of it."""
+        """The answer to a call has come before the watch's news of a new pod."""
         self._pods.expect(pod["metadata"]["uid"])
         self._pod_changed(pod)
 
@@ -204,35 +218,34 @@ class KubernetesRuntime:
 
     def _pod_removed(self, uid: str) -> None:
         self._nodes.discount_pod(uid)
-        self._orphans.discard(uid)
+        self._orphans.forget(uid)
         if run := self._by_uid.pop(uid, None):
             run.gone = True
             run.stir()
 
-    def _remove_orphan(self, pod: Json) -> None:
-        metadata = pod["metadata"]
+    def _node_changed(self, node: Json) -> None:
+        self._nodes.changed(node)
+        self._kubelets.changed(node)
 
-        async def remove() -> None:
-            marks = metadata.get("annotations", {})
-            task_id, namespace = marks.get(TASK_ANNOTATION, ""), metadata["namespace"]
-            try:
-                await self._objects.delete_pod(pod, grace=None)
-            except ApiError as error:
-                log.warning("cannot delete an orphan", pod=metadata["name"], cause=str(error))
-            if task_id not in self._runs:
-                secret = secret_name(task_id) if marks.get(SECRET_ANNOTATION) else ""
-                await self._objects.delete_rest(task_id, namespace, metadata["name"], secret)
+    def _node_removed(self, uid: str) -> None:
+        self._nodes.removed(uid)
+        self._kubelets.removed(uid)
 
-        if metadata["uid"] not in self._orphans:
-            log.info("removing an orphan", namespace=metadata["namespace"], pod=metadata["name"])
-            self._orphans.add(metadata["uid"])
-            self._chores.start(remove())
+    def _kubelet_changed(self, name: str) -> None:
+        for run in self._runs.values():
+            if run.assignment.grant.node == name:
+                run.witness.see(self._kubelets.get(name))
+                run.stir()
 
 
 @asynccontextmanager
 async def open_kubernetes_runtime(
     settings: AgentSettings, listener: Listener
 ) -> AsyncIterator[KubernetesRuntime]:
+    # Each running container's log takes a connection and a file.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     async with contextlib.aclosing(await Api.connect(settings.kubeconfig)) as api:
         runtime = KubernetesRuntime(settings, api, listener)
         async with contextlib.aclosing(runtime):

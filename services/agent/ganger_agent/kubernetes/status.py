@@ -1,10 +1,9 @@
 """What a pod's status says about its task. A result is as keepers write it."""
 
-from datetime import datetime
 from typing import NamedTuple
 
 from ganger_agent.keeper.wire import Message
-from ganger_agent.kubernetes.api import Json
+from ganger_agent.kubernetes.api import Json, parse_time
 
 KILLED = 137
 _HOPELESS = {"ErrImageNeverPull", "InvalidImageName"}
@@ -13,6 +12,13 @@ _THE_NODES_FAULT = (
     *("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "NodePorts", "TaintToleration"),
     *("Evicted", "NodeShutdown", "Terminated"),
 )
+_TAKEN_BY_THE_NODE = (
+    *("OutOf", "UnexpectedAdmissionError", "NodeShutdown", "Shutdown", "Terminated"),
+    *("NodeLost", "Preempting", "Evicted: The node"),
+)
+"""How "REASON: MESSAGE" starts. Any other eviction is for the pod's own use of scratch space."""
+_UNSEEN = ("ContainerStatusUnknown", "Unknown")
+"""The kubelet's and containerd's reasons for a container that vanished, as in a reboot."""
 _NEVER_COUNTED = ("OutOfephemeral-storage", "OutOfhugepages")
 """Ganger would grant the same node again."""
 
@@ -25,7 +31,9 @@ class Trouble(NamedTuple):
 
 
 class Status:
-    def __init__(self, pod: Json, main: str) -> None:
+    def __init__(self, pod: Json, main: str, *, ran: bool = False) -> None:
+        """`ran` is whether its main container was seen to start, which a kubelet may forget."""
+        self._ran = ran
         self._metadata: Json = pod["metadata"]
         self._status: Json = pod.get("status", {})
         self._inits: list[Json] = self._status.get("initContainerStatuses", [])
@@ -34,22 +42,36 @@ class Status:
 
     @property
     def over(self) -> bool:
-        """Whether nothing of it runs, or ever will."""
+        """Whether nothing of it will ever start."""
         return self._status.get("phase") in ("Succeeded", "Failed")
+
+    @property
+    def stopped(self) -> bool:
+        """Whether its kubelet has seen every container end. Others may say that it is over."""
+        return self.over and not self.running and (not self._ran or "terminated" in self._main)
+
+    @property
+    def running(self) -> list[str]:
+        return [each["name"] for each in self.containers if "running" in each["state"]]
+
+    @property
+    def killed(self) -> bool:
+        """Whether its main container outlasted the grace period of a deletion."""
+        return self.deleted and self.exit_code == KILLED and not _cause("", self._exit)
 
     @property
     def deleted(self) -> bool:
         return "deletionTimestamp" in self._metadata
 
     @property
-    def taken_up(self) -> bool:
-        """Whether a kubelet has said anything of it."""
-        return "startTime" in self._status
+    def deletion_grace(self) -> int:
+        grace: int = self._metadata.get("deletionGracePeriodSeconds", 0)
+        return grace
 
     @property
     def start_time(self) -> float | None:
         state = self._main.get("running") or self._exit
-        return _time(state["startedAt"]) if state.get("startedAt") else None
+        return parse_time(state["startedAt"]) if state.get("startedAt") else None
 
     @property
     def exit_code(self) -> int | None:
@@ -64,9 +86,9 @@ class Status:
                 return Trouble(message, reason in _HOPELESS)
         return None
 
-    def result(self, now: float) -> Message | None:
+    def result(self, now: float, *, rebooted: bool = False) -> Message | None:
         """None while the task goes on. The pod may still be running when there is one."""
-        if taken := self._taken_away():
+        if taken := self._taken_away() or self._lost_with_node(rebooted):
             return {"outcome": "LOST", "message": taken, "end_time": now}
         reason, message = self._status.get("reason", ""), self._status.get("message", "")
         if self.over and reason and not (self.containers and "was rejected" not in message):
@@ -80,7 +102,7 @@ class Status:
             return {"outcome": "EXITED", "exit_code": KILLED, "message": f"{reason}: {message}"}
         if self._exit:
             # Times come in whole seconds, and the order of a gang's ends matters.
-            end_time = min(now, _time(self._exit["finishedAt"]) + 0.999)
+            end_time = min(now, parse_time(self._exit["finishedAt"]) + 0.999)
             return {"outcome": "EXITED", "exit_code": self.exit_code, "end_time": end_time} | (
                 _cause("container", self._exit)
             )
@@ -89,7 +111,7 @@ class Status:
     @property
     def _exit(self) -> Json:
         ended: Json = self._main.get("terminated", {})
-        return ended if ended.get("reason") not in ("ContainerStatusUnknown", "StartError") else {}
+        return ended if ended.get("reason") not in (*_UNSEEN, "StartError") else {}
 
     def _failed_start(self) -> Message:
         for container in self.containers:
@@ -104,18 +126,38 @@ class Status:
                 )
         return {"outcome": "LOST", "message": "its kubelet lost track of its containers"}
 
+    def _lost_with_node(self, rebooted: bool) -> str:
+        reason, message = self._status.get("reason", ""), self._status.get("message", "")
+        refused = not self.containers or "was rejected" in message
+        taken = f"{reason}: {message}".startswith(_TAKEN_BY_THE_NODE)
+        if self.over and reason and (self._ran if refused else taken):
+            return f"its kubelet ended it: {reason}: {message}"
+        if self.over and reason:
+            return ""
+        # Once the main container has exited by itself, what became of the others is no matter.
+        deciding = (
+            [self._main] if self._ran or self._exit else [c["state"] for c in self.containers]
+        )
+        for ended in (state["terminated"] for state in deciding if "terminated" in state):
+            if rebooted and ended.get("exitCode") and ended.get("reason") != "OOMKilled":
+                return "its node restarted while it ran"
+            if ended.get("reason") in _UNSEEN:
+                return "its node lost track of its containers, as when it restarts"
+        return ""
+
     def _taken_away(self) -> str:
         """Who ended it, unless its main container had exited before."""
         since, why = None, "its pod was deleted"
         if self.deleted:
-            grace = self._metadata.get("deletionGracePeriodSeconds", 0)
-            since = _time(self._metadata["deletionTimestamp"]) - grace
+            grace = self.deletion_grace
+            # When a grace period is shortened or over, the time of the first request is lost.
+            since = parse_time(self._metadata["deletionTimestamp"]) - grace if grace > 1 else 0
         for condition in self._status.get("conditions", ()):
             if (condition["type"], condition["status"]) == ("DisruptionTarget", "True"):
                 why = f"Kubernetes evicted its pod: {condition.get('message', '')}"
                 if condition.get("reason") == "TerminationByKubelet":
                     return why
-        if since is None or (self._exit and _time(self._exit["finishedAt"]) < since):
+        if since is None or (self._exit and parse_time(self._exit["finishedAt"]) < since):
             return ""
         return why
 
@@ -124,7 +166,3 @@ def _cause(what: str, ended: Json) -> Message:
     if ended.get("reason") != "OOMKilled" or not ended.get("exitCode"):
         return {}
     return {"out_of_memory": True, "message": f"{what} passed its memory limit"}
-
-
-def _time(text: str) -> float:
-    return datetime.fromisoformat(text).timestamp()

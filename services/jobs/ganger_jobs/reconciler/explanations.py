@@ -26,6 +26,14 @@ def explain_end(job: job_pb2.Job) -> Explanation:
 
 def explain(job: Job, now: float) -> Explanation | None:
     """None if it waits for room, which is for the scheduler to explain."""
+    ending = (each for each in (job.predecessor or job).live if each.running or not each.wanted)
+    if held := next((each for each in ending if each.status.message), None):
+        return Explanation(
+            reason="STOPPING",
+            message=f"{held.name} has not ended yet: {held.status.message}",
+            remedy=f"mend that on node {held.standing.node}, unless it passes by itself",
+            outlook="unknown until it has ended",
+        )
     if job.over:
         return _finishing(job) if job.view.finishing else explain_end(job.view)
     if job.suspended:

@@ -5,12 +5,14 @@ file allows more.
 """
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from ganger.errors import GangerError, Reason
 from ganger_jobs.manifests.fields import Fields
 from ganger_jobs.pods.sources import Sources
+from ganger_jobs.runtimes.kubernetes.devices import device_requests
 from ganger_jobs.site import Namespace
 
 _VOLUME_TYPES = {
@@ -23,6 +25,7 @@ _CAPABILITIES = {
 }
 _CONFINED = (None, "RuntimeDefault", "Localhost")
 _APPARMOR_ANNOTATION = "container.apparmor.security.beta.kubernetes.io/"
+_TASKS_SECRET = re.compile(r'"(?:name|secretName)": "(ganger-[0-9a-f]{32})"')
 _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 
 
@@ -35,7 +38,7 @@ class Policy:
         self._name = namespace
         self._allowed = sources.site.namespaces.get(namespace, Namespace())
 
-    def check(self, template: Fields, containers: Iterable[Fields]) -> None:
+    def check(self, template: Fields, containers: Sequence[Fields]) -> None:
         pod = template.child("spec")
         self._check_namespace(pod)
         for key in ("serviceAccountName", "serviceAccount"):
@@ -43,8 +46,13 @@ class Policy:
                 self._refuse(pod, key, f"serviceAccounts: [{json.dumps(account)}]")
         for volume in pod.children("volumes"):
             self._check_volume(volume)
+        if found := _TASKS_SECRET.search(json.dumps(pod.data, default=str)):
+            message = pod.error(f"may not use {found[1]}, which is another task's Secret").message
+            raise GangerError(Reason.FORBIDDEN, message)
         if self._allowed.privileged:
             return
+        for fields, key in device_requests(template, containers):
+            fields.obstacle("names devices: ask for GPUs in the container's `resources`", key)
         self._unset(pod, "hostPID", "hostIPC", "ephemeralContainers", "priority")
         if not self._site.host_addressing:
             self._unset(pod, "hostNetwork")

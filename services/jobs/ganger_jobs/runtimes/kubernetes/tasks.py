@@ -10,6 +10,7 @@ from ganger_jobs.frameworks import Framework
 from ganger_jobs.frameworks.network import AGENT_PYTHON, TASK_DIR, Network
 from ganger_jobs.manifests.spec import Container, Origin, ReplicaId
 from ganger_jobs.pods.tasks import LAUNCHER_DEFAULTS, TaskBuilder
+from ganger_jobs.runtimes.kubernetes.devices import VISIBLE_DEVICES, has_gpus
 from ganger_jobs.runtimes.kubernetes.sources import TASK_SECRET
 
 Json = dict[str, Any]
@@ -40,6 +41,8 @@ class _PodBuilder:
         self._replica = replica
         self._task = task
         self._group = framework.spec.group(replica.type)
+        self._keys: dict[str, str] = {}
+        """Where the task's Secret has each value."""
 
     def build(self, injected: Mapping[str, str], identity: Mapping[str, str]) -> None:
         """Give the task its pod, and the files that make up its Secret."""
@@ -86,12 +89,15 @@ class _PodBuilder:
         written["args"] = words[container.entrypoint_words :]
         defaults = self._framework.host_defaults(self._replica, network) | container.site_env
         defaults = LAUNCHER_DEFAULTS | defaults
-        if not self._group.resources.get("gpu"):
-            # CUDA images say "all", which NVIDIA's container runtime would honour.
-            defaults["NVIDIA_VISIBLE_DEVICES"] = "void"
-        taken = {*injected, *(variable.name for variable in container.env)}
-        env: list[Json] = [_plain(*each) for each in defaults.items() if each[0] not in taken]
-        for variable in container.env:
+        taken = {VISIBLE_DEVICES, *injected, *(variable.name for variable in container.env)}
+        env = [
+            self._hidden(name, _placed(value))
+            if name in container.site_env
+            else _plain(name, value)
+            for name, value in defaults.items()
+            if name not in taken
+        ]
+        for variable in (each for each in container.env if each.name != VISIBLE_DEVICES):
             name, value = variable.name, variable.value
             if variable.origin is Origin.TEMPLATE:
                 env.append({"name": name, "value": names.resolve(name, value, network)})
@@ -101,12 +107,17 @@ class _PodBuilder:
                 env.append(self._hidden(name, value))
         if _POD_IP not in injected and any(f"$({_POD_IP})" in each for each in injected.values()):
             env.append({"name": _POD_IP, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}})
+        if not has_gpus(written):
+            # CUDA images say "all", which NVIDIA's container runtime would honour.
+            env.append(_plain(VISIBLE_DEVICES, "void"))
         written["env"] = env + [_plain(*each) for each in injected.items()]
 
     def _hidden(self, name: str, value: str) -> Json:
         """A value that those who may read pods should not see."""
-        file = self._task.files.add(name=f"env-{len(self._task.files)}", content=value.encode())
-        reference = {"name": TASK_SECRET, "key": file.name}
+        if value not in self._keys:
+            self._keys[value] = f"env-{len(self._task.files)}"
+            self._task.files.add(name=self._keys[value], content=value.encode())
+        reference = {"name": TASK_SECRET, "key": self._keys[value]}
         return {"name": name, "valueFrom": {"secretKeyRef": reference}}
 
     def _set_ports(self, spec: Json, main: Json) -> None:

@@ -9,6 +9,8 @@ from ganger_jobs.manifests.fields import Fields
 from ganger_jobs.manifests.spec import Pod, ReplicaGroup
 from ganger_jobs.pods.placement import NodeChoice
 from ganger_jobs.pods.template import Template
+from ganger_jobs.runtimes.kubernetes.devices import VISIBLE_DEVICES
+from ganger_jobs.runtimes.kubernetes.host_paths import confine
 from ganger_jobs.runtimes.kubernetes.policy import Policy
 from ganger_jobs.runtimes.kubernetes.sources import PodEnvironmentReader, PodVolumes
 from ganger_jobs.runtimes.kubernetes.taints import tolerated
@@ -43,6 +45,10 @@ class KubernetesTemplateReader(ImageTemplateReader):
         for fields, key in (*rules, (pod, "topologySpreadConstraints")):
             if fields.raw(key):
                 fields.warn("has no effect: Ganger chooses the node", key)
+        for container in containers:
+            for entry in container.children("env"):
+                if entry.word("name") == VISIBLE_DEVICES:
+                    entry.warn(f"{VISIBLE_DEVICES} has no effect: it is set to the GPUs granted")
         template.skip_all()
         return read
 
@@ -61,6 +67,9 @@ class KubernetesTemplateReader(ImageTemplateReader):
             in_order = sorted(named.items(), key=lambda each: pod.data[key].index(each[1].data))
             spec[key] = [_container(name, fields, environment) for name, fields in in_order]
         spec["volumes"] = [volumes.read(volume) for volume in pod.children("volumes")]
+        allowed = self._sources.site.namespaces.get(self._namespace)
+        if allowed is not None and not allowed.privileged:
+            confine(spec, pod, allowed.host_paths)
         selector = pod.text_map("nodeSelector").items()
         spec["nodeSelector"] = {k: v for k, v in selector if not k.startswith(_GANGERS_LABELS)}
         if host_network := self._sources.site.host_addressing or pod.flag("hostNetwork"):

@@ -1,0 +1,55 @@
+"""Puts `init.sh` before a container's command, where SIGTERM would not reach the trainer.
+
+The kubelet signals only a container's first process. A shell in that place ignores the signal, and
+a launcher passes it on to the trainer's children too.
+"""
+
+import re
+from importlib.resources import files
+from pathlib import PurePosixPath
+
+from ganger_agent.kubernetes.api import Json
+
+NAME = "ganger-init"
+_SCRIPT = re.sub(r"(?m)^ *(#.*\n|\n)?", "", files(__package__).joinpath("init.sh").read_text())
+_SHELLS = {"sh", "ash", "bash", "dash"}
+_NEED_A_SHELL = re.compile(r".*\.(ba)?sh|ksh|zsh|torchrun|accelerate|deepspeed")
+_LAUNCHER_MODULES = {"torch.distributed.run", "torch.distributed.launch"}
+_RUN_THEIR_ARGUMENTS = {"env", "tini", "tini-static", "dumb-init"}
+_GIVES_A_SCRIPT = re.compile(r"-[a-z]*c[a-z]*")
+
+
+def add_init(container: Json) -> None:
+    key = "command" if container.get("command") else "args"
+    given = container.get(key) or []
+    words = [*given, *(container.get("args") or ())] if key == "command" else given
+    names = [*map(_name, words)]
+    at = next((n for n, name in enumerate(names[:-1]) if name in _SHELLS), None)
+    if key == "args":
+        # The image's entrypoint gets these, so they must be a command beyond doubt.
+        if at == 0 and _GIVES_A_SCRIPT.fullmatch(words[1]):
+            container["args"] = _init(words[0]) + words
+    elif at == 0 or (at and names[0] in _RUN_THEIR_ARGUMENTS):
+        container["command"] = words[:at] + _init(words[at]) + given[at:]
+        container["args"] = words[max(at, len(given)) :]
+    elif _NEED_A_SHELL.fullmatch(names[0]) or _LAUNCHER_MODULES & set(words[1:4]):
+        # Some shells do not pass on a variable whose name they could not use.
+        odd = any(not each["name"].isidentifier() for each in container.get("env") or ())
+        container["command"] = given if odd else _init("/bin/sh") + given
+
+
+def kill_command(spec: Json, container: Json) -> list[str]:
+    """What ends a container at once when run inside it; empty if nothing does."""
+    words = container.get("command") or container.get("args") or []
+    first = words[3:4] == [NAME] and not (spec.get("hostPID") or spec.get("shareProcessNamespace"))
+    return [words[0], "-c", "kill -s ALRM 1"] if first else []
+
+
+def _init(shell: str) -> list[str]:
+    # Without -p, bash would run BASH_ENV once more than the image means it to.
+    flags = "-pc" if _name(shell) == "bash" else "-c"
+    return [shell, flags, _SCRIPT.replace("$", "$$"), NAME]
+
+
+def _name(program: str) -> str:
+    return PurePosixPath(program).name

@@ -1,0 +1,29 @@
+"""The ways in which a pod could ask NVIDIA's container runtime for GPUs that it was not granted."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ganger.units import parse_quantity
+from ganger_jobs.manifests.fields import Fields
+
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+"""The device plugin sets it for a container that has GPUs, unless the pod does."""
+_GPU = re.compile(r"nvidia\.com/(gpu|mig-).*")
+_DEVICE_LIST = re.compile(r"/+(var/)?run/nvidia-container-devices(/.*)?")
+_DEVICE_ANNOTATION = re.compile(r"(.*\.)?cdi\.k8s\.io/.*|io\.kubernetes\.cri-o\.Devices.*")
+
+
+def has_gpus(container: dict[str, Any]) -> bool:
+    limits = container["resources"]["limits"]
+    return any(parse_quantity(amount) for name, amount in limits.items() if _GPU.fullmatch(name))
+
+
+def device_requests(template: Fields, containers: Iterable[Fields]) -> Iterator[tuple[Fields, str]]:
+    """The annotations and mounts that name devices."""
+    annotations = template.child("metadata").child("annotations")
+    yield from ((annotations, key) for key in annotations.data if _DEVICE_ANNOTATION.fullmatch(key))
+    for mount in (each for container in containers for each in container.children("volumeMounts")):
+        if _DEVICE_LIST.fullmatch(posixpath.normpath(f"/{mount.text('mountPath')}")):
+            yield mount, "mountPath"
