@@ -74,7 +74,7 @@ await() {
 end() {
   inspect "$1"
   [ "$state" = Z ] && return 0
-  trapped= later= readers=
+  trapped= later= readers= tenths=0
   if is_shell "$1"; then
     kill -s STOP "$1"
     trapped=$catches
@@ -82,7 +82,8 @@ end() {
   elif { [ "$catches" ] && ! is_launcher "$1"; } || ! saves "$1"; then
     found=
   else
-    found=$(children "$1")
+    # It may well end by itself once they have, and with less noise.
+    found=$(children "$1") tenths=30
   fi
   for child in $found; do
     if [ "$trapped" ] && in_background "$child"; then
@@ -99,6 +100,7 @@ end() {
     fi
   done
   wait
+  await "$1" $tenths
   kill -s TERM "$1"
   kill -s CONT "$1"
   # A shell with a trap waits for these before it runs it.
