@@ -3,12 +3,13 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 STUBS := clients
 REFERENCE := docs/api-reference.md
+RELEASED := 40a41a5
 PEERS ?= .peers
 
 # A cluster is many short Python processes, and compiling is most of their start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: peers bench bench-docs install demo test lint test-system protos screenshot
+.PHONY: peers bench bench-docs install demo test lint test-system test-long protos screenshot
 
 install: .venv/.installed
 
@@ -45,6 +46,11 @@ demo: .venv/.tensorflow
 test-system: .venv/.frameworks .tools/bin/grpcurl .tools/kubernetes/bin/kubelet
 	$(BIN)/pytest tests/system
 
+# Six minutes of training that takes 45 s to save, and ten of the fault simulation.
+test-long: .venv/.frameworks
+	SAVE_SECONDS=45 $(BIN)/pytest tests/system/test_checkpointing.py -k every_stop
+	$(BIN)/python -m tests.faults --seeds 20000
+
 test: .venv/.installed
 	$(BIN)/pytest --numprocesses 3 --ignore tests/system
 
@@ -54,6 +60,9 @@ lint: .venv/.linters
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint protos
+	old=$$(mktemp -d) && trap 'rm -r "$$old"' EXIT && \
+		git archive $(RELEASED) protos | tar -xC "$$old" && \
+		$(BIN)/buf breaking protos --against "$$old/protos"
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \
 		$(MAKE) -s protos STUBS="$$fresh" REFERENCE="$$fresh/reference.md" && \
 		diff -r -x __init__.py -x __pycache__ "$$fresh/ganger/v1" clients/ganger/v1 && \

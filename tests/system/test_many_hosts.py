@@ -107,3 +107,16 @@ def test_a_job_moves_off_a_host_that_is_cut_off(hosts, tmp_path):
     head.run(f"ip link set {cut} master lan")
     until(lambda: not alive(trainers[cut].pid), "the stale task to die")
     until(lambda: states()[cut] == "ready", "the host to take work again")
+
+
+PROBE = (
+    "import asyncio; from ganger_agent.outages import refuses; "
+    "print(asyncio.run(refuses('127.0.0.1:7462')))"
+)
+
+
+def test_a_firewalls_rejection_is_not_taken_for_a_head_that_is_down():
+    with Host("head", own_network=True) as host:
+        assert host.run(f'ip link set lo up; python -c "{PROBE}"') == "True\n"
+        host.run("iptables --append INPUT --protocol tcp --dport 7462 --jump REJECT")
+        assert host.run(f'python -c "{PROBE}"') == "False\n"

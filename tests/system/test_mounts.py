@@ -258,7 +258,8 @@ def test_a_script_is_the_one_that_was_submitted(cluster, work, fate):
         jobs[expected] = cluster.submit(manifest, working_directory=work)
     (code / "data").write_text("new")
     for path in scripts:
-        path.write_text("exit(3)") if fate == "edited" else path.unlink()
+        path.write_text("exit(3)")
+        os.utime(path, (0, 0)) if fate == "edited" else path.unlink()
     before = {path: path.read_bytes() for path in code.iterdir()}
     for expected, each in jobs.items():
         cluster.client.resume(each)
@@ -280,11 +281,25 @@ def test_a_restart_runs_the_same_script(cluster, work):
     assert cluster.attempt_log(cluster.finish(running), 1) == "submitted\n"
 
 
+@anywhere
+def test_a_script_that_is_opened_late_escapes_a_loop_that_rewrites_it(cluster, work):
+    (work / "job.sh").write_text("echo submitted")
+    late = "echo up; until [ -e go ]; do sleep 0.02; done; bash job.sh"
+    manifest = ganger.command_job(["sh", "-c", late], name=unique())
+    running = cluster.submit(manifest, working_directory=work)
+    cluster.until_logged(running, "up")
+    (work / "new").write_text("echo edited")
+    (work / "new").replace(work / "job.sh")
+    (work / "go").touch()
+    assert cluster.log(cluster.finish(running)) == "up\nsubmitted\n"
+
+
 @as_root
 def test_a_running_script_is_spared_an_edit_and_keeps_its_rights(cluster, work):
     waits = "echo up; until [ -e go ]; do sleep 0.02; done\n"
     (script := work / "job.sh").write_text(f"{waits}grep NoNewPrivs /proc/self/status\n")
     os.chown(script, NOBODY.pw_uid, -1)
+    os.utime(script, (0, 0))
     with ganger.Client(cluster.config_for("nobody")) as client:
         manifest = ganger.command_job(["bash", "job.sh"], name=unique())
         (running,) = client.submit(manifest, working_directory=work).jobs

@@ -418,6 +418,7 @@ class Script(_message.Message):
     EXECUTABLE_FIELD_NUMBER: _builtins.int
     COPY_PREFIX_FIELD_NUMBER: _builtins.int
     MENTIONS_FIELD_NUMBER: _builtins.int
+    COPY_IS_SHARED_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """Absolute."""
     content: _builtins.bytes
@@ -430,6 +431,8 @@ class Script(_message.Message):
     """In a task, for when the file cannot be covered by a mount: a copy is put beside it, with this
     before its name, and this is inserted into the command at each of `mentions`.
     """
+    copy_is_shared: _builtins.bool
+    """Another task's command would name this one's copy, so every host must choose alike."""
     @_builtins.property
     def mentions(self) -> _containers.RepeatedCompositeFieldContainer[Global___CommandPosition]: ...
     def __init__(
@@ -441,10 +444,11 @@ class Script(_message.Message):
         executable: _builtins.bool = ...,
         copy_prefix: _builtins.str = ...,
         mentions: _abc.Iterable[Global___CommandPosition] | None = ...,
+        copy_is_shared: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "copy_prefix", b"copy_prefix", "executable", b"executable", "mentions", b"mentions", "path", b"path", "sha256", b"sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "copy_is_shared", b"copy_is_shared", "copy_prefix", b"copy_prefix", "executable", b"executable", "mentions", b"mentions", "path", b"path", "sha256", b"sha256"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -80,6 +80,8 @@ class Agents:
             seconds = self._liveness.lease_seconds
             lease = self._out.changes(link, AgentOrders).lease
             lease.ping_time, lease.seconds = update.ping_time, seconds
+            for node in self._nodes[agent].values():
+                self._liveness.pinged(node, now)
             self._silences.set(agent, now + max(seconds, 2 * KEEPALIVE_SECONDS))
 
     def closed(self, link: Link, now: float) -> None:

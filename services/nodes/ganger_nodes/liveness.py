@@ -52,7 +52,14 @@ class Liveness:
     def came_back(self, node: Node, now: float) -> None:
         self.forget(node)
         self._away_times.pop(node.name, None)
-        if self._doubted and self._is_remote(node):
+        self._doubt_no_more(node, now)
+
+    def pinged(self, node: Node, now: float) -> None:
+        node.ping_time = now
+        self._doubt_no_more(node, now)
+
+    def _doubt_no_more(self, heard: Node, now: float) -> None:
+        if self._doubted and self._is_remote(heard):
             # The others may be only a moment behind.
             for name in list(self._deadlines):
                 self.wait_again(self._inventory.find(name), now)
@@ -86,7 +93,7 @@ class Liveness:
                 yield node
             elif now > self._deadlines[name] + HELD_UP_SECONDS:
                 self.wait_again(node, now)
-            elif self._head_seems_cut_off(node):
+            elif self._head_seems_cut_off(node, now):
                 self._doubted[name] = node
                 self._explain(node, _HEAD_CUT_OFF)
             else:
@@ -95,11 +102,13 @@ class Liveness:
     def next(self) -> float | None:
         return self._losses.next()
 
-    def _head_seems_cut_off(self, node: Node) -> bool:
+    def _head_seems_cut_off(self, node: Node, now: float) -> bool:
         """No other host is in reach, and more agents went with this one than the head has."""
         if not self._is_remote(node):
             return False
-        present = [other for other in self._inventory if other.connected]
+        # A stream may be dead for a while before it is closed.
+        lately = now - self.lease_seconds / 2
+        present = [n for n in self._inventory if n.connected and (n.ping_time or now) >= lately]
         if any(map(self._is_remote, present)):
             return False
         since = self._away_times[node.name] - _TOGETHER_SECONDS

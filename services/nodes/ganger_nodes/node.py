@@ -44,6 +44,7 @@ class Node:
     # The rest is not stored: a restarted service learns it again.
     connected: bool = False
     removed: bool = False
+    ping_time: float | None = None
     cleaning: bool = False
     kept_because: str = ""
     """Why it is not lost, though its agent has been away for long."""

@@ -57,6 +57,10 @@ class Preparation:
 
     def _settle(self, script: Script) -> bool:
         """Return whether it is to be mounted over the file."""
+        if script.is_safer_as_a_copy:
+            with contextlib.suppress(OSError):
+                self._copy(script)
+                return False
         if script.is_unchanged(self._digest):
             # A mount also keeps out an edit that comes later. It is left out if it would be the
             # only cause for a user namespace, or for confinement: either breaks sudo.
@@ -67,13 +71,16 @@ class Preparation:
         if self._plan["can_mount"] and os.path.isfile(script.path):
             return True
         try:
-            self.outcome["copies"] += script.copy(self._program["directory"])
+            self._copy(script)
         except OSError as error:
             if self._plan["can_mount"]:
                 return True
             raise script.refusal(f"no copy can be put beside it: {error.strerror}") from None
-        self.outcome["insertions"] += script.insertions()
         return False
+
+    def _copy(self, script: Script) -> None:
+        self.outcome["copies"] += script.copy(self._program["directory"])
+        self.outcome["insertions"] += script.insertions()
 
     def _unshare(self) -> None:
         if "users" in self._shared:

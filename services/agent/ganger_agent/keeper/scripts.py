@@ -4,12 +4,16 @@
 import contextlib
 import os
 import stat
+import time
 from collections.abc import Callable
 from typing import Any
 
 from ganger_agent.keeper.mounting import is_within
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
+
+EDITING_SECONDS = 3.0
+"""A file that is this new may be rewritten by a loop that submits it after each change."""
 
 
 class Script:
@@ -19,6 +23,7 @@ class Script:
         self.mode = 0o700 if plan["executable"] or os.access(self.path, os.X_OK) else 0o600
         self._sha256: str = plan["sha256"]
         self._prefix: str = plan["copy_prefix"]
+        self._copy_is_shared: bool = plan["copy_is_shared"]
         self._mentions: list[list[int]] = plan["mentions"]
 
     @property
@@ -28,6 +33,16 @@ class Script:
     @property
     def is_users_own(self) -> bool:
         return os.access(self.path, os.W_OK, effective_ids=True)
+
+    @property
+    def is_safer_as_a_copy(self) -> bool:
+        """An edit that replaces the file undoes a mount on it, maybe before it has been read."""
+        if not self.is_kept or self._copy_is_shared or not self._mentions:
+            return False
+        try:
+            return abs(time.time() - os.stat(self.path).st_mtime) < EDITING_SECONDS  # noqa: PTH116
+        except OSError:
+            return False
 
     def is_unchanged(self, digest: Callable[[Any, str], Any] | None) -> bool:
         """`digest` is `hashlib.file_digest`, for one that is not kept."""

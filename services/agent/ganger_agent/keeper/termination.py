@@ -10,10 +10,12 @@ loader's workers, until it has. Whatever stands above it must not cut it short e
     a daemon of MPI                          never: it ends with its mpirun
 """
 
+import math
 import signal
 from collections.abc import Iterable
 
 from ganger_agent.keeper import linux, processes
+from ganger_agent.keeper.events import uptime
 from ganger_agent.keeper.processes import Processes
 
 _SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
@@ -27,14 +29,27 @@ _LAUNCHERS = {
 """These pass the signal on to whole process groups, or kill their children soon after it."""
 _MPI_DAEMONS = {"orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy"}
 _REMOTE_SHELL = "ganger.rsh"
+PARENT_SECONDS = 0.5
+"""For a parent to end by itself, as torchrun does without the traceback that a signal gives."""
+
+
+class _Parent:
+    def __init__(self, pid: int, savers: list[int]) -> None:
+        self.process = Processes([pid])
+        self._savers = Processes(savers)
+        self._due_time = math.inf
+
+    def is_due(self) -> bool:
+        if not self._savers.alive():
+            self._due_time = min(self._due_time, uptime() + PARENT_SECONDS)
+        return uptime() >= self._due_time
 
 
 class Termination:
     def __init__(self, roots: Iterable[int]) -> None:
         self._asked = Processes()
         self._spared = Processes()
-        self._put_off: list[tuple[Processes, Processes]] = []
-        """A parent, and the processes whose end it waits for."""
+        self._put_off: list[_Parent] = []
         self._seen = Processes()
         for root in roots:
             self._visit(root)
@@ -46,10 +61,10 @@ class Termination:
     def advance(self) -> bool:
         """Signal those whose turn has come. Return whether any that was asked still lives."""
         waiting, self._put_off = self._put_off, []
-        for parent, awaited in waiting:
-            for pid in parent.alive():
-                if awaited.alive():
-                    self._put_off.append((parent, awaited))
+        for parent in waiting:
+            for pid in parent.process.alive():
+                if not parent.is_due():
+                    self._put_off.append(parent)
                 else:
                     started_since = [c for c in linux.children(pid) if c not in self._seen]
                     self._terminate(pid)
@@ -82,7 +97,7 @@ class Termination:
         if name in _MPI_DAEMONS:
             return savers
         if savers:
-            self._put_off.append((Processes([pid]), Processes(savers)))
+            self._put_off.append(_Parent(pid, savers))
         else:
             self._terminate(pid)
         return savers

@@ -77,6 +77,7 @@ def _script_plan(script: Script, container: Container, fill: Callable[[str], str
         "sha256": script.sha256,
         "executable": script.executable,
         "copy_prefix": script.copy_prefix,
+        "copy_is_shared": script.copy_is_shared,
         "mentions": [
             [each.argument, len(fill(words[each.argument][: each.offset]))]
             for each in script.mentions

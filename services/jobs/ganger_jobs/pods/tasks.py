@@ -120,9 +120,10 @@ class TaskBuilder:
     ) -> None:
         mentions = find_scripts(built.command, built.working_directory).scripts
         # A replica's copies are its own to remove, unless another's command has to name them.
-        rank = self._framework.rank(replica) if self._framework.commander is None else 0
+        shared = self._framework.commander is not None
+        rank = 0 if shared else self._framework.rank(replica)
         for script in container.scripts:
-            added = built.scripts.add(**asdict(script))
+            added = built.scripts.add(**asdict(script), copy_is_shared=shared)
             added.copy_prefix = f".ganger-{self._job_uid[:8]}-{rank}-"
             for mention in mentions:
                 if mention.path == script.path:

@@ -114,7 +114,9 @@ class Waitlist:
     def wake(self, line: Line) -> None:
         if line.beds:
             self.rise(line)
-        self.awake[line] = None
+        # Serving the work ahead of a line may have emptied it.
+        if line.entries:
+            self.awake[line] = None
 
     def wake_all(self, bed: Bed) -> None:
         for line in list(bed):

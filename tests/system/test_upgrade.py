@@ -1,0 +1,153 @@
+"""What the released version stored and started comes through an upgrade whole."""
+
+import dataclasses
+import json
+import re
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+import ganger
+from ganger.status import state_name
+from tests.cluster import GANGER, REPOSITORY, alive, environment, run_ganger, until
+from tests.operations.head import six_free_ports
+
+[RELEASED] = re.findall(r"^RELEASED := (\w+)$", (REPOSITORY / "Makefile").read_text(), re.M)
+SERVICES = ("scheduler", "nodes", "jobs")
+QUEUES = "queues:\n  default: 75%\n  vision: {capacity: 25%, submitters: [ada]}\n"
+"""With a key that the released version skipped, and this one would refuse."""
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """The variables under which the command is the released one."""
+    tree = tmp_path_factory.mktemp("released")
+    archive = ["git", "-C", REPOSITORY, "archive", RELEASED, "clients", "services"]
+    subprocess.run(["tar", "-xC", tree], input=subprocess.check_output(archive), check=True)
+    old = {"PYTHONPATH": ":".join(map(str, [tree / "clients", *tree.glob("services/*")]))}
+    assert "cancel" not in run_ganger("--help", env=environment() | old).stdout
+    return old
+
+
+class Site:
+    """A head and one agent, each of whose processes may be of either version."""
+
+    def __init__(self, root, stack):
+        self.root, self.head = root, root / "head"
+        self._processes = {}
+        stack.callback(lambda: self.stop(*self._processes))
+
+    def ganger(self, version, *arguments, **options):
+        env = environment(self.head / "client.toml") | version
+        return run_ganger(*arguments, env=env, cwd=self.root, timeout=60, **options).stdout
+
+    def start(self, version, name, *flags):
+        arguments = ["serve", name, f"--dir={self.head}"]
+        if name == "agent":
+            arguments = ["agent", f"--dir={self.root}/agent", "--name=n", *flags]
+        self.stop(name)
+        with (self.root / f"{name}.log").open("ab") as log:
+            command, env = [*GANGER, *arguments], environment() | version
+            self._processes[name] = subprocess.Popen(command, env=env, stderr=log)
+
+    def stop(self, *names):
+        for process in filter(None, [self._processes.pop(name, None) for name in names]):
+            process.terminate()
+            process.wait()
+
+
+def records(client, names):
+    return [(client.get(name), client.events(name), log(client, name)) for name in names]
+
+
+def log(client, name):
+    return b"".join(piece.data for piece in client.logs(name)).decode()
+
+
+def test_a_directory_a_backup_and_running_tasks_come_through(released, tmp_path):
+    with ExitStack() as stack:
+        site = Site(tmp_path, stack)
+        stack.callback((tmp_path / "gate").touch)
+        where = [f"--dir={site.head}", f"--port={six_free_ports()}", "--address=127.0.0.1"]
+        [invitation] = re.findall(r"ganger1-\S+", site.ganger(released, "init", *where))
+        for name in SERVICES:
+            site.start(released, name)
+        size = "--resources=vcores=8,memory=8Gi,gpu=4"
+        site.start(released, "agent", size, f"--join={invitation}")
+        client = stack.enter_context(ganger.Client(site.head / "client.toml"))
+        until(client.list_nodes, "the host to join")
+        client.apply_queues("queues.yaml", QUEUES)
+        client.label_nodes(["n"], {"disk": "nvme"})
+        kept, revoked = (client.issue_token(user).text for user in ("ada", "eve"))
+        client.revoke_tokens(users=["eve"])
+
+        def submit(name, script, *flags):
+            site.ganger(released, "submit", f"--name={name}", *flags, "--", "sh", "-c", script)
+
+        waits = "echo $$; until [ -e gate ]; do sleep 0.05; done"
+        submit("done", "echo result", "--queue=vision")
+        submit("failed", "echo oops; exit 3", "--retries=1")
+        submit("running", f"{waits}; echo finished", "--gpus=1", "--replicas=2")
+        submit("stopped", f"trap 'sleep 0.5; echo saved; exit' TERM; {waits} 2>&-", "--gpus=2")
+        submit("waiting", "echo $GREETING", "--gpus=3", "--env=GREETING=hello")
+        ended = ["done", "failed"]
+        until(lambda: all(client.get(name).settled for name in ended), "two jobs to end")
+        until(lambda: len((log(client, "running") + log(client, "stopped")).split()) == 3)
+        pids = [int(word) for word in log(client, "running").split()]
+        before, queues = records(client, ended), client.list_queues()
+        site.ganger(released, "backup", "old.tar.gz", f"--dir={site.head}")
+
+        def check_whole():
+            until(lambda: "Ready" in site.ganger({}, "nodes", "list"), "the node")
+            assert records(client, ended) == before
+            assert [(q.path, q.shares[0].guarantee) for q in client.list_queues()] == [
+                (q.path, q.shares[0].guarantee) for q in queues
+            ]
+            assert client.get_node("n").labels["disk"] == "nvme"
+            assert all(map(alive, pids))
+            as_user = client.connection.config
+            with ganger.Client(dataclasses.replace(as_user, token=kept)) as ada:
+                assert state_name(ada.get("running")) == "Running"
+            eve = ganger.Client(dataclasses.replace(as_user, token=revoked))
+            with eve, pytest.raises(ganger.GangerError, match="revoked"):
+                eve.list_jobs()
+
+        for name in SERVICES:
+            site.start({}, name)
+        site.start({}, "agent", size)
+        check_whole()
+        site.stop(*SERVICES)
+        site.ganger({}, "restore", "old.tar.gz", f"--dir={site.head}", "--replace")
+        for name in SERVICES:
+            site.start({}, name)
+        check_whole()
+
+        client.cancel("stopped")
+        until(lambda: client.get("stopped").settled, "the old keeper to stop its task")
+        assert log(client, "stopped").endswith("saved\n")
+        (tmp_path / "gate").touch()
+        client.resume("waiting")
+        site.ganger({}, "wait", "running", "waiting")
+        assert [len(replica.attempts) for replica in client.get("running").replicas] == [1, 1]
+        assert log(client, "running").count("finished") == 2
+        assert log(client, "waiting") == "hello\n"
+        assert json.loads(site.ganger({}, "usage", "--json"))
+    assert not [path for path in tmp_path.glob("*.log") if "Traceback" in path.read_text()]
+
+
+def test_a_local_cluster_resumes(released, tmp_path):
+    config, where = tmp_path / "c/client.toml", f"--dir={tmp_path}/c"
+    old = {"env": environment(config) | released}
+    try:
+        run_ganger("up", "--detach", where, "--nodes=2", **old)
+        script = "echo attempt $GANGER_ATTEMPT; [ $GANGER_ATTEMPT != 0 ] || sleep 600"
+        run_ganger("submit", "--name=train", "--", "sh", "-c", script, **old)
+        until(lambda: run_ganger("logs", "train", **old).stdout, "the job to start")
+        run_ganger("down", where, **old)
+        run_ganger("up", "--detach", where)
+        run_ganger("wait", "train", "--timeout=60", config=config)
+        lines = run_ganger("logs", "train", config=config).stdout.splitlines()
+        assert [line.split()[-1] for line in lines] == ["0", "1"]
+    finally:
+        run_ganger("down", where)
