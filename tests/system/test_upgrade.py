@@ -106,7 +106,7 @@ def test_a_directory_a_backup_and_running_tasks_come_through(released, tmp_path)
             ]
             assert client.get_node("n").labels["disk"] == "nvme"
             assert all(map(alive, pids))
-            as_user = client.connection.config
+            as_user = ganger.ClientConfig.load(site.head / "client.toml")
             with ganger.Client(dataclasses.replace(as_user, token=kept)) as ada:
                 assert state_name(ada.get("running")) == "Running"
             eve = ganger.Client(dataclasses.replace(as_user, token=revoked))
