@@ -12,9 +12,10 @@ import pytest
 from ganger.runtimes import Runtime
 from ganger.v1 import task_pb2 as pb
 from ganger_agent.host import cgroups
+from ganger_agent.keeper import processes
 from ganger_agent.keeper.limits import Limits
 from ganger_cli import systemd
-from tests.agent.harness import PATIENCE, Nodes, alive, sh
+from tests.agent.harness import PATIENCE, Nodes, alive, eventually, sh
 from tests.system.test_agent_memory import entering, remove_cgroup
 
 SAVES = "trap 'sleep 0.2; echo saved; exit' TERM; echo $$ $PPID ready; sleep 600 & wait"
@@ -36,11 +37,18 @@ def holder():
         remove_cgroup(door.parent)
 
 
-async def test_tasks_keep_their_limits_in_it_and_get_their_grace_when_it_stops(holder, tmp_path):
+@pytest.fixture
+def env(holder, tmp_path):
+    """That of the agent's unit."""
     (tmp_path / "systemctl").write_text(f"#!/bin/sh\necho {holder.pid}\n")
     (tmp_path / "systemctl").chmod(0o755)
     env = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    env["GANGER_TASKS_UNIT"] = systemd.TASKS_UNIT
+    return env | {"GANGER_TASKS_UNIT": systemd.TASKS_UNIT}
+
+
+async def test_tasks_keep_their_limits_in_it_and_get_their_grace_when_it_stops(
+    holder, env, tmp_path
+):
     async with Nodes(tmp_path).serving() as nodes:
         agent = await nodes.spawn_agent(env=env)
         assert nodes.node.resources["memory"] == 400
@@ -59,3 +67,15 @@ async def test_tasks_keep_their_limits_in_it_and_get_their_grace_when_it_stops(h
         await nodes.spawn_agent()
         assert (await nodes.ended(task)).outcome == pb.TASK_OUTCOME_STOPPED
         assert (await nodes.log(task)).endswith("saved\n")
+
+
+async def test_a_frozen_task_does_not_hold_up_a_shutdown(holder, env, tmp_path):
+    async with Nodes(tmp_path).serving() as nodes:
+        nodes.lease_seconds = 1
+        agent = await nodes.spawn_agent(env=env)
+        pid, keeper = await nodes.pids(nodes.assign(sh(SAVES), grace_seconds=600))
+        agent.terminate()
+        await eventually(lambda: processes.is_stopped(pid))
+        holder.terminate()
+        assert await asyncio.to_thread(holder.wait, PATIENCE) == 0
+        assert not alive(pid) and not alive(keeper)

@@ -29,7 +29,9 @@ def tasks_holder() -> int | None:
 def join_unit(pid: int, holder: int) -> None:
     """Move a process to the cgroups of another, in every hierarchy."""
     process = f"/proc/{holder}"
-    for path in {cgroup.path for cgroup in own_cgroups(process, places_of(process)).values()}:
+    if not (cgroups := own_cgroups(process, places_of(process))):
+        raise ProcessLookupError("the unit that holds tasks has stopped")
+    for path in {cgroup.path for cgroup in cgroups.values()}:
         (path / "cgroup.procs").write_text(str(pid))
 
 
