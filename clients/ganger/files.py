@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ganger.errors import GangerError, Reason
-
-MAX_FILE_BYTES = 8 * 2**20
+from ganger.limits import MAX_FILE_BYTES
 
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:

@@ -11,10 +11,10 @@ from grpc_status import rpc_status
 
 from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
+from ganger.limits import MAX_MESSAGE_BYTES
 
 ERROR_DOMAIN = "ganger"
 _DETAILS_KEY = "grpc-status-details-bin"
-MAX_MESSAGE_BYTES = 32 * 2**20
 MAX_ERROR_BYTES = 1500
 """A status travels twice in its call's trailer, escaped, and gRPC drops a trailer over 8 KiB."""
 KEEPALIVE_SECONDS = 10

@@ -6,12 +6,9 @@ from collections.abc import Collection, Mapping
 from decimal import Decimal
 
 from ganger.errors import GangerError, Reason
+from ganger.limits import MAX_AMOUNT
 
 MIB = 2**20
-MAX_GPUS = 1024
-"""Of one node."""
-MAX_AMOUNT = 10**12
-"""Of any one resource, so that thousandths of it still add up within 64 bits."""
 
 _SUFFIXES = {
     **{s: Decimal(1000) ** power for power, s in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},

@@ -9,8 +9,9 @@ from typing import Annotated
 import typer
 
 from ganger.errors import GangerError, Reason
+from ganger.limits import MAX_GPUS
 from ganger.runtimes import Runtime
-from ganger.units import MAX_GPUS, MIB, parse_amount, parse_duration, parse_resources
+from ganger.units import MIB, parse_amount, parse_duration, parse_resources
 from ganger_cli.places import agent_directory, warn_of_spaces
 
 _NODE, _TASKS = "The node", "Its tasks"

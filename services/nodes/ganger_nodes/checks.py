@@ -5,15 +5,12 @@ import re
 from collections.abc import Mapping
 
 from ganger.errors import GangerError, Reason
-from ganger.units import MAX_AMOUNT, MAX_GPUS
+from ganger.limits import MAX_AMOUNT, MAX_GPUS, MAX_LABELS, MAX_SECONDS
 from ganger.v1.agent_pb2 import NodeReport
 from ganger.v1.task_pb2 import Task
 from ganger_common.identity import Identity, Role
 
-MAX_NAMES = 256
-"""Of the resources, or the labels, of one node."""
 MAX_TEXT = 512
-MAX_SECONDS = 10 * 365 * 86400
 JOBS_PREFIX = "job-"
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/-]{0,252}")
@@ -36,12 +33,12 @@ def check_text(what: str, text: str) -> None:
 
 def check_seconds(what: str, seconds: float) -> None:
     if not 0 <= seconds <= MAX_SECONDS:
-        raise invalid(f"{what} must be between zero and ten years, not {seconds:g} s")
+        raise invalid(f"{what} must be from 0 to {MAX_SECONDS:,} s, not {seconds:g} s")
 
 
 def check_resources(node: str, resources: Mapping[str, float]) -> None:
-    if len(resources) > MAX_NAMES:
-        raise invalid(f"{node} has more than {MAX_NAMES} kinds of resource")
+    if len(resources) > MAX_LABELS:
+        raise invalid(f"{node} has more than {MAX_LABELS} kinds of resource")
     for name, amount in resources.items():
         check_name("resource", name)
         most = MAX_GPUS if name == "gpu" else MAX_AMOUNT
@@ -55,8 +52,8 @@ def check_placement(partition: str, rack: str, labels: Mapping[str, str]) -> Non
     if partition:
         check_name("partition", partition)
     check_text("a rack", rack)
-    if len(labels) > MAX_NAMES:
-        raise invalid(f"a node has at most {MAX_NAMES} labels")
+    if len(labels) > MAX_LABELS:
+        raise invalid(f"a node has at most {MAX_LABELS} labels")
     for key, value in labels.items():
         check_name("label", key)
         check_text(f"the label {key}", value)

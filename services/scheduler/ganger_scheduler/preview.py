@@ -12,10 +12,10 @@ from functools import partial
 from typing import NamedTuple
 
 from ganger.errors import GangerError, Reason
-from ganger.units import MAX_GPUS
+from ganger.limits import MAX_GPUS, MAX_SECONDS
 from ganger.v1 import scheduler_pb2 as pb
+from ganger_common.demand_checks import is_amount
 from ganger_scheduler.core import wire
-from ganger_scheduler.core.checks import MAX_SECONDS, is_amount
 from ganger_scheduler.core.configuration import read_config
 from ganger_scheduler.core.demands import DemandRecord
 from ganger_scheduler.core.frozen import FrozenEngine

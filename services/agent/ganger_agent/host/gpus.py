@@ -15,7 +15,7 @@ from pathlib import Path
 
 import structlog
 
-from ganger.units import MAX_GPUS
+from ganger.limits import MAX_GPUS
 from ganger.v1.agent_pb2 import Gpu
 
 DEVICE_DIRECTORY = Path("/dev")

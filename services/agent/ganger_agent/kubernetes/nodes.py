@@ -6,15 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
+from ganger.limits import MAX_AMOUNT, MAX_GPUS, MAX_LABELS
 from ganger.runtimes import Runtime
-from ganger.units import MAX_AMOUNT, MAX_GPUS, MIB, parse_quantity, resource_name
+from ganger.units import MIB, parse_quantity, resource_name
 from ganger.v1.agent_pb2 import Gpu, NodeReport
 from ganger.v1.grant_pb2 import Grant
 from ganger_agent.kubernetes.api import Json
 from ganger_agent.runtime import Listener, NodesChanged
 from ganger_agent.settings import AgentSettings
 
-MAX_LABELS = 256
 PARTITION_LABEL, RACK_LABEL = "ganger/partition", "ganger/rack"
 _NOT_SCHEDULED = ("ephemeral-storage", "hugepages-", "attachable-volumes-", "pods")
 _CONDITION_TAINTS = "node.kubernetes.io/"

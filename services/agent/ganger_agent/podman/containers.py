@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from ganger.units import MAX_AMOUNT
+from ganger.limits import MAX_AMOUNT
 from ganger.v1.agent_pb2 import Assignment
 from ganger.v1.task_pb2 import Container
 from ganger_agent.keeper.spawn import StartError

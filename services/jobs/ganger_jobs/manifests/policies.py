@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from ganger.limits import MAX_SECONDS
 from ganger_jobs.frameworks import Framework
 from ganger_jobs.manifests.fields import Fields
 from ganger_jobs.manifests.spec import CleanPodPolicy, RunPolicy
@@ -41,14 +42,14 @@ def read_run_policy(body: Fields) -> tuple[RunPolicy, dict[str, Any]]:
     if policy.choice("managedBy", (*_MANAGERS, _MULTIKUEUE)) == _MULTIKUEUE:
         policy.warn("has no effect: the job runs in this cluster", "managedBy")
 
-    def seconds(key: str) -> int | None:
-        return _holder(body, key).integer(key, most=10**12)
+    def seconds(key: str, most: int) -> int | None:
+        return _holder(body, key).integer(key, most=most)
 
     cleaning = _holder(body, "cleanPodPolicy").choice("cleanPodPolicy", list(CleanPodPolicy))
     found = RunPolicy(
         backoff_limit=_holder(body, "backoffLimit").integer("backoffLimit"),
-        active_deadline_seconds=seconds("activeDeadlineSeconds"),
-        ttl_seconds_after_finished=seconds("ttlSecondsAfterFinished"),
+        active_deadline_seconds=seconds("activeDeadlineSeconds", MAX_SECONDS),
+        ttl_seconds_after_finished=seconds("ttlSecondsAfterFinished", 10**12),
         clean_pod_policy=cleaning,
         suspend=_holder(body, "suspend").flag("suspend"),
     )

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 
 from ganger.errors import GangerError
-from ganger.units import MAX_AMOUNT, MIB, parse_quantity, resource_name
+from ganger.limits import MAX_AMOUNT, MAX_RESOURCE_NAMES
+from ganger.units import MIB, parse_quantity, resource_name
 from ganger_jobs.manifests.fields import Fields
 
 Amounts = dict[str, Decimal]
 """By Ganger's name for each resource. Exact, and with memory in bytes."""
 
-_MAX_RESOURCES = 32
 _NOT_SCHEDULED = ("ephemeral-storage", "hugepages-")
 
 
@@ -26,8 +26,8 @@ def read_quantity(fields: Fields, key: str) -> Decimal:
 
 
 def read_amounts(fields: Fields) -> Amounts:
-    if len(fields.data) > _MAX_RESOURCES:
-        raise fields.error(f"has more than the limit of {_MAX_RESOURCES} resources")
+    if len(fields.data) > MAX_RESOURCE_NAMES:
+        raise fields.error(f"has more than the limit of {MAX_RESOURCE_NAMES} resources")
     amounts: Amounts = {}
     for key, value in fields.data.items():
         if value is None or key.startswith(_NOT_SCHEDULED):

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from ganger.limits import MAX_REMARK
 from ganger.v1 import grant_pb2, job_pb2, jobs_pb2, task_pb2
 
 MAX_EVENTS = 200
 FIRST_EVENTS = 20
 """These always stay, as does the event of the job's first failure."""
-MAX_MESSAGE = 1000
 SCHEDULED, OMITTED = "Scheduled", "Omitted"
 _STOP_REASONS = {
     grant_pb2.STOP_CAUSE_PREEMPTED: "Preempted",
@@ -26,7 +26,7 @@ class Events:
 
     def add(self, now: float, reason: str, message: str, replica: str = "") -> None:
         events = self.kept.events
-        events.add(event_time=now, reason=reason, message=message[:MAX_MESSAGE], replica=replica)
+        events.add(event_time=now, reason=reason, message=message[:MAX_REMARK], replica=replica)
         if len(events) > MAX_EVENTS:
             self._make_room()
 
@@ -50,7 +50,7 @@ class Events:
         for event in reversed(self.kept.events):
             if event.reason == SCHEDULED:
                 break
-            if event.reason == reason and event.message == message[:MAX_MESSAGE]:
+            if event.reason == reason and event.message == message[:MAX_REMARK]:
                 if event.replica != replica:
                     event.replica = ""
                 return

@@ -5,9 +5,9 @@ import math
 from ganger.errors import GangerError, Reason
 from ganger.v1.scheduler_pb2 import CapacityUpdate, NodeCapacity
 from ganger_common.core import Link, Outbox, Stored
+from ganger_common.demand_checks import is_amount
 from ganger_common.peers import Peers
 from ganger_scheduler.core import wire
-from ganger_scheduler.core.checks import is_amount
 from ganger_scheduler.core.grants import NODES_PEER, Grants
 from ganger_scheduler.core.past import Past
 from ganger_scheduler.core.ports import Ports

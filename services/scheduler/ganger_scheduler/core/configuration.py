@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from ganger.limits import MAX_NAME
 from ganger.v1 import scheduler_pb2
 from ganger.v1.scheduler_pb2 import ApplyQueueConfigRequest, ApplyQueueConfigResponse
 from ganger_common.core import Outbox, Stored
 from ganger_scheduler import queues
-from ganger_scheduler.core.checks import MAX_NAME
 from ganger_scheduler.core.tables import QUEUE_FILE
 from ganger_scheduler.engine import Engine
 

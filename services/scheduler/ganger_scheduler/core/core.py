@@ -8,6 +8,7 @@ from ganger.v1 import scheduler_pb2 as pb
 from ganger.v1.demand_pb2 import DemandState, Explanation
 from ganger_common.cluster import SchedulerSettings
 from ganger_common.core import Link, Outbox, Stored
+from ganger_common.demand_checks import fault_in, require_name
 from ganger_common.identity import Identity, Role
 from ganger_common.limits import GRACE_SECONDS
 from ganger_common.metrics import Samples
@@ -16,7 +17,6 @@ from ganger_common.peers import Peers
 from ganger_common.replies import Replies
 from ganger_scheduler.core import wire
 from ganger_scheduler.core.capacity import Capacity
-from ganger_scheduler.core.checks import fault_in, require_name
 from ganger_scheduler.core.configuration import Configuration, stored_config
 from ganger_scheduler.core.demands import Demands
 from ganger_scheduler.core.frozen import FrozenEngine

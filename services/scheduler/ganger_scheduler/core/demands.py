@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from ganger.v1.demand_pb2 import DEMAND_STATE_ACCEPTED, Demand, Verdict
 from ganger_common.core import Outbox, Row, Stored
+from ganger_common.demand_checks import count_slots, fault_in
 from ganger_scheduler import engine
 from ganger_scheduler.core import metrics, wire
-from ganger_scheduler.core.checks import count_slots, fault_in
 from ganger_scheduler.core.past import Past
 from ganger_scheduler.core.quota import Quota
 from ganger_scheduler.core.tables import COUNTERS, DEMANDS, SLOTS, counter

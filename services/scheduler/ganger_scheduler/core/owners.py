@@ -8,10 +8,10 @@ from ganger.v1.demand_pb2 import Demand, Verdict
 from ganger.v1.scheduler_pb2 import GrantUpdate, OwnerUpdate
 from ganger_common.cluster import SchedulerSettings
 from ganger_common.core import Link, Outbox, Stored
+from ganger_common.demand_checks import require_name
 from ganger_common.identity import Identity, Role
 from ganger_common.peers import Peers
 from ganger_common.timers import Timers
-from ganger_scheduler.core.checks import require_name
 from ganger_scheduler.core.demands import Demands
 from ganger_scheduler.core.grants import Grants
 from ganger_scheduler.core.tables import ABSENCES

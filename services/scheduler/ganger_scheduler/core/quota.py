@@ -1,7 +1,7 @@
 """How much of the scheduler's memory one user's clients may take."""
 
 from ganger.v1.demand_pb2 import Demand
-from ganger_scheduler.core.checks import count_slots
+from ganger_common.demand_checks import count_slots
 
 # For each user and not each owner, since a user can make up any number of owners.
 LIMITS = {"demands": 10_000, "slots": 200_000, "bytes of demands": 16 * 2**20}

@@ -8,8 +8,8 @@ from dataclasses import asdict
 from functools import lru_cache
 
 from ganger.v1 import demand_pb2, grant_pb2, queue_pb2, scheduler_pb2
+from ganger_common.demand_checks import SMALL_REQUEST_BYTES
 from ganger_scheduler import engine
-from ganger_scheduler.core.checks import SMALL_REQUEST_BYTES
 
 GRANT_STATES = {s: grant_pb2.GrantState.Value(f"GRANT_STATE_{s.name}") for s in engine.GrantState}
 STOP_CAUSES = {c: grant_pb2.StopCause.Value(f"STOP_CAUSE_{c.name}") for c in engine.StopCause}

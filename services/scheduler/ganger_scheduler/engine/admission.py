@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from ganger.errors import GangerError, Reason
-from ganger.units import MAX_AMOUNT, format_duration
+from ganger.limits import MAX_AMOUNT, MAX_SLOTS
+from ganger.units import format_duration
 from ganger_scheduler.engine.cluster import Cluster
 from ganger_scheduler.engine.inputs import Demand, Request
 from ganger_scheduler.engine.jobs import Job
@@ -16,8 +17,6 @@ from ganger_scheduler.engine.placement import Reach, could_ever_fit
 from ganger_scheduler.engine.shapes import Shape, remember, request_key
 from ganger_scheduler.engine.shortage import never
 from ganger_scheduler.queues import Admission, Ask, Queue, admit
-
-MAX_SLOTS = 1_000_000
 
 Census = defaultdict[tuple[str, ...], int]
 """Jobs in the cluster, in a leaf, and of a user in a leaf."""

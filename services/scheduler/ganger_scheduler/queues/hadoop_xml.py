@@ -12,7 +12,7 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
 from ganger.errors import GangerError, Reason
-from ganger.files import MAX_FILE_BYTES
+from ganger.limits import MAX_FILE_BYTES
 from ganger_scheduler.queues.draft import located
 from ganger_scheduler.queues.properties import Properties
 

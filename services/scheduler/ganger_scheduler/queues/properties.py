@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from ganger.errors import GangerError, Reason
-from ganger.files import MAX_FILE_BYTES
+from ganger.limits import MAX_FILE_BYTES
 from ganger_scheduler.queues.draft import invalid
 
 PREFIX = "yarn.scheduler.capacity."

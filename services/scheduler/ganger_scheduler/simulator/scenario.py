@@ -11,7 +11,7 @@ from pydantic_core import SchemaValidator, ValidationError
 
 from ganger.errors import GangerError, Reason
 from ganger.files import read_text, writing
-from ganger.units import MAX_GPUS
+from ganger.limits import MAX_GPUS
 from ganger_common.documents import load_documents
 from ganger_scheduler.engine import Node
 from ganger_scheduler.queues import (

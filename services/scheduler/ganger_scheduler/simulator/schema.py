@@ -6,7 +6,7 @@ from typing import Annotated, Any, Required, TypedDict, get_args, get_origin, is
 from pydantic_core import CoreSchema
 from pydantic_core import core_schema as core
 
-from ganger.units import MAX_AMOUNT
+from ganger.limits import MAX_AMOUNT
 
 MAX_NODES = 1_000_000
 

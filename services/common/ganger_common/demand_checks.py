@@ -1,22 +1,23 @@
-"""What a client may send. The engine trusts its inputs, so nothing reaches it unchecked."""
+"""What a demand may be. The scheduler holds all to it, and the jobs service its own beforehand."""
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
 
 from ganger.errors import GangerError, Reason
-from ganger.units import MAX_AMOUNT
+from ganger.limits import (
+    MAX_AMOUNT,
+    MAX_DEMAND_BYTES,
+    MAX_NAME,
+    MAX_PORTS,
+    MAX_REQUESTS,
+    MAX_RESOURCE_NAMES,
+    MAX_SECONDS,
+    MAX_SLOTS,
+    MIN_AMOUNT,
+)
 from ganger.v1.demand_pb2 import Demand, ResourceRequest
 
-MAX_NAME = 256
-"""Characters, in any id, name or label."""
-MAX_DEMAND_BYTES = 2**20
-MAX_REQUESTS = 1000
-MAX_SLOTS = 100_000
-MAX_RESOURCE_NAMES = 32
-MAX_PORTS = 1024
-MAX_SECONDS = 10**10
-MIN_AMOUNT = 0.001
 SMALL_REQUEST_BYTES = 1024
 """Most jobs ask for what others have, so what is worked out for such a request is remembered."""
 
