@@ -56,6 +56,15 @@ async def test_a_keeper_freezes_its_task_when_the_agent_has_gone(nodes, tmp_path
         assert (await nodes.ended(task)).exit_code == 0
 
 
+async def test_an_agent_that_leaves_does_not_wait_for_a_frozen_task(nodes, tmp_path):
+    nodes.lease_seconds = 0.5
+    async with nodes.agent():
+        task = nodes.assign(sh(TREE.format(tmp_path / "gate")), grace_seconds=600)
+        pids = await nodes.pids(task)
+        await cut_off(nodes, *pids)
+    assert not any(map(alive, pids))
+
+
 async def test_a_grace_period_stands_still_in_a_freeze(nodes, tmp_path):
     nodes.lease_seconds, gate = 0.3, tmp_path / "gate"
     async with nodes.agent():

@@ -86,7 +86,7 @@ async def start(host, tmp_path):
 
 async def clear(node):
     for task in list(node.assignments):
-        node.stop(task, kill_time=1)
+        node.stop(task, grace=0)
         await node.ended(task)
 
 

@@ -121,7 +121,8 @@ class AgentCore:
         self._leaving = True
         self._report_nodes(list(self._nodes.values()))
         for record in self._live.values():
-            self._stop(record, _leaving(0 if force else None), now)
+            # A frozen task may not save, for its replacement may be running.
+            self._stop(record, _leaving(0 if force or self._fence.ran_out(now) else None), now)
         return max([now, *(record.kill_time for record in self._live.values())])
 
     def advance(self, now: float) -> float | None:
@@ -193,7 +194,7 @@ class AgentCore:
 
     def _renew(self, lease: Lease, now: float) -> None:
         before = self._fence.seconds
-        if before is not None and self._live and not self._fence.holds(now):
+        if self._live and self._fence.ran_out(now):
             self.out.note("the lease had run out, so tasks have been frozen until now")
         self._fence.renew(lease)
         if before is not None and lease.seconds < before:

@@ -24,6 +24,9 @@ class Fence:
         """If so, the cluster has given up none of the tasks."""
         return now < self._expire_time
 
+    def ran_out(self, now: float) -> bool:
+        return self.seconds is not None and not self.holds(now)
+
     def ping(self, update: agent_pb2.AgentUpdate, now: float) -> None:
         update.ping_time = self._ping_time = now
 
