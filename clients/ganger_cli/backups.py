@@ -21,8 +21,9 @@ from ganger_cli.places import made
 from ganger_cli.token_recovery import BACKUP_LEDGER_FILE, has_joined_hosts, recover
 from ganger_common.cluster import KEY_FILE, SERVICES, SETTINGS_FILE, Cluster
 from ganger_common.commit_counts import count_file
+from ganger_common.disks import require_local_disk
 from ganger_common.ledger import LEDGER_FILE, LEDGER_FILES, Entries, read_entries, write_entries
-from ganger_common.store import lock, open_store, require_local_disk
+from ganger_common.store import lock, open_store
 from ganger_jobs.reconciler.restores import mark_restored
 from ganger_jobs.reconciler.tables import SCHEMA as JOBS_SCHEMA
 from ganger_jobs.site_file import SITE_FILE
@@ -136,7 +137,7 @@ async def restore(archive: Path, home: Path, *, replace: bool, rerun: bool) -> R
             raise GangerError(Reason.ALREADY_EXISTS, message)
         for name in ("up.db", *_DATABASES):
             try:
-                lock(home / name, stack)
+                lock(home / name, stack.enter_context(ExitStack()))
             except GangerError:
                 message = f"the cluster in {home} is running: stop all three services first"
                 raise GangerError(Reason.WRONG_STATE, message) from None

@@ -15,7 +15,7 @@ from ganger.files import write_private, writing
 from ganger.settings import read_settings
 from ganger.v1.tokens_pb2 import JoinNodeRequest
 from ganger_cli.output import warn
-from ganger_common.store import require_local_disk
+from ganger_common.disks import require_local_disk
 
 CONFIG_FILE = "agent.toml"
 _HOST_FILE = "host.toml"

@@ -33,8 +33,8 @@ from ganger.v1 import nodes_pb2
 from ganger_cli.detaching import LOCK_FILE, lock_holder
 from ganger_cli.supervisor import Supervisor
 from ganger_common.cluster import SERVICES, SETTINGS_FILE, Cluster
+from ganger_common.disks import require_local_disk
 from ganger_common.identity import Identity, Role
-from ganger_common.store import require_local_disk
 from ganger_common.tokens import LONGEST_LIFETIME
 
 SERVICE_PORTS = range(10000, 20000)

@@ -1,4 +1,7 @@
+import asyncio
 import sqlite3
+import threading
+from contextlib import closing
 
 import pytest
 
@@ -64,3 +67,48 @@ async def test_a_file_in_use_anothers_or_damaged_is_refused(path):
     path.write_bytes(b"not a database, " * 100)
     with pytest.raises(GangerError, match="not a database"):
         await rows(path)
+
+
+async def test_the_loop_runs_while_a_commit_waits_for_anothers_lock(path):
+    async with open_store(path, SCHEMA) as store:
+        with closing(sqlite3.connect(path)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            committing = asyncio.create_task(store.commit({THINGS: {"c": ("c", 3)}}))
+            assert await store.query("SELECT name FROM things") == [("a",)]
+            assert not committing.done()
+        await committing
+    assert await rows(path) == [("a", 1), ("c", 3)]
+
+
+async def test_no_statement_runs_on_the_loop(path, monkeypatch):
+    threads, connect = set(), sqlite3.connect
+
+    def traced(file, **options):
+        connection = connect(file, **options)
+        if file == path:
+            connection.set_trace_callback(lambda _: threads.add(threading.current_thread()))
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    async with open_store(path, SCHEMA) as store:
+        for size in range(20):
+            await store.commit({THINGS: {"a": ("a", size), "b": None}})
+            await store.load()
+    assert threads and threading.current_thread() not in threads
+
+
+async def test_wide_rows_fit_the_oldest_sqlites_limit_on_parameters(tmp_path):
+    wide = Table("wide", tuple(f"c{number}" for number in range(40)))
+    script = f"CREATE TABLE wide (c0 PRIMARY KEY, {', '.join(wide.columns[1:])})"
+    async with open_store(tmp_path / "test.db", Schema("test", [script], [wide])) as store:
+        store._writer.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 999)
+        await store.commit({wide: {key: (key,) * 40 for key in range(200)}})
+        assert (await store.load()).rows(wide) == [(key,) * 40 for key in range(200)]
+
+
+async def test_too_old_a_sqlite_is_refused_before_anything_is_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 7, 17))
+    monkeypatch.setattr(sqlite3, "sqlite_version", "3.7.17")
+    with pytest.raises(GangerError, match=r"needs SQLite 3\.26\.0 or later.* has 3\.7\.17"):
+        await rows(tmp_path / "test.db")
+    assert not any(tmp_path.iterdir())

@@ -48,9 +48,9 @@ def init(
     from ganger_cli.local_cluster import admin_identity
     from ganger_cli.secret_output import make_output_private
     from ganger_common.cluster import KEY_FILE, SERVICES, SETTINGS_FILE, Cluster
+    from ganger_common.disks import require_local_disk
     from ganger_common.identity import Identity, Role, check_account
     from ganger_common.ledger import LEDGER_FILES
-    from ganger_common.store import require_local_disk
     from ganger_common.tokens import LIFETIMES
 
     home = cluster_directory(directory).absolute()

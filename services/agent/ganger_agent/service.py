@@ -26,7 +26,7 @@ from ganger_common import clock
 from ganger_common.core import Stored
 from ganger_common.shell import Shell, running_shell
 from ganger_common.store import open_store
-from ganger_common.streams import alongside, keep_dialling
+from ganger_common.streams import alongside, keep_dialling, kept_up
 
 RuntimeOpener = Callable[[AgentSettings, Listener], AbstractAsyncContextManager[Driver]]
 LEAVE_SECONDS = 10
@@ -83,8 +83,8 @@ async def running(
         await shell.decide(lambda core, now: None)
         attach = partial(stub.Attach, metadata=metadata)
         outages = Outages(shell, settings.config)
-        dialling = keep_dialling(shell, "nodes", attach, outages.stream_failed)
-        await enter(alongside(dialling, outages.watch(), runtime.tend()))
+        dialling = kept_up(keep_dialling, shell, "nodes", attach, outages.stream_failed)
+        await enter(alongside(dialling, kept_up(outages.watch), kept_up(runtime.tend)))
         log.info("started", agent=settings.name, nodes_service=settings.config.nodes)
         try:
             yield

@@ -5,7 +5,7 @@ of commits is therefore kept in the database, and after each commit in a file be
 """
 
 import os
-from contextlib import AsyncExitStack, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ganger.errors import GangerError, Reason
@@ -35,7 +35,7 @@ def require_latest(database: Path, database_id: str, count: int) -> None:
 class CommitCount:
     """The file is not synced, so it may fall behind the database, and is never ahead."""
 
-    def __init__(self, database: Path, database_id: str, count: int, stack: AsyncExitStack) -> None:
+    def __init__(self, database: Path, database_id: str, count: int, stack: ExitStack) -> None:
         require_latest(database, database_id, count)
         self._database_id, self._count = database_id, count
         self._descriptor = os.open(count_file(database), os.O_CREAT | os.O_WRONLY, 0o600)

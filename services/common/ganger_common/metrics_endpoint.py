@@ -12,7 +12,7 @@ import structlog
 from ganger.transport import require_loopback
 from ganger_common.cluster import Cluster
 from ganger_common.metrics import Samples
-from ganger_common.streams import alongside
+from ganger_common.streams import alongside, kept_up
 
 Measure = Callable[[], Awaitable[Samples]]
 
@@ -38,7 +38,7 @@ async def serving_metrics(cluster: Cluster, address: str, measure: Measure) -> A
         yield
         return
     with listener:
-        async with alongside(_serve_when_asked(listener, tls, cluster, measure)):
+        async with alongside(kept_up(_serve_when_asked, listener, tls, cluster, measure)):
             yield
 
 

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager
 import structlog
 import uvloop
 
-from ganger_common.logs import configure_logging
+from ganger_common.logs import logging_as
 from ganger_common.stopping import StopRequest
 
 log = structlog.get_logger()
@@ -17,7 +17,6 @@ log = structlog.get_logger()
 def run_until_stopped(
     name: str, component: Callable[[StopRequest], AbstractAsyncContextManager[object]]
 ) -> None:
-    configure_logging(name)
     gc.freeze()  # What has been imported is never garbage.
     # While a thread reads a large file, the loop waits this long after each system call.
     sys.setswitchinterval(0.0005)
@@ -28,4 +27,5 @@ def run_until_stopped(
             await stop.made.wait()
         log.info("stopped")
 
-    uvloop.run(run())
+    with logging_as(name):
+        uvloop.run(run())

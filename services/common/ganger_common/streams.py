@@ -1,9 +1,10 @@
-"""Carries a core's links over gRPC streams, from either end."""
+"""Carries a core's links over gRPC streams, from either end, and runs work beside them."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
-from typing import Any, NoReturn
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
+from typing import Any, NoReturn, ParamSpec, TypeVar
 
 import grpc
 import structlog
@@ -19,28 +20,58 @@ from ganger_common.guard import Context, caller_allowance
 from ganger_common.mailbox import Mailbox
 from ganger_common.shell import Shell
 
+RESTART_SECONDS = 0.1
+MAX_RESTART_SECONDS = 30.0
 MAX_REDIAL_SECONDS = 2.0
 COMPLAIN_SECONDS = 10
 GREETING_SECONDS = 2.5 * KEEPALIVE_SECONDS
 """A dead connection is given up before this, so a peer that is silent for longer never greets."""
 Dial = Callable[..., "grpc.aio.StreamStreamCall[Any, Any]"]
 """A stub's method, with its metadata."""
+P = ParamSpec("P")
+T = TypeVar("T")
 
 log = structlog.get_logger()
 
 
+def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """A task whose failure is logged as it happens. The caller must keep a reference to it."""
+    task = asyncio.create_task(work, name=getattr(work, "__qualname__", None))
+    task.add_done_callback(_log_failure)
+    return task
+
+
+def _log_failure(task: asyncio.Task[Any]) -> None:
+    if not task.cancelled() and (error := task.exception()) is not None:
+        log.error("background work failed", work=task.get_name(), exc_info=error)
+
+
+async def kept_up(work: Callable[P, Awaitable[object]], *args: P.args, **kwargs: P.kwargs) -> None:
+    """Do long-lived work, and start it again whenever it fails, after a pause that grows."""
+    pause = 0.0
+    while True:
+        began = time.monotonic()
+        try:
+            await work(*args, **kwargs)
+            return
+        except Exception as error:
+            was_well = time.monotonic() - began > MAX_RESTART_SECONDS
+            pause = min(max(0 if was_well else 2 * pause, RESTART_SECONDS), MAX_RESTART_SECONDS)
+            name = getattr(work, "__qualname__", repr(work))
+            log.error("background work failed", work=name, restart_seconds=pause, exc_info=error)
+        await asyncio.sleep(pause)
+
+
 @contextlib.asynccontextmanager
 async def alongside(*work: Coroutine[Any, Any, Any]) -> AsyncIterator[None]:
-    """Run coroutines in the background for as long as a block lasts."""
-    tasks = [asyncio.create_task(coroutine) for coroutine in work]
+    """Run coroutines in the background for as long as a block lasts. See also `kept_up`."""
+    tasks = [in_background(coroutine) for coroutine in work]
     try:
         yield
     finally:
         for task in tasks:
             task.cancel()
-        for result in await asyncio.gather(*tasks, return_exceptions=True):
-            if isinstance(result, Exception):
-                log.error("background work failed", exc_info=result)
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 class Chores:
@@ -50,7 +81,7 @@ class Chores:
         self._running: set[asyncio.Task[Any]] = set()
 
     def start(self, work: Coroutine[Any, Any, Any]) -> None:
-        chore = asyncio.create_task(work)
+        chore = in_background(work)
         self._running.add(chore)
         chore.add_done_callback(self._running.discard)
 

@@ -15,6 +15,7 @@ from ganger_jobs.reconciler.demands import new_demand
 from ganger_jobs.reconciler.rights import Rights
 from ganger_jobs.reconciler.submissions import Submission
 from ganger_jobs.scheduler_calls import SchedulerCalls
+from ganger_jobs.site import Site
 from ganger_jobs.site_file import SiteFile
 
 MAX_WARNINGS = 100
@@ -64,11 +65,12 @@ class Intake:
             await self._shell.decide(recall)  # The first answer may not be on disk yet.
             return earlier
         await self._fleet.heard()
+        site = await self._site.current()
         try:
             if request.ByteSize() <= _INLINE_BYTES:
-                offers = self._read(request, caller)
+                offers = self._read(request, caller, site)
             else:
-                offers = await asyncio.to_thread(self._read, request, caller)
+                offers = await asyncio.to_thread(self._read, request, caller, site)
         except ScriptsWanted as wanted:
             return _Response(wanted_scripts=wanted.paths)
         offers, warnings = await self._check(offers, caller)
@@ -91,13 +93,15 @@ class Intake:
 
         return await self._shell.decide(accept)
 
-    def _read(self, request: jobs_pb2.SubmitJobsRequest, caller: Identity) -> list[_Offer]:
+    def _read(
+        self, request: jobs_pb2.SubmitJobsRequest, caller: Identity, site: Site
+    ) -> list[_Offer]:
         admin = caller.role is Role.ADMIN
         options = SubmitOptions.of(
             request, caller.user, caller.groups, admin=admin, longest_grace=self._longest_grace
         )
         files = [(file.name or "the manifest", file.text) for file in request.files]
-        manifests = read_manifests(files, self._site.read(), options, fleet=self._fleet.current)
+        manifests = read_manifests(files, site, options, fleet=self._fleet.current)
         return [_Offer(manifest, caller) for manifest in manifests]
 
     async def _check(

@@ -11,7 +11,7 @@ from ganger_common.identity import Identity, Role
 from ganger_common.serving import serving
 from ganger_common.shell import running_shell
 from ganger_common.store import open_store
-from ganger_common.streams import alongside, keep_dialling
+from ganger_common.streams import alongside, keep_dialling, kept_up
 from ganger_common.tokens import YEAR
 from ganger_jobs.fleet_watch import FleetWatch
 from ganger_jobs.intake import Intake
@@ -63,11 +63,11 @@ async def running(cluster: Cluster) -> AsyncIterator[None]:
         async with (
             serving(cluster, NAME, shell, services, register, JobsCore.gauges),
             alongside(
-                keep_dialling(shell, SCHEDULER, sync_demands),
-                keep_dialling(shell, NODES, sync_tasks),
-                sweeper.run(shell),
-                fleet.follow(),
-                site.keep_private(),
+                kept_up(keep_dialling, shell, SCHEDULER, sync_demands),
+                kept_up(keep_dialling, shell, NODES, sync_tasks),
+                kept_up(sweeper.run, shell),
+                kept_up(fleet.follow),
+                kept_up(site.keep_private),
             ),
         ):
             yield

@@ -29,6 +29,18 @@ class SiteFile:
             with os.fdopen(blank, "wb") as file:
                 file.write(_BLANK)
         self._make_private()
+        self._reading = asyncio.Lock()
+        self._next_reading: asyncio.Task[Site] | None = None
+
+    async def current(self) -> Site:
+        """As `read`, in a thread. All who ask while one reading is under way share the next."""
+        self._next_reading = self._next_reading or asyncio.create_task(self._read_in_turn())
+        return await asyncio.shield(self._next_reading)
+
+    async def _read_in_turn(self) -> Site:
+        async with self._reading:
+            self._next_reading = None
+            return await asyncio.to_thread(self.read)
 
     def read(self) -> Site:
         if not self._path.exists():
@@ -46,7 +58,7 @@ class SiteFile:
         """For a file that is moved into place, long before anything is submitted."""
         while True:
             await asyncio.sleep(RECHECK_SECONDS)
-            self._make_private()
+            await asyncio.to_thread(self._make_private)
 
     def _make_private(self) -> bool:
         """Return whether it is. Another account's file may be open to a group: this service's."""

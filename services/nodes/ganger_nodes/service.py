@@ -15,7 +15,7 @@ from ganger_common.revocations import Herald
 from ganger_common.serving import serving
 from ganger_common.shell import running_shell
 from ganger_common.store import open_store
-from ganger_common.streams import alongside, keep_dialling
+from ganger_common.streams import alongside, keep_dialling, kept_up
 from ganger_nodes.core import SCHEDULER, NodesCore
 from ganger_nodes.servicer import AgentServicer, NodesServicer
 from ganger_nodes.switchboard import Switchboard
@@ -50,7 +50,7 @@ async def running(cluster: Cluster) -> AsyncIterator[None]:
         dial = partial(peers.scheduler.SyncCapacity, metadata=peers.metadata)
         async with (
             serving(cluster, "nodes", shell, _SERVICES, register, NodesCore.gauges),
-            alongside(keep_dialling(shell, SCHEDULER, dial), herald.run()),
+            alongside(kept_up(keep_dialling, shell, SCHEDULER, dial), kept_up(herald.run)),
         ):
             yield
 

@@ -15,7 +15,7 @@ from ganger_common.cluster import Cluster
 from ganger_common.serving import serving
 from ganger_common.shell import running_shell
 from ganger_common.store import open_store
-from ganger_common.streams import alongside
+from ganger_common.streams import alongside, kept_up
 from ganger_scheduler.core import SCHEMA, SchedulerCore
 from ganger_scheduler.history import HistoryServicer, keep_trimming
 from ganger_scheduler.servicer import SchedulerServicer
@@ -34,7 +34,7 @@ async def running(cluster: Cluster) -> AsyncIterator[None]:
     async with (
         open_store(cluster.database(NAME), SCHEMA) as store,
         running_shell(store, build, lambda effect: trim_due.set()) as shell,
-        alongside(keep_trimming(shell, settings, trim_due)),
+        alongside(kept_up(keep_trimming, shell, settings, trim_due)),
     ):
 
         def register(server: grpc.aio.Server) -> None:

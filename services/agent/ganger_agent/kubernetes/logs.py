@@ -20,6 +20,7 @@ import aiohttp
 
 from ganger_agent.keeper.segments import Segment, SegmentWriter, list_segments
 from ganger_agent.kubernetes.api import Api, ApiError, Backoff, Json, parse_time
+from ganger_common.streams import in_background
 
 PAUSE_SECONDS = 1.0
 IDLE_SECONDS, STALL_SECONDS = 300.0, 30.0
@@ -140,7 +141,7 @@ class LogCopy:
                 source = self._sources[name] = _Source(
                     name, parse_time(started) if started else math.inf
                 )
-                source.copy = asyncio.create_task(self._copy(source, before))
+                source.copy = in_background(self._copy(source, before))
                 source.copy.add_done_callback(lambda _: self._changed())
             if name in self._sources:
                 self._set_ended(self._sources[name], "terminated" in state)

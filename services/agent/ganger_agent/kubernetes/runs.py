@@ -30,6 +30,7 @@ from ganger_agent.process.logs import Logs
 from ganger_agent.process.watched import MAX_MESSAGE_CHARACTERS
 from ganger_agent.runtime import Listener, Running, Waiting
 from ganger_agent.settings import AgentSettings
+from ganger_common.streams import in_background
 
 STOP_LOG_SECONDS, DEADLINE_LOG_SECONDS = 10.0, 1.0
 """How long a stop waits for the pod's log to be followed: as a rule, and if it has a deadline."""
@@ -192,7 +193,7 @@ class Run:
 
     async def _watch(self) -> Message:
         if self.task.pod.service and not self.gone:
-            self._service = asyncio.create_task(self._make_service())
+            self._service = in_background(self._make_service())
         while True:
             status, kubelet = self.status, self.witness.kubelet
             if self.start_time is None and (started := status.start_time) is not None:

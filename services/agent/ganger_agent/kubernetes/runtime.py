@@ -25,7 +25,7 @@ from ganger_agent.process.watched import ending
 from ganger_agent.runtime import Adopt, Ended, Listener, Order, Release, Running, Signal, Start
 from ganger_agent.settings import AgentSettings
 from ganger_common import clock
-from ganger_common.streams import Chores
+from ganger_common.streams import Chores, kept_up
 
 READ_SECONDS = 20.0
 """How long a reader waits for the copy of a log to catch up."""
@@ -90,8 +90,8 @@ class KubernetesRuntime:
         unclaimed, self._unclaimed = self._unclaimed or {}, None
         for pod in unclaimed.values():
             self._orphans.see(pod)
-        follows = (mirror.follow() for mirror in self._mirrors)
-        await asyncio.gather(*follows, self._logs.keep_within_budget())
+        follows = (kept_up(mirror.follow) for mirror in self._mirrors)
+        await asyncio.gather(*follows, kept_up(self._logs.keep_within_budget))
 
     async def read_log(self, query: LogQuery, user: str | None) -> AsyncGenerator[LogChunk, None]:
         self._logs.check_owner(query.task_id, user)

@@ -45,7 +45,7 @@ from ganger_agent.runtime import (
 )
 from ganger_agent.settings import AgentSettings
 from ganger_common import clock
-from ganger_common.streams import Chores, alongside
+from ganger_common.streams import Chores, alongside, kept_up
 
 RETRY_SECONDS = 2.0
 
@@ -117,8 +117,10 @@ class ProcessRuntime:
             self._start(self._tasks[task_id], again=again)
 
     async def tend(self) -> None:
-        async with alongside(self._host.watch(self._listener), self._memory.watch()):
-            await self._logs.keep_within_budget()
+        async with alongside(
+            kept_up(self._host.watch, self._listener), kept_up(self._memory.watch)
+        ):
+            await kept_up(self._logs.keep_within_budget)
 
     async def read_log(self, query: LogQuery, user: str | None) -> AsyncGenerator[LogChunk, None]:
         self._logs.check_owner(query.task_id, user)

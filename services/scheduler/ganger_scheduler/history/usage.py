@@ -12,8 +12,8 @@ from ganger_scheduler.history.period import DEMANDS, RUNS, Period
 
 _HELD = f"""{RUNS}
 SELECT queue, user, resources, total(tasks * (until - since)),
-    total(tasks * (until - since)) FILTER (WHERE lost_to),
-    total(tasks) FILTER (WHERE lost_to AND end_time <= ?2)
+    total(CASE WHEN lost_to THEN tasks * (until - since) END),
+    total(CASE WHEN lost_to AND end_time <= ?2 THEN tasks END)
 FROM runs GROUP BY queue, user, resources"""
 
 _WAITS = f"""{DEMANDS}
@@ -31,7 +31,8 @@ FROM (
 _EDGES = f"""{RUNS}, held AS (
     SELECT queue, tasks * json_extract(resources, ?6) AS amount, since, until FROM runs
 ), edges AS (
-    SELECT queue, sign * amount AS rise, (iif(sign > 0, since, until) - ?1) / ?7 AS place
+    SELECT queue, sign * amount AS rise,
+        (CASE WHEN sign > 0 THEN since ELSE until END - ?1) / ?7 AS place
     FROM held CROSS JOIN (SELECT 1 AS sign UNION ALL SELECT -1) WHERE amount > 0 AND since < until
 )
 SELECT queue, CAST(place AS INTEGER) AS step, total(rise),
