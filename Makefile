@@ -40,10 +40,20 @@ $(BIN)/pip:
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/kubernetes" --channel conda-forge \
 		etcd kubernetes-client=1.34 kubernetes-node=1.34 kubernetes-server=1.34
 
+# The newest brings uv, which installs Ganger in each within seconds.
+.tools/python3.12/bin/python: | .tools/bin/grpcurl
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/python3.12" --channel conda-forge \
+		python=3.12
+
+.tools/python3.15/bin/python: | .tools/bin/grpcurl
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/python3.15" --channel conda-forge \
+		python=3.15 uv
+
 demo: .venv/.tensorflow
 	$(BIN)/python examples/demo.py
 
-test-system: .venv/.frameworks .tools/bin/grpcurl .tools/kubernetes/bin/kubelet
+test-system: .venv/.frameworks .tools/bin/grpcurl .tools/kubernetes/bin/kubelet \
+		.tools/python3.12/bin/python .tools/python3.15/bin/python
 	$(BIN)/pytest tests/system
 
 # Six minutes of training that takes 45 s to save, and ten of the fault simulation.

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import signal
+import subprocess
 import sys
 import traceback
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from typing import NamedTuple, NoReturn
 from ganger.local import LIFELINE_VARIABLE
 
 _LIFELINE = 3
-"""The descriptor at which a child finds it."""
+"""The descriptor at which a fork finds it."""
 
 
 class Child(NamedTuple):
@@ -34,16 +35,19 @@ class Children:
 
     def spawn(self, arguments: Sequence[str], log: Path) -> Child:
         """Start a fresh interpreter."""
-        with log.open("ab") as output, Path(os.devnull).open("rb") as nothing:
-            given = (nothing.fileno(), output.fileno(), output.fileno(), self._lifeline)
-            pid = os.posix_spawn(
-                sys.executable,
+        with log.open("ab") as output:
+            # Unlike os.posix_spawn, this can start a session in every build of Python.
+            process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "ganger_cli", *arguments],
-                os.environ | {LIFELINE_VARIABLE: str(_LIFELINE)},
-                file_actions=[(os.POSIX_SPAWN_DUP2, old, new) for new, old in enumerate(given)],
-                setsid=True,
+                env=os.environ | {LIFELINE_VARIABLE: str(self._lifeline)},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[self._lifeline],
+                start_new_session=True,
             )
-        return self._enrol(pid)
+        process.returncode = 0  # Or Python would reap it, and `_reap` miss its exit.
+        return self._enrol(process.pid)
 
     def fork(self, name: str, arguments: Sequence[str], log: Path) -> Child:
         """Start a copy of this process, which shares the time and memory that its imports took.

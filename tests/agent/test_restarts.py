@@ -6,12 +6,10 @@ import sys
 import psutil
 import pytest
 
-from ganger.errors import GangerError, Reason
 from ganger.v1 import grant_pb2
 from ganger.v1 import task_pb2 as pb
-from ganger_agent.keeper.wire import read_journal
+from ganger_agent.process.journal import read_journal
 from ganger_agent.process.keepers import Connection
-from ganger_common.store import Store
 from tests.agent.harness import alive, eventually, kill, sh
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs a subreaper")
@@ -54,29 +52,13 @@ async def test_tasks_outlive_a_killed_agent_and_their_deadlines_hold(nodes, tmp_
 
 async def test_a_task_that_never_reached_its_keeper_is_started_after_a_restart(nodes, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Connection, "send", lambda *_: None)
         async with nodes.agent(stop_tasks_on_exit=False):
+            patch.setattr(Connection, "send", lambda *_: None)
             task = nodes.assign(sh("echo once"))
             assert await nodes.log(task) == ""
     async with nodes.agent():
         assert (await nodes.ended(task)).exit_code == 0
         assert await nodes.log(task) == "once\n"
-
-
-async def test_an_end_that_cannot_be_stored_is_reported_once_it_can(node, tmp_path, monkeypatch):
-    async def refuse(store, writes):
-        refused.append(writes)
-        raise GangerError(Reason.STORAGE_FAILED, "the disk is full")
-
-    refused = []
-    task = node.assign(gated(tmp_path / "gate", "exit 3"))
-    await node.started(task)
-    with monkeypatch.context() as patch:
-        patch.setattr(Store, "commit", refuse)
-        (tmp_path / "gate").touch()
-        await eventually(lambda: len(refused) > 1)
-        assert node.statuses[task].state != pb.TASK_STATE_ENDED
-    assert (await node.ended(task)).exit_code == 3
 
 
 async def test_stop_tasks_on_exit_leaves_no_process(nodes):

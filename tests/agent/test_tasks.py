@@ -106,6 +106,7 @@ async def test_a_taken_port_is_the_nodes_fault_but_a_lingering_one_is_not(node):
             pb.TASK_OUTCOME_NODE_FAULT,
             f"port {port} is taken",
         )
+        assert status.port_taken
         with socket.create_connection(("127.0.0.1", port)):
             server.accept()[0].close()
     status, _ = await node.run(sh("true"), ports=[port])
@@ -116,7 +117,7 @@ async def test_an_id_that_has_a_log_is_not_started_again(node):
     await node.run(sh("echo first"), id="once")
     node.remove("once")
     status, log = await node.run(sh("echo second"), id="once")
-    assert (status.outcome, log) == (pb.TASK_OUTCOME_NODE_FAULT, "first\n")
+    assert (status.outcome, log) == (pb.TASK_OUTCOME_START_FAILED, "first\n")
 
 
 async def test_init_containers_run_in_turn_and_a_failure_ends_the_task(node):

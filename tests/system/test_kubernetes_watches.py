@@ -9,7 +9,7 @@ from ganger.v1 import task_pb2
 from ganger.v1.agent_pb2 import Assignment
 from ganger_agent.kubernetes.logs import Unstamper
 from ganger_agent.kubernetes.status import Status
-from ganger_agent.runtime import Adopt, Ended, NodesChanged, Start, Waiting
+from ganger_agent.runtime import Adopt, Ended, NodesChanged, Signal, Start, Waiting
 from tests.system.kubernetes.fake_server import HANG_UP, status
 from tests.system.kubernetes.rig import NOON, READY, assignment, main, open_rig
 
@@ -106,6 +106,14 @@ async def test_a_task_that_has_begun_is_never_started_again(rig):
     await rig.tend(Adopt(assignment(), may_start=True))
     assert (await rig.event(Ended)).outcome == task_pb2.TASK_OUTCOME_LOST
     assert len(rig.asked("create", "pods")) == 1
+
+
+async def test_a_stored_task_gets_no_pod_until_the_cluster_has_said_that_it_wants_it(rig):
+    await rig.tend(Adopt(assignment(), may_start=True), leased=False)
+    await rig.until(lambda: rig.asked("watch", "pods"))
+    rig.runtime.perform(Signal("t", 0))
+    assert (await rig.event(Ended)).signalled
+    assert not rig.asked("create", "pods")
 
 
 async def test_an_image_that_cannot_be_pulled_is_reported_and_then_given_up(rig):

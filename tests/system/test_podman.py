@@ -118,6 +118,19 @@ def as_nobody(cluster, *manifests):
         return client.submit(*manifests).jobs[0]
 
 
+def test_a_job_waits_out_a_broken_podman_at_no_cost(cluster, work, home):
+    settings = (path := home / "containers.conf").read_text()
+    path.write_text("[engine")
+    try:
+        waiting = cluster.submit(job("echo ran"))
+        until(lambda: "podman does not work" in cluster.client.list_nodes()[0].state_reason)
+    finally:
+        path.write_text(settings)
+    done = cluster.finish(waiting)
+    assert statuses(done)[0].outcome == task_pb2.TASK_OUTCOME_NODE_FAULT
+    assert done.retries == 0
+
+
 def test_a_job_with_no_command_runs_its_entrypoint_and_is_preempted_cleanly(cluster, work):
     victim = as_nobody(cluster, job(gpus=1, workers=2))
     cluster.until_logged(victim, "began", times=2)

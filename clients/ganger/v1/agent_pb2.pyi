@@ -35,7 +35,9 @@ class AgentUpdate(_message.Message):
     agent: _builtins.str
     """In a snapshot: the agent's name. An agent on a plain host has its one node's name."""
     ping_time: _builtins.float
-    """Asks for a `Lease`. It is the time by the agent's own clock."""
+    """Asks for a `Lease`. It is the time by the agent's own clock. The first ping after the snapshot's
+    says that the agent has applied its orders.
+    """
     @_builtins.property
     def frame(self) -> _stream_pb2.Frame: ...
     @_builtins.property

@@ -84,7 +84,9 @@ class _TaskOutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_TaskOutco
     TASK_OUTCOME_INIT_FAILED: _TaskOutcome.ValueType  # 4
     """An init container failed."""
     TASK_OUTCOME_START_FAILED: _TaskOutcome.ValueType  # 5
-    """It cannot start as written: its program, directory or account is missing."""
+    """It cannot start as written: its program, directory or account is missing, say, or its id has
+    been used before.
+    """
     TASK_OUTCOME_NODE_FAULT: _TaskOutcome.ValueType  # 6
     """The node could not start it: a granted port was taken, say. Its grant ends, and the slot
     waits for another at no cost to the job.
@@ -103,7 +105,9 @@ TASK_OUTCOME_LOST: TaskOutcome.ValueType  # 3
 TASK_OUTCOME_INIT_FAILED: TaskOutcome.ValueType  # 4
 """An init container failed."""
 TASK_OUTCOME_START_FAILED: TaskOutcome.ValueType  # 5
-"""It cannot start as written: its program, directory or account is missing."""
+"""It cannot start as written: its program, directory or account is missing, say, or its id has
+been used before.
+"""
 TASK_OUTCOME_NODE_FAULT: TaskOutcome.ValueType  # 6
 """The node could not start it: a granted port was taken, say. Its grant ends, and the slot
 waits for another at no cost to the job.
@@ -559,6 +563,7 @@ class TaskStatus(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     OUT_OF_MEMORY_FIELD_NUMBER: _builtins.int
     KILLED_FIELD_NUMBER: _builtins.int
+    PORT_TAKEN_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     state: Global___TaskState.ValueType
     node: _builtins.str
@@ -576,6 +581,10 @@ class TaskStatus(_message.Message):
     out_of_memory: _builtins.bool
     killed: _builtins.bool
     """It was asked to end, and was killed because it had not by the end of its grace period."""
+    port_taken: _builtins.bool
+    """With NODE_FAULT: a granted port was in use. Any task may be the cause, so it says little of the
+    node.
+    """
     @_builtins.property
     def stop(self) -> _grant_pb2.Stop:
         """Set if the outcome is STOPPED or LOST."""
@@ -594,10 +603,11 @@ class TaskStatus(_message.Message):
         message: _builtins.str = ...,
         out_of_memory: _builtins.bool = ...,
         killed: _builtins.bool = ...,
+        port_taken: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_end_time", b"_end_time", "_exit_code", b"_exit_code", "_start_time", b"_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "start_time", b"start_time", "stop", b"stop"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_end_time", b"_end_time", "_exit_code", b"_exit_code", "_start_time", b"_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "killed", b"killed", "message", b"message", "node", b"node", "out_of_memory", b"out_of_memory", "outcome", b"outcome", "start_time", b"start_time", "state", b"state", "stop", b"stop", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_end_time", b"_end_time", "_exit_code", b"_exit_code", "_start_time", b"_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "killed", b"killed", "message", b"message", "node", b"node", "out_of_memory", b"out_of_memory", "outcome", b"outcome", "port_taken", b"port_taken", "start_time", b"start_time", "state", b"state", "stop", b"stop", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__end_time: _TypeAlias = _typing.Literal["end_time"]  # noqa: Y015
     _WhichOneofArgType__end_time: _TypeAlias = _typing.Literal["_end_time", b"_end_time"]  # noqa: Y015

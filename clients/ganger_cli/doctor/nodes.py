@@ -12,7 +12,7 @@ _AGENT_AWAY = "start its agent; on that host, `ganger doctor --dir AGENT_DIR` sa
 _STATES = {
     nodes_pb2.NODE_STATE_UNREACHABLE: (Level.PROBLEM, _AGENT_AWAY),
     nodes_pb2.NODE_STATE_LOST: (Level.PROBLEM, _AGENT_AWAY + "; or `ganger nodes remove {}`"),
-    nodes_pb2.NODE_STATE_UNHEALTHY: (Level.PROBLEM, "mend that; then `ganger nodes undrain {}`"),
+    nodes_pb2.NODE_STATE_UNHEALTHY: (Level.PROBLEM, "mend that, and it comes back by itself"),
     nodes_pb2.NODE_STATE_CLEANING: (Level.WARNING, "wait: its agent is stopping them"),
     nodes_pb2.NODE_STATE_DRAINED: (Level.WARNING, "`ganger nodes undrain {}`, when it is due back"),
     nodes_pb2.NODE_STATE_EXPECTED: (Level.WARNING, "start its agent, or `ganger nodes remove {}`"),
@@ -36,6 +36,8 @@ def check_nodes(nodes: Sequence[nodes_pb2.Node]) -> Iterator[Finding]:
         yield problem("hosts", "no node is ready, so nothing can start", "see the lines below")
     for (state, reason), names in sorted(idle.items())[:MAX_KINDS]:
         level, fix = _STATES[state]
+        if reason.startswith("quarantined"):
+            fix = "mend that; then `ganger nodes undrain {}`"
         word = nodes_pb2.NodeState.Name(state).removeprefix("NODE_STATE_").lower()
         message = f"{_listed(names)} {word}" + f": {reason}" * bool(reason)
         yield Finding(level, "hosts", message, fix.format(names[0] if len(names) == 1 else "NODE"))

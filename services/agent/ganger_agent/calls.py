@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections import Counter
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 
 import grpc
 import structlog
@@ -10,11 +11,14 @@ import structlog
 from ganger.errors import GangerError, Reason
 from ganger.v1.agent_pb2 import Call, CallAnswer, CallError
 from ganger.v1.task_pb2 import ExecInput
+from ganger_agent.records import reportable
 from ganger_agent.runtime import Driver
 from ganger_common.streams import Chores, alongside
 
 Stream = grpc.aio.StreamStreamCall[CallAnswer, ExecInput]
-QUEUED_INPUTS = 16
+QUEUED_INPUTS, INPUT_BYTES = 16, 65536
+MOST_PER_TASK = 128
+"""Of commands at a time, and of readers of its log. Each holds buffers, and a command files too."""
 
 log = structlog.get_logger()
 
@@ -24,6 +28,7 @@ class Calls:
         self._runtime = runtime
         self._dial = dial
         self._answering = Chores()
+        self._open: Counter[tuple[str, str]] = Counter()
 
     def answer(self, call: Call) -> None:
         self._answering.start(self._converse(call))
@@ -40,7 +45,8 @@ class Calls:
                 # The stream ends when the answer is taken, or when the caller goes away.
                 with contextlib.suppress(grpc.aio.AioRpcError):
                     async for message in stream:
-                        await inputs.put(message)
+                        for piece in _pieces(message):
+                            await inputs.put(piece)
         finally:
             stream.cancel()
 
@@ -58,7 +64,14 @@ class Calls:
         self, call: Call, inputs: AsyncIterator[ExecInput]
     ) -> AsyncGenerator[CallAnswer, None]:
         user = call.user if call.HasField("user") else None
+        what = "readers of its log" if call.HasField("log") else "commands running"
+        key = what, call.log.task_id or call.exec.task_id
+        self._open[key] += 1
         try:
+            if self._open[key] > MOST_PER_TASK:
+                raise GangerError(
+                    Reason.RATE_LIMITED, f"the task already has {MOST_PER_TASK} {what}"
+                )
             if call.HasField("log"):
                 async with contextlib.aclosing(self._runtime.read_log(call.log, user)) as chunks:
                     async for chunk in chunks:
@@ -71,11 +84,27 @@ class Calls:
             else:
                 raise GangerError(Reason.INVALID_ARGUMENT, "this agent is too old for that call")
         except GangerError as error:
-            yield CallAnswer(error=CallError(reason=error.reason, message=error.message))
+            yield CallAnswer(
+                error=CallError(reason=error.reason, message=reportable(error.message))
+            )
         except Exception as error:
             log.error("a call failed", exc_info=error)
-            message = f"the agent could not answer: {error}"
+            message = reportable(f"the agent could not answer: {error}")
             yield CallAnswer(error=CallError(reason=Reason.INTERNAL, message=message))
+        finally:
+            self._open[key] -= 1
+            if not self._open[key]:
+                del self._open[key]
+
+
+def _pieces(message: ExecInput) -> Iterator[ExecInput]:
+    """So that a full queue holds little, however large the messages are."""
+    data = message.stdin
+    for start in range(0, len(data), INPUT_BYTES):
+        yield ExecInput(stdin=data[start : start + INPUT_BYTES])
+    if message.close_stdin or message.HasField("resize"):
+        resize = message.resize if message.HasField("resize") else None
+        yield ExecInput(resize=resize, close_stdin=message.close_stdin)
 
 
 async def _each(queue: asyncio.Queue[ExecInput]) -> AsyncIterator[ExecInput]:

@@ -14,7 +14,7 @@ from ganger.v1 import grant_pb2, task_pb2
 from ganger.v1.agent_pb2 import AgentOrders, AgentUpdate, Assignment, Lease, NodeReport
 from ganger.v1.grant_pb2 import Stop
 from ganger_agent.fence import Fence
-from ganger_agent.records import TASKS, Record
+from ganger_agent.records import TASKS, Record, reportable
 from ganger_agent.runtime import Adopt, Ended, Event, Release, Running, Signal, Start, Waiting
 from ganger_common.core import Link, Outbox, Stored
 from ganger_common.peers import Peers
@@ -22,6 +22,7 @@ from ganger_common.peers import Peers
 NODES = "the nodes service"
 FAREWELL_SECONDS = 0.5
 """How long an agent that leaves waits for its last reports to be taken."""
+MAX_FAULT_CHARACTERS = 500
 _LEAVING = "the node's agent is shutting down"
 
 
@@ -41,11 +42,13 @@ class AgentCore:
         name: str,
         nodes: Sequence[NodeReport],
         boot_id: str,
+        fault: str = "",
     ) -> None:
         self.out = Outbox()
         self._name = name
         self._nodes = {node.name: node for node in nodes}
         self._boot_id = boot_id
+        self._fault = fault
         self._peers = Peers(stored, self.out)
         self._fence = Fence(self.out)
         self._link: Link | None = None
@@ -79,6 +82,8 @@ class AgentCore:
             self.out.note("attached", tasks=len(update.assignments))
             listed = {assignment.task.id for assignment in update.assignments}
             removed |= {id_: None for id_ in self._records if id_ not in listed}
+            # This completes the registration.
+            self._fence.ping(self.out.changes(link, AgentUpdate), now)
         # Before the lease, which would let a task that has been replaced run again.
         for task_id in removed:
             self._remove(task_id, now)
@@ -102,6 +107,11 @@ class AgentCore:
 
     def saw_nodes_down(self, since: float, now: float) -> None:
         self._fence.extend(since, now)
+
+    def set_fault(self, fault: str) -> None:
+        """Why the agent cannot start tasks; empty once it can. Those that run are left alone."""
+        self._fault = fault
+        self._report_nodes(list(self._nodes.values()))
 
     def observed(self, event: Event, now: float) -> None:
         if isinstance(event, Running):
@@ -154,7 +164,9 @@ class AgentCore:
         self._records[record.id] = self._live[record.id] = record
         if stop is None and self._leaving:
             stop = _leaving()
-        if stop is None:
+        if stop is None and self._fault:
+            self._task_ended(Ended(record.id, task_pb2.TASK_OUTCOME_NODE_FAULT, self._fault), now)
+        elif stop is None:
             self.out.put(TASKS, *record.row())
             self.out.effect(Start(assignment))
             self._trace(record, "task starting", name=assignment.task.name)
@@ -203,7 +215,7 @@ class AgentCore:
     def _task_waiting(self, waiting: Waiting) -> None:
         record = self._live.get(waiting.task_id)
         if record is not None:
-            record.status.message = waiting.message
+            record.status.message = reportable(waiting.message)
             self._report_task(record)
 
     def _task_running(self, running: Running) -> None:
@@ -223,7 +235,8 @@ class AgentCore:
         self.out.effect(Release(record.id))
         self._report_task(record)
         how = {"outcome": outcome_name(record.status), "exit_code": ended.exit_code}
-        self.out.trace(demand_id, "task ended", task=ended.task_id, **how, cause=ended.message)
+        cause = reportable(ended.message)
+        self.out.trace(demand_id, "task ended", task=ended.task_id, **how, cause=cause)
         if not record.wanted:
             self._forget(record)
 
@@ -245,8 +258,8 @@ class AgentCore:
     def _node_report(self, node: NodeReport) -> NodeReport:
         report = NodeReport(fence_seconds=self._fence.seconds)
         report.MergeFrom(node)
-        if self._leaving:
-            report.fault = _LEAVING
+        fault = _LEAVING if self._leaving else self._fault or node.fault
+        report.fault = reportable(fault, MAX_FAULT_CHARACTERS)
         return report
 
 

@@ -2,6 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from typing import TypeVar
+
+from google.protobuf.message import DecodeError, Message
 
 from ganger.v1 import grant_pb2, task_pb2
 from ganger.v1.agent_pb2 import Assignment
@@ -9,6 +12,9 @@ from ganger_agent.runtime import Ended
 from ganger_common.core import Row, Table
 from ganger_common.store import Schema
 
+M = TypeVar("M", bound=Message)
+
+MAX_MESSAGE_CHARACTERS = 1000
 TASKS = Table("tasks", ("id", "assignment", "status", "boot_id", "stop", "stop_time", "kill_time"))
 SCHEMA = Schema(
     "agent",
@@ -38,15 +44,19 @@ class Record:
 
     @classmethod
     def of(cls, row: Row) -> "Record":
-        _, assignment, status, boot_id, stop, stop_time, kill_time = row
-        return cls(
-            Assignment.FromString(assignment),
-            task_pb2.TaskStatus.FromString(status),
-            boot_id,
-            None if stop is None else grant_pb2.Stop.FromString(stop),
-            stop_time,
-            kill_time,
-        )
+        """A damaged row still names its task, which is then watched to its end and not started."""
+        task_id, assignment, status, boot_id, stop, stop_time, kill_time = row
+        record = cls(_parsed(Assignment, assignment), _parsed(task_pb2.TaskStatus, status), boot_id)
+        if record.status.task_id != task_id:
+            record.status = task_pb2.TaskStatus(task_id=task_id, state=task_pb2.TASK_STATE_PENDING)
+            record.boot_id = ""
+        if record.assignment.task.id != task_id and not record.ended:
+            record.assignment, record.boot_id = Assignment(task=task_pb2.Task(id=task_id)), ""
+        if stop is not None:
+            record.stop = _parsed(grant_pb2.Stop, stop)
+            if isinstance(stop_time, int | float) and isinstance(kill_time, int | float):
+                record.stop_time, record.kill_time = stop_time, kill_time
+        return record
 
     def row(self) -> Row:
         return (
@@ -72,7 +82,8 @@ class Record:
         status = self.status
         status.state = task_pb2.TASK_STATE_ENDED
         status.outcome = ended.outcome
-        status.message = ended.message
+        status.message = reportable(ended.message)
+        status.port_taken = ended.port_taken
         status.out_of_memory = ended.out_of_memory
         status.killed = ended.killed
         status.end_time = now if ended.end_time is None else ended.end_time
@@ -83,11 +94,27 @@ class Record:
         if self.stop is not None and (ended.signalled or status.end_time >= self.stop_time):
             status.outcome = task_pb2.TASK_OUTCOME_STOPPED
             status.stop.CopyFrom(self.stop)
-            status.message = self.stop.message
+            status.message = reportable(self.stop.message)
         elif ended.signalled or ended.outcome == task_pb2.TASK_OUTCOME_LOST:
             # With no stop on record, the runtime itself stopped it, for the node's sake.
             if ended.signalled:
                 status.outcome = task_pb2.TASK_OUTCOME_STOPPED
             status.stop.cause = grant_pb2.STOP_CAUSE_NODE_LOST
-            status.stop.message = ended.message
+            status.stop.message = status.message
         self.assignment = Assignment()
+
+
+def reportable(text: str, most: int = MAX_MESSAGE_CHARACTERS) -> str:
+    """One line of valid UTF-8. A long one keeps its end, where the cause usually is."""
+    if len(text) > most:
+        text = f"{text[: most // 2]}...{text[-(most // 2 - 3) :]}"
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
+
+
+def _parsed(kind: type[M], column: bytes) -> M:
+    try:
+        return kind.FromString(column)
+    except (DecodeError, TypeError):
+        return kind()

@@ -88,6 +88,7 @@ class Ended:
     """It was asked to end before it did."""
     killed: bool = False
     """It had not ended when its grace period did."""
+    port_taken: bool = False
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,9 @@ class Driver(Protocol):
 
     def perform(self, order: Order) -> None:
         """Neither waits nor raises: a failure comes back as an `Ended`. Orders may repeat."""
+
+    async def check(self, *, thorough: bool) -> str:
+        """Why it cannot run tasks now, if it cannot. Unless `thorough`, this costs little."""
 
     async def tend(self) -> None:
         """Background work, begun once all stored tasks are adopted. Runs until cancelled."""

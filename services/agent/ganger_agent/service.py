@@ -13,19 +13,21 @@ from ganger.runtimes import Runtime
 from ganger.transport import bearer, open_channel
 from ganger.v1.agent_pb2 import Call
 from ganger.v1.agent_pb2_grpc import AgentServiceStub
+from ganger.v1.task_pb2 import TASK_OUTCOME_NODE_FAULT
 from ganger_agent.bunching import Bunching
 from ganger_agent.calls import Calls
 from ganger_agent.core import AgentCore, Left
+from ganger_agent.fitness import Fitness
 from ganger_agent.host import systemd
+from ganger_agent.orders import Orders
 from ganger_agent.outages import Outages
 from ganger_agent.process.runtime import open_process_runtime
-from ganger_agent.records import SCHEMA
-from ganger_agent.runtime import Driver, Event, Listener, Order
+from ganger_agent.runtime import Driver, Ended, Event, Listener, Order
 from ganger_agent.settings import AgentSettings
+from ganger_agent.storing import RetryingStore
 from ganger_common import clock
 from ganger_common.core import Stored
 from ganger_common.shell import Shell, running_shell
-from ganger_common.store import open_store
 from ganger_common.streams import alongside, keep_dialling, kept_up
 
 RuntimeOpener = Callable[[AgentSettings, Listener], AbstractAsyncContextManager[Driver]]
@@ -46,11 +48,20 @@ async def running(
     shell: Shell[AgentCore] | None = None
     left = asyncio.Event()
 
-    def observe(event: Event) -> None:
+    def tell(event: Callable[[AgentCore, float], None]) -> None:
         # A core that cannot listen now is being rebuilt, and will adopt every task again.
         if shell is not None:
             with contextlib.suppress(GangerError):
-                shell.tell(lambda core, now: core.observed(event, now))
+                shell.tell(event)
+
+    def observe(event: Event) -> None:
+        if isinstance(event, Ended) and event.outcome == TASK_OUTCOME_NODE_FAULT:
+            fitness.doubt()
+        tell(lambda core, now: core.observed(event, now))
+
+    def store_failed() -> None:
+        fitness.judge(store.fault)
+        fitness.doubt()
 
     def build(stored: Stored, now: float) -> AgentCore:
         return AgentCore(
@@ -59,6 +70,7 @@ async def running(
             name=settings.name,
             nodes=runtime.nodes(),
             boot_id=runtime.boot_id,
+            fault=fitness.fault,
         )
 
     def perform(effect: Order | Call | Left) -> None:
@@ -67,24 +79,29 @@ async def running(
         elif isinstance(effect, Left):
             left.set()
         else:
-            runtime.perform(effect)
+            orders.perform(effect)
 
+    fitness = Fitness(lambda: tell(lambda core, now: core.set_fault(fitness.fault)))
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         metadata = bearer(settings.config)
         stub = AgentServiceStub(await enter(open_channel(settings.config, settings.config.nodes)))
         _make_directory(settings)
-        store = await enter(open_store(settings.directory / "agent.db", SCHEMA))
+        store = RetryingStore(settings.directory / "agent.db", store_failed)
+        await (await enter(contextlib.aclosing(store))).open()
         runtime = await enter(_opener(settings.runtime)(settings, Bunching(observe)))
+        orders = Orders(store, runtime, observe)
         calls = Calls(runtime, partial(stub.AnswerCall, metadata=metadata))
         await enter(contextlib.aclosing(calls))
+        await fitness.check(store, runtime, thorough=True)
         shell = await enter(running_shell(store, build, perform))
         # Adoption comes first, so that the snapshot tells the truth.
         await shell.decide(lambda core, now: None)
         attach = partial(stub.Attach, metadata=metadata)
         outages = Outages(shell, settings.config)
         dialling = kept_up(keep_dialling, shell, "nodes", attach, outages.stream_failed)
-        await enter(alongside(dialling, kept_up(outages.watch), kept_up(runtime.tend)))
+        checking = kept_up(fitness.watch, store, runtime)
+        await enter(alongside(dialling, checking, kept_up(outages.watch), kept_up(runtime.tend)))
         log.info("started", agent=settings.name, nodes_service=settings.config.nodes)
         try:
             yield

@@ -64,7 +64,7 @@ class Admin:
     def undrain(self, request: nodes_pb2.UndrainNodesRequest, now: float) -> ChangeNodesResponse:
         nodes = self._find(request.nodes)
         for node in nodes:
-            node.quarantine, node.faults_in_a_row = "", 0
+            node.pardon()
         return self._set(nodes, drain_reason=None, drain_time=None)
 
     def set_gpu(self, request: nodes_pb2.SetGpuDisabledRequest, now: float) -> ChangeNodesResponse:

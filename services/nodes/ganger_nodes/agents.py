@@ -1,12 +1,13 @@
 """Agents' streams: registration, reports, and what becomes of a node whose agent is away."""
 
+from collections import Counter
 from fnmatch import fnmatchcase
 
 from ganger.errors import GangerError, Reason
 from ganger.transport import KEEPALIVE_SECONDS
 from ganger.units import format_duration
 from ganger.v1 import task_pb2
-from ganger.v1.agent_pb2 import AgentOrders, AgentUpdate, Call
+from ganger.v1.agent_pb2 import AgentOrders, AgentUpdate, Call, NodeReport
 from ganger.v1.task_pb2 import TaskStatus
 from ganger_common.core import Link, Outbox
 from ganger_common.peers import Peers
@@ -19,8 +20,14 @@ from ganger_nodes.node import Node
 from ganger_nodes.relay import Relay
 
 FAULTS_BEFORE_QUARANTINE = 5
+TAKEN_PORTS_BEFORE_QUARANTINE = 200
+"""A task may hold a run of ports that it was not granted, and each launch tries the next."""
 QUARANTINE_SECONDS = 300
 """After this it is tried again, and one more fault sends it back."""
+FAILED_REGISTRATIONS = 3
+"""After this many in a row, a snapshot alone gets no lease and does not put off a node's loss."""
+STEADY_SECONDS = 5.0
+"""A registration is complete at the agent's next ping, or once its stream has lasted this long."""
 
 
 class Agents:
@@ -44,6 +51,9 @@ class Agents:
         self._nodes: dict[str, dict[str, Node]] = {}
         self._stale: dict[str, set[str]] = {}
         """Of each agent that is connected: its database, its nodes and its given-up tasks."""
+        self._registrations: Counter[str] = Counter()
+        """How many each agent has begun since it last completed one."""
+        self._completions: Timers[str] = Timers()
         self._silences: Timers[str] = Timers()
         self._quarantines: Timers[str] = Timers()
         # However long this service was down, each agent has the full time to come back.
@@ -60,13 +70,14 @@ class Agents:
             self._peers.admit(link, agent, update.frame, pin=False)
             self._detach(agent, now)
             self._databases[agent], self._nodes[agent], self._stale[agent] = database, {}, set()
+            self._registrations[agent] += 1
+            self._completions.set(agent, now + STEADY_SECONDS)
+        elif update.HasField("ping_time"):
+            self._complete(agent, now)
         for report in update.nodes:
             # Stored before a lease is given, so that a restart with a shorter one still waits.
             report.fence_seconds = max(report.fence_seconds, self._liveness.lease_seconds)
-            node = self._inventory.register(report, agent, database, now)
-            self._nodes[agent][node.name] = node
-            node.cleaning = bool(self._stale[agent])
-            self._liveness.came_back(node, now)
+            self._register(report, agent, now)
         if snapshot:
             self._answer_snapshot(link, agent, update, now)
         for status in update.tasks:
@@ -76,7 +87,7 @@ class Agents:
                 del self._nodes[agent][name]
                 self._inventory.remove(node)
                 self.give_up(node, f"{name} has left its Kubernetes cluster", now)
-        if update.HasField("ping_time"):
+        if update.HasField("ping_time") and not self._is_unsteady(agent):
             seconds = self._liveness.lease_seconds
             lease = self._out.changes(link, AgentOrders).lease
             lease.ping_time, lease.seconds = update.ping_time, seconds
@@ -86,16 +97,23 @@ class Agents:
 
     def closed(self, link: Link, now: float) -> None:
         if (agent := self._peers.drop(link)) is not None:
-            self._out.note("agent disconnected", agent=agent)
+            if not self._is_unsteady(agent):
+                self._out.note("agent disconnected", agent=agent)
             self._detach(agent, now)
 
     def advance(self, now: float) -> list[float | None]:
+        for agent in self._completions.due(now):
+            self._complete(agent, now)
         for agent in self._silences.due(now):
             # gRPC's own threads answer keepalives for an agent that hangs.
             if (link := self._peers.link(agent)) is not None:
                 self._out.close(link, GangerError(Reason.TOO_SLOW, "the agent stopped pinging"))
                 self.closed(link, now)
         for node in self._liveness.lost(now, self._relay.on):
+            if node.connected and (link := self._peers.link(node.agent)) is not None:
+                # The answer to its next snapshot leaves out the tasks that are given up.
+                self._out.close(link, GangerError(Reason.TOO_SLOW, "the node has been given up"))
+                self.closed(link, now)
             if node.overrides.to_remove:
                 self.remove(node, now)
                 continue
@@ -106,7 +124,8 @@ class Agents:
             if (released := self._inventory.get(name)) is not None:
                 released.quarantine = ""
                 self._inventory.touch(released)
-        return [self._liveness.next(), self._quarantines.next(), self._silences.next()]
+        timers = (self._liveness, self._quarantines, self._silences, self._completions)
+        return [each.next() for each in timers]
 
     def may_still_run_tasks(self, node: Node, now: float) -> bool:
         """Of a node whose agent is away."""
@@ -163,8 +182,28 @@ class Agents:
                     "started: this one is refused until the node is lost or removed",
                 )
 
+    def _is_unsteady(self, agent: str) -> bool:
+        return self._registrations[agent] > FAILED_REGISTRATIONS
+
+    def _register(self, report: NodeReport, agent: str, now: float) -> None:
+        unsteady, database = self._is_unsteady(agent), self._databases[agent]
+        node = self._inventory.register(report, agent, database, now, unsteady=unsteady)
+        self._nodes[agent][node.name] = node
+        node.cleaning = bool(self._stale[agent])
+        (self._liveness.still_away if unsteady else self._liveness.came_back)(node, now)
+
+    def _complete(self, agent: str, now: float) -> None:
+        was_unsteady = self._is_unsteady(agent)
+        del self._registrations[agent]
+        self._completions.set(agent, None)
+        if was_unsteady:
+            self._out.note("agent connected", agent=agent, nodes=len(self._nodes[agent]))
+            for node in list(self._nodes[agent].values()):
+                self._register(node.reported, agent, now)
+
     def _answer_snapshot(self, link: Link, agent: str, update: AgentUpdate, now: float) -> None:
-        self._out.note("agent connected", agent=agent, nodes=len(update.nodes))
+        if not self._is_unsteady(agent):
+            self._out.note("agent connected", agent=agent, nodes=len(update.nodes))
         known = {status.task_id for status in update.tasks}
         runs = [run for name in self._nodes[agent] for run in self._relay.on(name)]
         orders = AgentOrders(frame=self._peers.snapshot_frame(agent))
@@ -195,12 +234,23 @@ class Agents:
             self._inventory.touch(node)
 
     def _count_faults(self, node: Node, status: TaskStatus, now: float) -> None:
-        if status.outcome == task_pb2.TASK_OUTCOME_NODE_FAULT:
+        if node.reported.fault:
+            return  # Its agent knows, and will say when it is mended.
+        if status.port_taken:
+            node.ports_taken_in_a_row += 1
+        elif status.outcome == task_pb2.TASK_OUTCOME_NODE_FAULT:
             node.faults_in_a_row += 1
-        elif status.state == task_pb2.TASK_STATE_RUNNING or status.HasField("exit_code"):
-            node.faults_in_a_row = 0
-        if node.faults_in_a_row >= FAULTS_BEFORE_QUARANTINE and not node.quarantine:
-            node.quarantine = f"quarantined after {node.faults_in_a_row} failed launches in a row"
+        else:
+            if status.state == task_pb2.TASK_STATE_RUNNING or status.HasField("exit_code"):
+                node.faults_in_a_row = node.ports_taken_in_a_row = 0
+            return
+        too_many = (
+            node.faults_in_a_row >= FAULTS_BEFORE_QUARANTINE
+            or node.ports_taken_in_a_row >= TAKEN_PORTS_BEFORE_QUARANTINE
+        )
+        if too_many and not node.quarantine:
+            failed = node.faults_in_a_row + node.ports_taken_in_a_row
+            node.quarantine = f"quarantined after {failed} failed launches in a row"
             node.quarantine += f"; the last: {status.message}"
             self._out.note("node quarantined", node=node.name, cause=status.message)
             self._quarantines.set(node.name, now + QUARANTINE_SECONDS)
@@ -210,6 +260,7 @@ class Agents:
         self._databases.pop(agent, None)
         self._stale.pop(agent, None)
         self._silences.set(agent, None)
+        self._completions.set(agent, None)
         for node in self._nodes.pop(agent, {}).values():
             self._disconnect(node, now)
             self._inventory.touch(node)
@@ -217,4 +268,5 @@ class Agents:
     def _disconnect(self, node: Node, now: float) -> None:
         node.connected = False
         node.cleaning = False
-        self._liveness.went_away(node, now)
+        if not node.unsteady:
+            self._liveness.went_away(node, now)

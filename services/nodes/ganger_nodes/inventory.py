@@ -45,14 +45,19 @@ class Inventory:
         changed, self._changed = self._changed, {}
         return list(changed.values())
 
-    def register(self, report: NodeReport, agent: str, database: str, now: float) -> Node:
+    def register(
+        self, report: NodeReport, agent: str, database: str, now: float, *, unsteady: bool
+    ) -> Node:
         node = self._nodes.get(report.name) or Node(report.name)
+        if node.reported.fault and not report.fault:
+            node.pardon()  # What made its launches fail has been mended.
         before, size = node.row(), node.resources
         if not node.epoch:
             node.epoch = self._next_epoch(now)
         node.report = NodeReport.FromString(report.SerializeToString())
-        node.agent, node.agent_database, node.lost, node.connected = agent, database, False, True
-        if node.overrides.to_remove:
+        node.agent, node.agent_database, node.connected = agent, database, True
+        node.unsteady, node.lost = unsteady, node.lost and unsteady
+        if node.overrides.to_remove and not unsteady:
             node.overrides = dataclasses.replace(node.overrides, to_remove=False)
         # A deadline that has passed was for another shrink, and must not evict for this one.
         if node.resources != size and (node.overrides.overcommit_time or now) < now:

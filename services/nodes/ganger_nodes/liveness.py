@@ -49,6 +49,11 @@ class Liveness:
         self._away_times[node.name] = now
         self.wait_again(node, now)
 
+    def still_away(self, node: Node, now: float) -> None:
+        """Its agent has dialled, and was given no lease."""
+        if not node.gone and node.name not in self._deadlines:
+            self.went_away(node, now)
+
     def came_back(self, node: Node, now: float) -> None:
         self.forget(node)
         self._away_times.pop(node.name, None)
@@ -104,7 +109,7 @@ class Liveness:
 
     def _head_seems_cut_off(self, node: Node, now: float) -> bool:
         """No other host is in reach, and more agents went with this one than the head has."""
-        if not self._is_remote(node):
+        if node.unsteady or not self._is_remote(node):
             return False
         # A stream may be dead for a while before it is closed.
         lately = now - self.lease_seconds / 2

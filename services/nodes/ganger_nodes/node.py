@@ -12,6 +12,8 @@ from ganger.v1.agent_pb2 import NodeReport
 from ganger.v1.scheduler_pb2 import NodeCapacity
 from ganger_common.core import Row
 
+_UNSTEADY = "its agent keeps dialling and never completes its registration; its log says why"
+
 
 @dataclass(frozen=True)
 class Overrides:
@@ -48,7 +50,10 @@ class Node:
     cleaning: bool = False
     kept_because: str = ""
     """Why it is not lost, though its agent has been away for long."""
+    unsteady: bool = False
+    """Its agent keeps dialling without completing its registration, and so counts as away."""
     faults_in_a_row: int = 0
+    ports_taken_in_a_row: int = 0
     quarantine: str = ""
 
     @classmethod
@@ -126,9 +131,10 @@ class Node:
         if self.report is None:
             return nodes_pb2.NODE_STATE_EXPECTED, "no agent has registered it yet"
         if self.lost:
-            return nodes_pb2.NODE_STATE_LOST, "its agent stayed out of reach"
-        if not self.connected:
-            reason = "its agent is not connected"
+            reason = _UNSTEADY if self.unsteady else "its agent stayed out of reach"
+            return nodes_pb2.NODE_STATE_LOST, reason
+        if self.unsteady or not self.connected:
+            reason = _UNSTEADY if self.unsteady else "its agent is not connected"
             if self.overrides.to_remove:
                 reason += "; it will be removed once its tasks have been frozen"
             elif self.kept_because:
@@ -141,6 +147,9 @@ class Node:
         if fault := self.report.fault or self.quarantine:
             return nodes_pb2.NODE_STATE_UNHEALTHY, fault
         return nodes_pb2.NODE_STATE_READY, ""
+
+    def pardon(self) -> None:
+        self.quarantine, self.faults_in_a_row, self.ports_taken_in_a_row = "", 0, 0
 
     def capacity(self) -> NodeCapacity:
         if self.gone:

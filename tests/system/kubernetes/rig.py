@@ -9,6 +9,7 @@ from ganger.v1 import task_pb2
 from ganger.v1.agent_pb2 import Assignment
 from ganger.v1.grant_pb2 import Grant
 from ganger_agent.kubernetes.runtime import open_kubernetes_runtime
+from ganger_agent.runtime import Lease
 from ganger_agent.settings import AgentSettings
 from ganger_common.streams import alongside
 from tests.system.kubernetes.fake_server import FakeKubernetes
@@ -19,13 +20,15 @@ NOON = "2030-01-01T12:00:00Z"
 
 
 class Rig(FakeKubernetes):
-    async def open(self, **options):
+    async def open(self, *, leased=True, **options):
         await self.stack.aclose()
         self.events = []
         config = ClientConfig(scheduler="", nodes="", jobs="", token="")
         settings = AgentSettings(config, self.home, "k", kubeconfig=self.kubeconfig, **options)
         opened = open_kubernetes_runtime(settings, self.events.append)
         self.runtime = await self.stack.enter_async_context(opened)
+        if leased:
+            self.runtime.perform(Lease(0, 60))
 
     async def tend(self, *orders, **options):
         await self.open(**options)

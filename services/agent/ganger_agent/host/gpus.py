@@ -109,8 +109,9 @@ def _keep_numbers(gpus: Sequence[Gpu], path: Path, boot_id: str) -> bool:
         gpu.index = known[gpu.uuid]
     if gpus:
         with contextlib.suppress(OSError):
-            path.with_suffix(".new").write_text(json.dumps({boot_id: known}))
-            path.with_suffix(".new").replace(path)
+            (new := path.with_suffix(".new")).touch(mode=0o600)
+            new.write_text(json.dumps({boot_id: known}))
+            new.replace(path)
     return len(known) > len(gpus)
 
 

@@ -17,6 +17,7 @@ from ganger_agent.keeper.wire import Inbox, Message, encode
 SETTLE_SECONDS = 0.03
 """A start is told this late. The news of it then takes no core from the rest of its gang, and a
 task that is over by then costs the cluster one report instead of two."""
+MOST_LASTING, MOST_LASTING_IDS = 128, 100_000
 
 
 class Task:
@@ -31,6 +32,13 @@ class Task:
         self.announced = False
         self.awaited_offset = math.inf
         self.lasting: dict[str, LastingExec] = {}
+
+    def make_room_for_lasting(self) -> None:
+        """Raises StartError if there is none. A keeper that ran out of files would die."""
+        if sum(each.holds_pipes for each in self.lasting.values()) >= MOST_LASTING:
+            raise StartError(f"the task has {MOST_LASTING} commands with ids and unread output")
+        if len(self.lasting) >= MOST_LASTING_IDS:
+            raise StartError(f"the task has had {MOST_LASTING_IDS:,} commands with ids")
 
 
 class Keeper:
@@ -152,6 +160,7 @@ class Keeper:
                 return
             if name:
                 if name not in task.lasting:
+                    task.make_room_for_lasting()
                     task.lasting[name] = LastingExec(task.tree, request["command"])
                 self._lend(task.lasting[name], caller)
                 return
@@ -161,7 +170,7 @@ class Keeper:
                 terminal=request["terminal"],
                 on_exit=lambda code: self._tell(caller, {"exit_code": code}),
             )
-        except (StartError, OSError) as error:
+        except Exception as error:
             self._tell(caller, {"error": str(error), "reason": "INVALID_ARGUMENT"})
         finally:
             for descriptor in streams:

@@ -24,6 +24,10 @@ class LastingExec:
             for descriptor in (stdin, stdout, stderr):
                 os.close(descriptor)
 
+    @property
+    def holds_pipes(self) -> bool:
+        return bool(self._pipes)
+
     def lend(self, caller: Inbox) -> None:
         self.caller = caller
         with contextlib.suppress(OSError):
@@ -36,9 +40,13 @@ class LastingExec:
         for name in names or list(self._pipes):
             if name in self._pipes:
                 os.close(self._pipes.pop(name))
+        if self._exit is not None and list(self._pipes) == ["stdin"]:
+            os.close(self._pipes.pop("stdin"))
 
     def _exited(self, code: int) -> None:
         self._exit = {"exit_code": code}
+        if list(self._pipes) == ["stdin"]:
+            self.close()
         self._tell_exit()
 
     def _tell_exit(self) -> None:

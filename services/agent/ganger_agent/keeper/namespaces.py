@@ -69,7 +69,7 @@ class Namespaces:
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         if not answer.endswith(b"\n"):
-            return {"error": ["the node could not set up the mounts", "NODE_FAULT"]}, descriptors
+            return {"error": ["the process that set up its mounts was killed"]}, descriptors
         return json.loads(answer), descriptors
 
     def _prepare_and_exit(self, program: Message, keeper: socket.socket) -> NoReturn:
@@ -81,7 +81,7 @@ class Namespaces:
                 preparation.run()
             except StartError as error:
                 outcome["error"] = [str(error), error.outcome]
-            except (OSError, ValueError) as error:
+            except Exception as error:
                 outcome["error"] = [f"cannot prepare {program['name']!r}: {error}", "START_FAILED"]
             answer = f"{json.dumps(outcome | {'namespaces': [*made]})}\n".encode()
             socket.send_fds(keeper, [answer[:1]], [*made.values()])

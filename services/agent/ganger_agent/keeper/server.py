@@ -57,7 +57,9 @@ class ForkServer:
             self._highest_descriptor = max(self._highest_descriptor, listener)
             try:
                 pid = os.fork()
-            except OSError:
+            except OSError as error:
+                with contextlib.suppress(OSError):
+                    print(f"cannot fork a keeper: {error.strerror}", file=sys.stderr)
                 self._departed.append((name.decode(), listener))
                 continue
             if pid == 0:

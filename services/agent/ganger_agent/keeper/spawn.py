@@ -6,6 +6,7 @@ import fcntl
 import json
 import os
 import signal
+import subprocess
 import termios
 import warnings  # noqa: F401  os.execvpe imports it, by then as a user who may not be able to.
 from collections.abc import Iterator, Sequence
@@ -16,9 +17,8 @@ from ganger_agent.keeper.linux import LINUX
 from ganger_agent.keeper.wire import Message
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
-_ALL_SIGNALS = [int(number) for number in signal.valid_signals()]
-"""libc resets each in the child. If it is told to, it need not ask first."""
-_NODE_ERRORS = {errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ESTALE}
+_TASKS_ERRORS = {errno.EDQUOT, errno.EINVAL, errno.EMFILE, errno.ENAMETOOLONG, errno.ERANGE}
+"""What a task's own fields cause while the node sets it up. All of a keeper's files are its."""
 
 
 class StartError(Exception):
@@ -60,19 +60,24 @@ def _spawn_plainly(program: Message, streams: Sequence[int]) -> int:
     """With nothing to do between fork and exec, the keeper's memory need not be copied."""
     try:
         _enter(program)
-        os.putenv("PATH", program["env"]["PATH"])
-        return os.posix_spawnp(
-            program["command"][0],
+        # Unlike os.posix_spawn, this can start a session in every build of Python.
+        process = subprocess.Popen(
             program["command"],
-            program["env"],
-            file_actions=[(os.POSIX_SPAWN_DUP2, old, new) for new, old in enumerate(streams)],
-            setsid=True,
-            setsigdef=_ALL_SIGNALS,
+            env=program["env"],
+            stdin=streams[0],
+            stdout=streams[1],
+            stderr=streams[2],
+            close_fds=False,
+            start_new_session=True,
         )
     except (OSError, ValueError) as error:
+        if isinstance(error, OSError) and error.filename is None:
+            raise setup_failure("the node cannot start a process", error) from None
         raise _cannot_run(program, error) from None
     finally:
         os.chdir("/")
+    process.returncode = 0  # Or Python would reap it, and the keeper miss its exit.
+    return process.pid
 
 
 def _become(
@@ -84,7 +89,8 @@ def _become(
     report: int,
 ) -> NoReturn:
     try:
-        with node_fault("the node cannot set a process up"):
+        # From the doors on, it is held to the task's own memory limit.
+        with node_fault("the node cannot set a process up", unless=errno.ENOMEM):
             signal.set_wakeup_fd(-1)
             for number in (*_IGNORED_BY_PYTHON, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
@@ -110,6 +116,8 @@ def _become(
             raise _cannot_run(program, error) from None
     except StartError as error:
         os.write(report, json.dumps([str(error), error.outcome]).encode())
+    except Exception as error:
+        os.write(report, json.dumps([f"cannot set its process up: {error}"]).encode())
     finally:
         os._exit(127)
 
@@ -133,15 +141,22 @@ def _cannot_run(program: Message, error: OSError | ValueError) -> StartError:
 
 
 def failure(what: str, error: OSError | ValueError) -> StartError:
+    """Of a path or a program that the task chose, and which may give any error at all."""
     if not isinstance(error, OSError):
         return StartError(f"{what}: {error}")
-    outcome = "NODE_FAULT" if error.errno in _NODE_ERRORS else "START_FAILED"
+    outcome = "NODE_FAULT" if error.errno == errno.ENFILE else "START_FAILED"
+    return StartError(f"{what}: {error.strerror}", outcome)
+
+
+def setup_failure(what: str, error: OSError) -> StartError:
+    """Of a step that the node takes for any task."""
+    outcome = "START_FAILED" if error.errno in _TASKS_ERRORS else "NODE_FAULT"
     return StartError(f"{what}: {error.strerror}", outcome)
 
 
 @contextlib.contextmanager
-def node_fault(what: str) -> Iterator[None]:
+def node_fault(what: str, *, unless: int | None = None) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StartError(f"{what}: {error.strerror}", "NODE_FAULT") from None
+        raise (failure if error.errno == unless else setup_failure)(what, error) from None

@@ -21,7 +21,7 @@ from ganger_agent.keeper.lease import Lease
 from ganger_agent.keeper.limits import Limits, cgroup_prefix, oom_score
 from ganger_agent.keeper.namespaces import Namespaces
 from ganger_agent.keeper.output import Journal, Log
-from ganger_agent.keeper.spawn import StartError, spawn
+from ganger_agent.keeper.spawn import StartError, setup_failure, spawn
 from ganger_agent.keeper.termination import Termination
 from ganger_agent.keeper.wire import Message
 
@@ -33,6 +33,8 @@ LONG_FREEZE_SECONDS = 60.0
 """A program may time out after a freeze this long, and is excused for as long again."""
 _SAME_SECONDS = 0.01
 """A restarted agent tells a kill time again, and may work it out a little differently."""
+_MOST_IN_JOURNAL = 4096
+"""Commands and sidecars can start without end, and the agent reads a journal whole."""
 _NO_INPUT = 0
 """A keeper's own input is /dev/null."""
 
@@ -92,6 +94,7 @@ class Tree:
         self._plain = not any(each.sidecar or each.limits.watched for each in self._containers)
         """It has no sidecar to restart and no limit to watch."""
         self._members: dict[int, Member] = {}
+        self._enrolled = 0
         self._kill_time: float | None = None
         self._told_time = self._stop_time = math.inf
         self._excused_until = 0.0
@@ -114,7 +117,10 @@ class Tree:
             for container in self._containers:
                 container.limits.create()
         except OSError as error:
-            self._end("NODE_FAULT", f"the node cannot set up {error.filename}: {error.strerror}")
+            failed = setup_failure(
+                f"the node cannot set up {error.filename or 'its limits'}", error
+            )
+            self._end(failed.outcome, str(failed))
         if uptime() >= self.lease.expire_time:
             self._end("LOST", "its node was cut off from the cluster before it could start")
         self._proceed()
@@ -233,8 +239,13 @@ class Tree:
         self._journal.append_number("start_time", start_time)
 
     def _start(self, container: Container) -> None:
-        self._namespaces.prepare(container.program)
-        pid = self._spawn(container, container.program)
+        try:
+            self._namespaces.prepare(container.program)
+            pid = self._spawn(container, container.program)
+        except StartError:
+            raise
+        except Exception as error:
+            raise StartError(f"cannot start container {container.name!r}: {error!r}") from None
         self._enrol(Member(pid, container, lambda code: self._container_exited(container, code)))
 
     def _spawn(self, container: Container, program: Message) -> int:
@@ -245,7 +256,9 @@ class Tree:
 
     def _enrol(self, member: Member) -> Member:
         self._members[member.pid] = member
-        self._journal.append_number(f"process {member.pid}", member.start_ticks)
+        self._enrolled += 1
+        if self._enrolled <= _MOST_IN_JOURNAL or member.container in self._regulars:
+            self._journal.append_number(f"process {member.pid}", member.start_ticks)
         return member
 
     def _reap(self) -> bool:

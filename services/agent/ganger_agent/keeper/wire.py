@@ -15,7 +15,6 @@ Deadlines and leases are by `events.uptime`.
 A task's journal has such lines too. The agent writes the first, which names the keeper.
 """
 
-# ruff: noqa: PTH123
 import json
 import os
 import socket
@@ -62,16 +61,3 @@ class Inbox:
         self.descriptors += descriptors
         *lines, self._rest = (self._rest + data).split(b"\n")
         return [_from_json(line.decode())[0] for line in lines] if data else None
-
-
-def read_journal(directory: str) -> Message:
-    """All that is known of a task. A line that a crash cut short is left out."""
-    facts: Message = {}
-    try:
-        with open(f"{directory}/{JOURNAL}", "rb") as file:
-            for line in file:
-                if line.endswith(b"}\n") and line.startswith(b"{"):
-                    facts |= json.loads(line)
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        pass
-    return facts

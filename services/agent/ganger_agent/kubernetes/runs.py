@@ -27,7 +27,6 @@ from ganger_agent.kubernetes.status import Status, Trouble
 from ganger_agent.kubernetes.stops import Stop
 from ganger_agent.kubernetes.variables import MissingSourceError
 from ganger_agent.process.logs import Logs
-from ganger_agent.process.watched import MAX_MESSAGE_CHARACTERS
 from ganger_agent.runtime import Listener, Running, Waiting
 from ganger_agent.settings import AgentSettings
 from ganger_common.streams import in_background
@@ -53,6 +52,8 @@ class Surroundings:
     orphans: Orphans
     logs: Logs
     listener: Listener
+    leased: asyncio.Event
+    """Set once the cluster has said which of the stored tasks it still wants."""
 
 
 class Run:
@@ -101,8 +102,9 @@ class Run:
             self.stir()
 
     def fail(self, message: str) -> None:
-        """Have `live` remove the pod when it is called again, for a fault of the agent's own."""
-        self._journal.setdefault("result", {"outcome": "NODE_FAULT", "message": message})
+        """Have `live` remove the pod when it is called again, since the agent cannot handle it."""
+        outcome = "START_FAILED" if self.start_time is None else "LOST"
+        self._journal.setdefault("result", {"outcome": outcome, "message": message})
 
     async def live(self, may_start: bool, before: "Run | None") -> Message:
         """Returns the result once nothing is left. `before` has the pod's name for now."""
@@ -132,6 +134,8 @@ class Run:
         await self.execs.aclose()
 
     async def _create(self, before: "Run | None") -> Message | None:
+        while not (self._around.leased.is_set() or self.stop.ordered):
+            await self._wait(0.1)
         while before is not None and not before.over and not self.stop.ordered:
             self._say(before._said and f"an earlier pod has its name: {before._said}")
             await self._wait(0.1)
@@ -345,7 +349,7 @@ class Run:
     def _say(self, why: str) -> None:
         if why != self._said:
             self._said = why
-            self._around.listener(Waiting(self.task.id, why[:MAX_MESSAGE_CHARACTERS]))
+            self._around.listener(Waiting(self.task.id, why))
 
     async def _wait(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):

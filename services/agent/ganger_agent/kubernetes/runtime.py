@@ -22,7 +22,17 @@ from ganger_agent.kubernetes.orphans import Orphans
 from ganger_agent.kubernetes.runs import Run, Surroundings
 from ganger_agent.process.logs import TASK_ID, Logs
 from ganger_agent.process.watched import ending
-from ganger_agent.runtime import Adopt, Ended, Listener, Order, Release, Running, Signal, Start
+from ganger_agent.runtime import (
+    Adopt,
+    Ended,
+    Lease,
+    Listener,
+    Order,
+    Release,
+    Running,
+    Signal,
+    Start,
+)
 from ganger_agent.settings import AgentSettings
 from ganger_common import clock
 from ganger_common.streams import Chores, kept_up
@@ -59,7 +69,9 @@ class KubernetesRuntime:
         else:
             self._mirrors.append(Mirror(api, "nodes", self._node_changed, self._node_removed))
         self._around = Surroundings(
-            settings, self._objects, self._made, kubelets, self._orphans, self._logs, listener
+            *(settings, self._objects, self._made, kubelets, self._orphans, self._logs),
+            listener=listener,
+            leased=asyncio.Event(),
         )
         self._by_path: dict[str, Run] = {}
         self._by_uid: dict[str, Run] = {}
@@ -76,6 +88,8 @@ class KubernetesRuntime:
 
     def perform(self, order: Order) -> None:
         match order:
+            case Lease():
+                self._around.leased.set()
             case Start(assignment):
                 self._admit(assignment, may_start=True)
             case Adopt(assignment, may_start):
@@ -85,6 +99,9 @@ class KubernetesRuntime:
             case Release(task_id):
                 self._unstored.pop(task_id, None)
                 self._logs.release(task_id)
+
+    async def check(self, *, thorough: bool) -> str:
+        return await self._logs.check()
 
     async def tend(self) -> None:
         unclaimed, self._unclaimed = self._unclaimed or {}, None
@@ -110,14 +127,14 @@ class KubernetesRuntime:
     async def exec(
         self, command: ExecCommand, user: str | None, inputs: AsyncIterator[ExecInput]
     ) -> AsyncGenerator[ExecOutput, None]:
-        journal = self._logs.check_owner(command.task_id, user)
+        self._logs.check_owner(command.task_id, user)
         run = self._runs.get(command.task_id)
         while run and not run.over and run.start_time is None:
             await run.news.wait()
         if run is None or run.over or (run.stop.ordered and command.id not in run.execs):
             raise GangerError(Reason.WRONG_STATE, f"task {command.task_id} is not running")
         if command.id and command.id not in run.execs:
-            if (key := f"exec {command.id}") in journal:
+            if (key := f"exec {command.id}") in self._logs.journal(command.task_id):
                 message = "Kubernetes cannot take up a command after the agent has restarted"
                 raise GangerError(Reason.WRONG_STATE, message)
             self._logs.record(command.task_id, {key: True})
@@ -151,7 +168,12 @@ class KubernetesRuntime:
             self._chores.start(self._live(run, may_start, before))
 
     def _open_journal(self, task: Task) -> Message:
-        journal = self._logs.journal(task.id)
+        try:
+            journal = self._logs.journal(task.id)
+        except OSError:
+            return {"begun": True}  # It may have, and none starts twice.
+        if journal.get("damaged"):
+            journal["begun"] = True
         # A task that cannot be written of will not begin.
         with contextlib.suppress(OSError):
             if not journal:

@@ -18,8 +18,10 @@ import structlog
 
 from ganger.errors import GangerError, Reason
 from ganger.runtimes import Runtime
+from ganger.units import format_duration
 from ganger.v1.agent_pb2 import Assignment, Gpu
 from ganger.v1.task_pb2 import ExecCommand, Task
+from ganger_agent.host.disk import check_directories
 from ganger_agent.host.node import Host
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
@@ -33,7 +35,6 @@ from ganger_agent.podman.containers import (
     Podman,
 )
 from ganger_agent.podman.shared_memory import SharedMemory
-from ganger_agent.process.mounts import can_mount
 from ganger_agent.process.plan import prepare
 from ganger_agent.process.runtime import ProcessRuntime
 from ganger_agent.process.watched import Watched
@@ -46,6 +47,8 @@ _FOR_PODMAN = re.compile(
     r"PATH|HOME|TMPDIR|(XDG|CONTAINERS|REGISTRY|DBUS|SSL_CERT)_.*|(?i:.*_proxy)"
 )
 _LAST_WORDS_BYTES = 1000
+_PODMANS_CODES = (125, 126, 127)
+ANSWER_SECONDS = 60.0
 
 log = structlog.get_logger()
 
@@ -58,8 +61,28 @@ class PodmanRuntime(ProcessRuntime):
     def __init__(self, settings: AgentSettings, host: Host, listener: Listener, podman: Podman):
         super().__init__(settings, host, listener)
         self._podman = podman
+        self._checking: asyncio.Task[str] | None = None
         podman.directory.mkdir(mode=0o700, exist_ok=True)
         self._shared_memory = SharedMemory(podman.directory.with_name("shared-memory"))
+
+    async def check(self, *, thorough: bool) -> str:
+        fault = await super().check(thorough=thorough)
+        return fault or (await self._check_podman() if thorough else "")
+
+    async def _check_podman(self) -> str:
+        """The tasks of a gang fail together, and share one answer."""
+
+        async def ask() -> str:
+            try:
+                storage = await _ask(self._podman, "info", "--format={{.Store.GraphRoot}}")
+            except PodmanError as error:
+                return f"podman does not work: {error}"
+            places = (self._podman.directory, Path(os.fsdecode(storage.strip())))
+            return await check_directories(dict.fromkeys(places, 0o700))
+
+        if self._checking is None or self._checking.done():
+            self._checking = asyncio.create_task(ask())
+        return await asyncio.shield(self._checking)
 
     async def tend(self) -> None:
         with contextlib.suppress(PodmanError):
@@ -119,9 +142,9 @@ class PodmanRuntime(ProcessRuntime):
             for number, each in enumerate(containers)
             if each.image
         }
-        failed = result["outcome"] == "INIT_FAILED" or result.get("exit_code")
+        failed = result["outcome"] in ("INIT_FAILED", "START_FAILED") or result.get("exit_code")
         if failed and not result.get("signalled"):
-            result = result | await self._cause(task, names, result, facts.get("log_size", 0))
+            result = await self._blame(task, names, result, facts.get("log_size", 0))
             with contextlib.suppress(OSError):
                 self._logs.record(task.id, {"result": result})
         await self._remove(list(names))
@@ -139,6 +162,20 @@ class PodmanRuntime(ProcessRuntime):
     def _free_shared_memory(self) -> None:
         with contextlib.suppress(OSError):
             self._shared_memory.keep_only(each.assignment.task for each in self._tasks.values())
+
+    async def _blame(
+        self, task: Task, names: dict[str, str], result: Message, size: int
+    ) -> Message:
+        """The result of a task that failed, which is the node's fault if podman fails anyway."""
+        try:
+            if result["outcome"] != "START_FAILED":
+                result = result | await self._cause(task, names, result, size)
+        except Exception as error:
+            log.warning("cannot tell why a container failed", task=task.id, cause=repr(error))
+        doubtful = result["outcome"] != "EXITED" or result["exit_code"] in _PODMANS_CODES
+        if doubtful and (fault := await self._check_podman()):
+            return result | {"outcome": "NODE_FAULT", "message": fault, "exit_code": None}
+        return result
 
     async def _cause(
         self, task: Task, names: dict[str, str], result: Message, size: int
@@ -165,7 +202,9 @@ class PodmanRuntime(ProcessRuntime):
         return {}
 
     def _last_words(self, task_id: str, size: int) -> str:
-        chunk = self._logs.read(task_id, max(size - _LAST_WORDS_BYTES, 0))
+        chunk = None
+        with contextlib.suppress(OSError, GangerError):
+            chunk = self._logs.read(task_id, max(size - _LAST_WORDS_BYTES, 0))
         text = chunk.data.decode(errors="replace").strip() if chunk else ""
         return text.rpartition("\n")[2].removeprefix("Error: ") or "podman could not start it"
 
@@ -186,9 +225,14 @@ async def _ask(podman: Podman, *arguments: str) -> bytes:
         )
     except OSError as error:
         raise PodmanError(error.strerror) from None
-    output, errors = await process.communicate()
+    try:
+        output, errors = await asyncio.wait_for(process.communicate(), ANSWER_SECONDS)
+    except TimeoutError:
+        process.kill()
+        raise PodmanError(f"it has not answered for {format_duration(ANSWER_SECONDS)}") from None
     if process.returncode:
-        raise PodmanError(errors.decode(errors="replace").strip())
+        said = errors.decode(errors="replace").strip()
+        raise PodmanError(said or f"it exited with code {process.returncode}")
     return output
 
 
@@ -211,7 +255,6 @@ async def open_podman_runtime(
         raise GangerError(Reason.NOT_FOUND, "--runtime podman needs podman, which is not on PATH")
     host, directory = await Host.discover(settings), settings.directory.resolve()
     host.report.runtime = Runtime.PODMAN
-    host.report.mounts = await can_mount(directory)
     try:
         podman = Podman(
             program,

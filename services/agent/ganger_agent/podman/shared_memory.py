@@ -4,14 +4,15 @@ Each is a directory in the host's own, so it is as large. Its name there cannot 
 anyone can take a name in /dev/shm, and a link in the agent's directory leads to it.
 """
 
+import asyncio
 import hashlib
 import os
-import shutil
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from ganger.v1.task_pb2 import Task
+from ganger_agent.host.disk import remove_tree
 
 
 class SharedMemory:
@@ -34,7 +35,7 @@ class SharedMemory:
         for link in self._links.iterdir():
             if link.name not in wanted:
                 if folder := _own_target(link):
-                    shutil.rmtree(folder, ignore_errors=True)
+                    asyncio.get_running_loop().run_in_executor(None, remove_tree, folder)
                 link.unlink()
 
 

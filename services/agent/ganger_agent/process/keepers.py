@@ -22,6 +22,9 @@ IDLE_SECONDS = 5.0
 RESERVE, RESERVE_SECONDS = 8, 120.0
 """This many wait longer, so that the next gang starts as fast as the last."""
 _MANY_FILES = 65536
+_MOST_LOG_BYTES = 2**20
+_REQUEST_SECONDS = 5.0
+"""How long the agent may stand still for a fork server that has fallen far behind."""
 
 Handler = Callable[[Message | None], None]
 """Hears a keeper's messages, and None once the connection has broken."""
@@ -33,7 +36,7 @@ class Connection:
         self.handler: Handler = lambda message: None
         self._socket = connection
         self._inbox = Inbox(connection)
-        self._unsent = b""
+        self._unsent = bytearray()
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(connection.fileno(), self._receive)
 
@@ -51,7 +54,8 @@ class Connection:
         data = encode(message)
         if descriptors:
             data = data[socket.send_fds(self._socket, [data[:1]], descriptors) :]
-        waiting, self._unsent = bool(self._unsent), self._unsent + data
+        waiting = bool(self._unsent)
+        self._unsent += data
         if not waiting and not self.closed and not self._flush():
             self._loop.add_writer(self._socket.fileno(), self._drain)
 
@@ -63,11 +67,11 @@ class Connection:
 
     def _flush(self) -> bool:
         try:
-            self._unsent = self._unsent[self._socket.send(self._unsent) :]
+            del self._unsent[: self._socket.send(self._unsent)]
         except BlockingIOError:
             pass
         except OSError:
-            self._unsent = b""  # The reading side learns of it.
+            self._unsent.clear()  # The reading side learns of it.
         return not self._unsent
 
     def _drain(self) -> None:
@@ -95,7 +99,10 @@ class Keepers:
                     path.unlink()
         self._idle: dict[Connection, asyncio.TimerHandle] = {}
         self._open_files = _allow_many_files()
-        self._server, self._channel = self._start_server()
+        self._log = directory.with_suffix(".log")
+        self.inherited = [path.name for path in directory.iterdir()]
+        """The names of those that earlier agents made."""
+        self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def take(self) -> Connection:
         """A keeper with no task. It need not exist yet: its socket holds what is sent."""
@@ -104,17 +111,21 @@ class Keepers:
             timer.cancel()
             if not connection.closed:
                 return connection
+        return self.make()
+
+    def make(self) -> Connection:
+        """A new one. Raises OSError."""
         name = secrets.token_hex(NAME_BYTES // 2)
         with socket.socket(socket.AF_UNIX) as listener:
             with socket_address(str(self._directory), name) as address:
                 listener.bind(address)
             listener.listen(socket.SOMAXCONN)
-            connection = self.connect(name)
-            try:
+            with contextlib.ExitStack() as on_failure:
+                on_failure.callback(self.bury, name)
+                connection = self.connect(name)
+                on_failure.callback(connection.close)
                 self._request_fork(name, listener)
-            except OSError:
-                connection.close()
-                raise
+                on_failure.pop_all()
         return connection
 
     def put_back(self, connection: Connection) -> None:
@@ -142,47 +153,75 @@ class Keepers:
         with contextlib.suppress(OSError):
             (self._directory / name).unlink()
 
+    def log_size(self) -> int:
+        """Of the keepers' own errors."""
+        with contextlib.suppress(OSError):
+            if self._log.stat().st_size > _MOST_LOG_BYTES:
+                os.truncate(self._log, 0)
+            return self._log.stat().st_size
+        return 0
+
+    def last_words(self, offset: int) -> str:
+        """The last line of those errors, if it is past an offset."""
+        with contextlib.suppress(OSError), self._log.open("rb") as file:
+            file.seek(offset)
+            return file.read(_MOST_LOG_BYTES).decode(errors="replace").strip().rpartition("\n")[2]
+        return ""
+
+    def replace_server(self, *, kill: bool) -> None:
+        """The next keeper comes from a new one. Keepers and their tasks outlive even a kill."""
+        if self._server is not None:
+            (server, channel), self._server = self._server, None
+            channel.close()
+            if kill:
+                server.kill()
+            server.poll()
+
     async def close(self, *, wait: bool) -> None:
         """Dismiss the idle keepers. The server ends after the last of the others."""
         for connection, timer in self._idle.items():
             timer.cancel()
             connection.close()
         self._idle.clear()
-        self._channel.close()
-        if wait:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                await asyncio.to_thread(self._server.wait, 2)
+        if self._server is not None:
+            server = self._server[0]
+            self.replace_server(kill=False)
+            if wait:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    await asyncio.to_thread(server.wait, 2)
 
     def _request_fork(self, name: str, listener: socket.socket) -> None:
-        try:
-            socket.send_fds(self._channel, [name.encode()], [listener.fileno()])
-        except ConnectionError:
-            self._server.poll()
-            dead, (self._server, self._channel) = self._channel, self._start_server()
-            dead.close()
-            socket.send_fds(self._channel, [name.encode()], [listener.fileno()])
+        if self._server is not None:
+            try:
+                socket.send_fds(self._server[1], [name.encode()], [listener.fileno()])
+                return
+            except (ConnectionError, TimeoutError) as error:
+                self.replace_server(kill=isinstance(error, TimeoutError))
+        self._server = self._start_server()
+        socket.send_fds(self._server[1], [name.encode()], [listener.fileno()])
 
     def _start_server(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
         script = Path(ganger_agent.keeper.__file__).with_name("__main__.py")
         arguments = [sys.executable, "-I", "-S", "-X", "utf8", str(script)]
         ours, theirs = socket.socketpair()
-        # A file, since whoever reads the agent's own output must see it end with the agent.
-        with theirs, self._directory.with_suffix(".log").open("ab") as errors:
-            server = subprocess.Popen(
-                [*arguments, str(theirs.fileno()), str(self._open_files)],
-                stdin=subprocess.DEVNULL,
-                stdout=errors,
-                stderr=errors,
-                cwd=self._directory,
-                env={name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ},
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-        try:
+        ours.settimeout(_REQUEST_SECONDS)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(ours)
+            # A file, since whoever reads the agent's own output must see it end with the agent.
+            with theirs, self._log.open("ab") as errors:
+                os.fchmod(errors.fileno(), 0o600)
+                server = subprocess.Popen(
+                    [*arguments, str(theirs.fileno()), str(self._open_files)],
+                    stdin=subprocess.DEVNULL,
+                    stdout=errors,
+                    stderr=errors,
+                    cwd=self._directory,
+                    env={key: os.environ[key] for key in ["LD_LIBRARY_PATH"] if key in os.environ},
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,
+                )
             self._place_server(server.pid)
-        except OSError:
-            ours.close()
-            raise
+            on_failure.pop_all()
         return server, ours
 
 

@@ -2,17 +2,21 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import re
 from collections import OrderedDict
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NoReturn
 
 from ganger.errors import GangerError, Reason
 from ganger.units import format_bytes
 from ganger.v1.task_pb2 import LogChunk
+from ganger_agent.host.disk import check_directories
 from ganger_agent.keeper.segments import AFTER_LOSS, Segment, list_segments
-from ganger_agent.keeper.wire import JOURNAL, Message, encode, read_journal
+from ganger_agent.keeper.wire import JOURNAL, Message, encode
+from ganger_agent.process.journal import read_journal
 from ganger_agent.process.retention import OVERHEAD_BYTES, Retention
 
 TASK_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
@@ -34,6 +38,8 @@ class Logs:
         self._held: dict[str, int] = {}
         """The sizes of those whose task's end is not stored yet."""
         self._ended: OrderedDict[str, int] = OrderedDict()
+        self._listing = False
+        """Only once the budget has been passed are the others listed, and not just counted."""
         self._total = 0
         self._over = asyncio.Event()
 
@@ -41,31 +47,38 @@ class Logs:
         assert TASK_ID.fullmatch(task_id)
         return self._prefix + task_id
 
-    def journal(self, task_id: str) -> Message:
-        return read_journal(self.path(task_id)) if TASK_ID.fullmatch(task_id) else {}
+    async def check(self) -> str:
+        """Why no log can be written, if none can."""
+        return await check_directories({self._directory: 0o700})
+
+    def journal(self, task_id: str, *, until: str = "") -> Message:
+        """Raises OSError if it is there and cannot be read."""
+        return read_journal(self.path(task_id), until) if TASK_ID.fullmatch(task_id) else {}
 
     def create(self, task_id: str, *, exist_ok: bool) -> None:
         try:
             os.mkdir(self.path(task_id), 0o700)  # noqa: PTH102
         except (FileExistsError, FileNotFoundError):
+            with contextlib.suppress(FileExistsError):
+                self._directory.mkdir(mode=0o700)
             os.makedirs(self.path(task_id), 0o700, exist_ok=exist_ok)  # noqa: PTH103
 
     def record(self, task_id: str, facts: Message) -> None:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
         journal = os.open(f"{self.path(task_id)}/{JOURNAL}", flags, 0o600)
         try:
-            os.write(journal, encode(facts))
+            if os.write(journal, line := encode(facts)) < len(line):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         finally:
             os.close(journal)
 
-    def check_owner(self, task_id: str, user: str | None) -> Message:
-        """Returns the task's journal. Raises GangerError if there is none, or it is another's."""
-        journal = self.journal(task_id)
+    def check_owner(self, task_id: str, user: str | None) -> None:
+        """Raises GangerError if the task has no log, or is another's."""
+        journal = self.journal(task_id, until="user")
         if "user" not in journal:
             raise self._missing(task_id)
         if user is not None and user != journal["user"]:
             raise GangerError(Reason.FORBIDDEN, f"task {task_id} belongs to another user")
-        return journal
 
     def read(self, task_id: str, offset: int) -> LogChunk | None:
         """The next piece at or after an offset; None at the end. Raises GangerError if removed."""
@@ -89,20 +102,19 @@ class Logs:
         self._total += size + OVERHEAD_BYTES
 
     def release(self, task_id: str) -> None:
-        if task_id in self._held:
-            self._ended[task_id] = self._held.pop(task_id)
+        if (size := self._held.pop(task_id, None)) is not None and self._listing:
+            self._ended[task_id] = size
         if self._total > self._budget:
             self._over.set()
 
     async def keep_within_budget(self) -> NoReturn:
-        for _, task_id, size in sorted(await asyncio.to_thread(self._survey), reverse=True):
-            if task_id not in self._held and task_id not in self._ended:
-                self._ended[task_id] = size + OVERHEAD_BYTES
-                self._ended.move_to_end(task_id, last=False)
-                self._total += size + OVERHEAD_BYTES
+        earlier = await asyncio.to_thread(self._weigh_all, set(self._held))
+        self._total += 0 if self._listing else earlier
         retention = Retention(self._directory, self._budget)
         while True:
             self._over.clear()
+            if self._total > self._budget and not self._listing:
+                await self._list()
             if self._total > self._budget:
                 ended, held = _less_overhead(self._ended), _less_overhead(self._held)
                 self._recount(await asyncio.to_thread(retention.enforce, ended, held))
@@ -111,8 +123,7 @@ class Logs:
             try:
                 await asyncio.wait_for(self._over.wait(), WEIGH_SECONDS)
             except TimeoutError:
-                for task_id in list(self._held):
-                    self.hold(task_id, self.weigh(task_id))
+                await self._weigh_held()
 
     def weigh(self, task_id: str) -> int:
         """The size of a task's log."""
@@ -121,15 +132,38 @@ class Logs:
         except OSError:
             return 0
 
+    async def _weigh_held(self) -> None:
+        before = self._held.copy()
+        sizes = await asyncio.to_thread(lambda: {id_: self.weigh(id_) for id_ in before})
+        for task_id, size in sizes.items():
+            if self._held.get(task_id) == before[task_id]:  # Or its end has told a later size.
+                self.hold(task_id, size)
+
+    def _task_ids(self) -> Iterator[str]:
+        with contextlib.suppress(OSError), os.scandir(self._directory) as entries:
+            yield from filter(TASK_ID.fullmatch, (each.name for each in entries))
+
+    def _weigh_all(self, but: Container[str]) -> int:
+        return sum(self.weigh(id_) + OVERHEAD_BYTES for id_ in self._task_ids() if id_ not in but)
+
+    async def _list(self) -> None:
+        self._listing = True
+        for _, task_id, size in await asyncio.to_thread(self._survey):
+            if task_id not in self._held and task_id not in self._ended:
+                self._ended[task_id] = size + OVERHEAD_BYTES
+                self._ended.move_to_end(task_id, last=False)
+        self._total = sum(self._held.values()) + sum(self._ended.values())
+
     def _survey(self) -> list[tuple[float, str, int]]:
-        """Each log with its size, and when its task ended: cutting leaves the journal alone."""
+        """When each task ended, the last first, and its log's size. Cutting spares a journal."""
         found = []
-        for task_id in filter(TASK_ID.fullmatch, (each.name for each in self._directory.iterdir())):
+        for task_id in self._task_ids():
             end_time = 0.0
             with contextlib.suppress(OSError):
                 end_time = (self._directory / task_id / JOURNAL).stat().st_mtime
             found.append((end_time, task_id, self.weigh(task_id)))
-        return found
+        # A file's time is coarse, and attempts are numbered.
+        return sorted(found, key=lambda each: (each[0], len(each[1]), each[1]), reverse=True)
 
     def _recount(self, sizes: dict[str, int | None]) -> None:
         for task_id, size in sizes.items():

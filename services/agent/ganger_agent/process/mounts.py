@@ -14,6 +14,8 @@ from ganger_agent.keeper.linux import LINUX
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
 
+MAX_MENTIONS = 256
+"""Each costs the agent a pass over its argument."""
 _PREFIX = re.compile(r"\.[\w.-]{1,64}", re.ASCII)
 
 log = structlog.get_logger()
@@ -24,11 +26,14 @@ async def can_mount(directory: Path) -> bool:
     if not LINUX:
         return False
     script = Path(ganger_agent.keeper.__file__).with_name("probe.py")
-    probe = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-I", "-S", "-X", "utf8", script, directory.resolve()),
-        stdin=asyncio.subprocess.DEVNULL,
-        stderr=asyncio.subprocess.PIPE,
-    )
+    try:
+        probe = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-I", "-S", "-X", "utf8", script, directory.resolve()),
+            stdin=asyncio.subprocess.DEVNULL,
+            stderr=asyncio.subprocess.PIPE,
+        )
+    except OSError:
+        return False  # Nor can it start a task, which its first check will say.
     _, cause = await probe.communicate()
     if probe.returncode:
         log.info("tasks here get no mounts", cause=cause.decode(errors="replace").strip())
@@ -54,6 +59,8 @@ def files_plan(container: Container, fill: Callable[[str], str], *, can_mount: b
     if not (container.mounts or container.scripts or container.read_only_root):
         return {}
     mounts = [mount_plan(each, fill) for each in container.mounts]
+    if sum(len(script.mentions) for script in container.scripts) > MAX_MENTIONS:
+        raise StartError(f"a command may name its scripts at most {MAX_MENTIONS} times")
     isolated = container.read_only_root or any(
         each["read_only"] or each["source"] != each["target"] for each in mounts
     )

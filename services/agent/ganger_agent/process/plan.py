@@ -15,7 +15,7 @@ import psutil
 from ganger.limits import MAX_AMOUNT
 from ganger.v1.agent_pb2 import Assignment
 from ganger.v1.task_pb2 import Container, TaskFile
-from ganger_agent.keeper.spawn import StartError
+from ganger_agent.keeper.spawn import StartError, node_fault
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.accounts import Account, account_for
 from ganger_agent.process.mounts import files_plan
@@ -23,9 +23,15 @@ from ganger_agent.process.run_as import account_of
 
 TASK_DIR = "{GANGER_TASK_DIR}"
 PYTHON = "{GANGER_PYTHON}"
+MAX_FILES = 4096
+"""The agent does nothing else while it writes them."""
 VOLUMES_CONTAINER = "ganger-volumes"
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MAX_NAME_BYTES = 255
+
+
+class PortTakenError(StartError):
+    pass
 
 
 def prepare(
@@ -132,8 +138,9 @@ def _check_port(port: int) -> None:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind(("", port))
     except OSError as error:
-        cause = "is taken" if error.errno == errno.EADDRINUSE else f"fails: {error.strerror}"
-        raise StartError(f"port {port} {cause}", "NODE_FAULT") from None
+        if error.errno == errno.EADDRINUSE:
+            raise PortTakenError(f"port {port} is taken", "NODE_FAULT") from None
+        raise StartError(f"port {port} fails: {error.strerror}", "NODE_FAULT") from None
     finally:
         probe.close()
 
@@ -142,8 +149,10 @@ def _write_files(directory: Path, files: Iterable[TaskFile], account: Account, p
     """The directory becomes the user's last, so no path in it can be swapped meanwhile."""
     shutil.rmtree(directory, ignore_errors=True)
     directory.mkdir(mode=0o700)
-    paths = []
+    paths: list[Path] = []
     for file in files:
+        if len(paths) == MAX_FILES:
+            raise StartError(f"a task has at most {MAX_FILES:,} files")
         name = file.name
         if (
             name in ("", ".", "..")
@@ -156,8 +165,9 @@ def _write_files(directory: Path, files: Iterable[TaskFile], account: Account, p
         path.write_bytes(content.replace(PYTHON.encode(), os.fsencode(python)))
         path.chmod(0o700 if file.executable else 0o600)
     if account.ids is not None:
-        for path in (*paths, directory):
-            os.chown(path, account.ids["uid"], account.ids["gid"])
+        with node_fault(f"cannot give the task's files to {account.name}"):
+            for path in (*paths, directory):
+                os.chown(path, account.ids["uid"], account.ids["gid"])
 
 
 def _check_way_in(directory: Path, user: str, ids: Message) -> None:

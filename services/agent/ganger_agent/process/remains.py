@@ -26,7 +26,7 @@ async def clear_remains(journal: Message, cgroups: Message) -> None:
     }
     leaders = set(known)
     parents = {cgroups[name] for name in (*CONTROLLERS, "devices") if name in cgroups}
-    pattern = f"{cgroup_prefix(journal['keeper'])}*"
+    pattern = f"{cgroup_prefix(journal.get('keeper', ''))}*"
     groups = [path for parent in parents for path in Path(parent).glob(pattern)]
     while True:
         alive = [pid for pid, ticks in known.items() if linux.start_ticks(pid) == ticks]

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ganger_agent.keeper.segments import Segment, list_segments
-from ganger_agent.keeper.wire import JOURNAL, Message, read_journal
+from ganger_agent.keeper.wire import JOURNAL, Message
+from ganger_agent.process.journal import read_journal
 
 OVERHEAD_BYTES = 8192
 """What a directory and a journal take, so that silent tasks cannot pile up without end."""
@@ -130,6 +131,7 @@ class Retention:
                 continue
             if segment.end > tail_start:
                 spare = directory / "cutting"
+                spare.touch(mode=0o600)
                 spare.write_bytes(_read(directory, segment, tail_start, segment.end))
                 spare.replace(directory / str(tail_start))
             if in_head or log.running:

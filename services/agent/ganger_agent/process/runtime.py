@@ -7,9 +7,9 @@ journal is the whole truth: a result, a task that was lost, or one that never be
 
 import asyncio
 import contextlib
+import errno
 import math
 import os
-import shutil
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -19,6 +19,7 @@ import structlog
 from ganger.errors import GangerError, Reason
 from ganger.v1.agent_pb2 import Assignment, NodeReport
 from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, LogChunk, LogQuery, Task
+from ganger_agent.host.disk import check_directories, remove_tree
 from ganger_agent.host.node import Host
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
@@ -27,16 +28,19 @@ from ganger_agent.process.execs import Exec
 from ganger_agent.process.keepers import Keepers
 from ganger_agent.process.logs import TASK_ID, Logs
 from ganger_agent.process.mounts import can_mount
-from ganger_agent.process.plan import deadline_file, prepare
+from ganger_agent.process.plan import PortTakenError, deadline_file, prepare
 from ganger_agent.process.remains import clear_remains
 from ganger_agent.process.shortage import MemoryWatcher
+from ganger_agent.process.trial import try_a_task
 from ganger_agent.process.watched import Watched, ending
+from ganger_agent.records import reportable
 from ganger_agent.runtime import (
     Adopt,
     Ended,
     Extension,
     Lease,
     Listener,
+    NodesChanged,
     Order,
     Release,
     Running,
@@ -48,6 +52,7 @@ from ganger_common import clock
 from ganger_common.streams import Chores, alongside, kept_up
 
 RETRY_SECONDS = 2.0
+_PASSING_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 log = structlog.get_logger()
 
@@ -59,7 +64,7 @@ class ProcessRuntime:
         self._listener = listener
         self.boot_id = host.boot_id
         host.report.only_user = only_user(trial=settings.trial)
-        directory = settings.directory.resolve()
+        self._directory = directory = settings.directory.resolve()
         self._files = directory / "tasks"
         self._files.mkdir(exist_ok=True)
         self._files.chmod(0o711)
@@ -73,6 +78,9 @@ class ProcessRuntime:
         self._lease = Lease(-math.inf, 0)
         self._unleased: dict[str, bool] = {}
         """Tasks that wait for a lease to start, each with whether its log may exist."""
+        self._slow: set[Watched] = set()
+        """Those that had a keeper and had not started, at the last check."""
+        self._unprobed = True
         self._chores = Chores()
 
     def nodes(self) -> Sequence[NodeReport]:
@@ -115,6 +123,23 @@ class ProcessRuntime:
         waiting, self._unleased = self._unleased, {}
         for task_id, again in waiting.items():
             self._start(self._tasks[task_id], again=again)
+
+    async def check(self, *, thorough: bool) -> str:
+        own = {self._files: 0o711, self._directory / "keepers": 0o700}
+        if fault := await self._logs.check() or await check_directories(own):
+            return fault
+        slow = {task for task in self._tasks.values() if task.keeper and task.start_time is None}
+        stuck, self._slow = slow & self._slow, slow
+        if not thorough and all("begun" in self._journal(task) for task in stuck):
+            return ""
+        trial = try_a_task(self._keepers, self._directory / "trial")
+        if not self._unprobed:
+            return await trial
+        fault, mounts = await asyncio.gather(trial, can_mount(self._directory))
+        if not fault:  # Or a broken Python would pass for a lack of mounts.
+            self._unprobed, self._host.report.mounts = False, mounts
+            self._listener(NodesChanged(self.nodes()))
+        return fault
 
     async def tend(self) -> None:
         async with alongside(
@@ -187,7 +212,7 @@ class ProcessRuntime:
             # The cluster may have given it up by now.
             self._unleased[task.id] = again
             return
-        task.may_start = False
+        task.may_start, task.candidates = False, None
         try:
             try:
                 self._logs.create(task.id, exist_ok=again)
@@ -202,9 +227,12 @@ class ProcessRuntime:
             task.keeper, task.launched = self._keepers.take(), True
             self._logs.record(task.id, self._heading(task) | {"keeper": task.keeper.name})
         except StartError as error:
-            self._fail(task, error.outcome, str(error))
-        except (OSError, OverflowError) as error:
+            taken = isinstance(error, PortTakenError)
+            self._fail(task, error.outcome, str(error), port_taken=taken)
+        except OSError as error:
             self._fail(task, "NODE_FAULT", f"the node could not prepare the task: {error}")
+        except Exception as error:
+            self._fail(task, "START_FAILED", f"the task cannot be run as it is: {error!r}")
         else:
             plan["log_directory"] = self._logs.path(task.id)
             plan["log_bytes"] = self._settings.task_log_bytes
@@ -227,32 +255,52 @@ class ProcessRuntime:
         assignment = task.assignment
         return {"user": assignment.task.user, "grant": assignment.grant.id, "boot": self.boot_id}
 
-    def _find(self, task: Watched, *, ask_keeper: bool = True) -> None:
+    def _find(self, task: Watched, *, ask_keeper: bool = True, again: bool = False) -> None:
         """Reach a task's keeper, or else learn from the journal what became of it."""
         try:
-            journal = self._logs.journal(task.id)
-            if journal.get("grant", task.assignment.grant.id) != task.assignment.grant.id:
+            journal, grant = self._journal(task), task.assignment.grant.id
+            if grant and journal.get("grant", grant) != grant:
                 self._refuse_reused_id(task)
             elif "result" in journal or not (ask_keeper and self._reach_keeper(task, journal)):
                 # Read afresh, for the keeper may have had its last word in the meantime.
-                self._settle(task, self._logs.journal(task.id))
+                self._settle(task, self._journal(task))
         except OSError as error:
-            log.warning("cannot tell what became of a task", task=task.id, cause=str(error))
+            if not again:
+                log.warning("cannot tell what became of a task", task=task.id, cause=str(error))
             self._chores.start(self._find_later(task))
 
     async def _find_later(self, task: Watched) -> None:
         await asyncio.sleep(RETRY_SECONDS)
-        self._find(task)
+        self._find(task, again=True)
+
+    def _journal(self, task: Watched) -> Message:
+        try:
+            return self._logs.journal(task.id)
+        except OSError as error:
+            if error.errno in _PASSING_ERRORS:
+                raise
+            return {"damaged": True}
 
     def _reach_keeper(self, task: Watched, journal: Message) -> bool:
-        if "keeper" not in journal:
-            return False
-        if "start_time" in journal:
-            self._hear(task, {"start_time": journal["start_time"]})
+        if "keeper" in journal:
+            if "start_time" in journal:
+                self._hear(task, {"start_time": journal["start_time"]})
+            return self._watch(task, journal["keeper"])
+        # Somebody may have removed its log to make room, and it must not run twice.
+        if task.candidates is None:
+            task.candidates = [] if task.launched else self._keepers.inherited.copy()
+        while task.candidates:
+            reached = self._watch(task, task.candidates[-1])
+            task.candidates.pop()
+            if reached:
+                return True
+        return False
+
+    def _watch(self, task: Watched, keeper: str) -> bool:
         try:
-            task.keeper = self._keepers.connect(journal["keeper"])
+            task.keeper = self._keepers.connect(keeper)
         except (ConnectionRefusedError, FileNotFoundError):
-            self._keepers.bury(journal["keeper"])
+            self._keepers.bury(keeper)
             return False
         task.keeper.handler = partial(self._hear, task)
         task.tell({"watch": task.id})
@@ -272,8 +320,9 @@ class ProcessRuntime:
             self._finish(task, message)
         elif "error" in message:
             self._let_go(task, reuse=False)
-            self._find(task, ask_keeper=False)
+            self._find(task, ask_keeper=task.candidates is not None)
         else:
+            task.may_start = False
             if "start_time" in message:
                 task.start_time = message["start_time"]
                 self._listener(Running(task.id, message["start_time"]))
@@ -285,6 +334,8 @@ class ProcessRuntime:
             self._finish(task, journal)
         elif "begun" in journal:
             self._chores.start(self._mourn(task, journal))
+        elif journal.get("damaged") or task.start_time is not None:
+            self._fail(task, "LOST", "its keeper has gone, and its journal cannot be read")
         elif task.may_start:
             self._start(task, again=True)
         elif task.launched:
@@ -294,17 +345,17 @@ class ProcessRuntime:
 
     async def _mourn(self, task: Watched, journal: Message) -> None:
         message = "the node restarted while the task ran"
-        if journal["boot"] == self.boot_id:
+        if journal.get("boot", self.boot_id) == self.boot_id:
             message = "the task's keeper process was killed"
             await clear_remains(journal, self._cgroups)
         self._fail(task, "LOST", message)
 
     def _refuse_reused_id(self, task: Watched) -> None:
-        message = f"the node has run a task {task.id} before, and starts none twice"
-        self._finish(task, {"result": {"outcome": "NODE_FAULT", "message": message}})
+        message = f"the node has run a task {task.id} before, and an id is used only once"
+        self._finish(task, {"result": {"outcome": "START_FAILED", "message": message}})
 
-    def _fail(self, task: Watched, outcome: str, message: str) -> None:
-        facts = {"result": {"outcome": outcome, "message": message}}
+    def _fail(self, task: Watched, outcome: str, message: str, **more: bool) -> None:
+        facts = {"result": {"outcome": outcome, "message": reportable(message), **more}}
         with contextlib.suppress(OSError):
             self._logs.create(task.id, exist_ok=True)
             self._logs.record(task.id, self._heading(task) | facts)
@@ -317,7 +368,7 @@ class ProcessRuntime:
         size = facts["log_size"] if "log_size" in facts else self._logs.weigh(task.id)
         self._logs.hold(task.id, size)
         if os.access(files := f"{self._files}/{task.id}", os.F_OK):
-            asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, files, True)
+            asyncio.get_running_loop().run_in_executor(None, remove_tree, files)
         with contextlib.suppress(OSError):
             os.unlink(deadline_file(files))  # noqa: PTH108
         ended = self._unstored[task.id] = ending(task.id, result)
@@ -352,7 +403,6 @@ async def open_process_runtime(
     settings: AgentSettings, listener: Listener
 ) -> AsyncIterator[ProcessRuntime]:
     host = await Host.discover(settings)
-    host.report.mounts = await can_mount(settings.directory)
     try:
         runtime = ProcessRuntime(settings, host, listener)
     except OSError as error:

@@ -9,7 +9,6 @@ from ganger_agent.keeper.wire import Message
 from ganger_agent.process.keepers import Connection
 from ganger_agent.runtime import Ended
 
-MAX_MESSAGE_CHARACTERS = 1000
 _OUTCOMES = {name.removeprefix("TASK_OUTCOME_"): value for name, value in TaskOutcome.items()}
 
 
@@ -22,6 +21,8 @@ class Watched:
     keeper: Connection | None = None
     launched: bool = False
     """By this agent, and not by an earlier one whose keepers may be of another version."""
+    candidates: list[str] | None = None
+    """The keepers that are still to be asked for it, since its journal names none."""
     start_time: float | None = None
     kill_time: float | None = None
     news: asyncio.Event = field(default_factory=asyncio.Event)
@@ -44,11 +45,12 @@ def ending(task_id: str, result: Message) -> Ended:
     return Ended(
         task_id,
         _OUTCOMES[result["outcome"]],
-        message=result.get("message", "")[:MAX_MESSAGE_CHARACTERS],
+        message=result.get("message", ""),
         exit_code=result.get("exit_code"),
         start_time=result.get("start_time"),
         end_time=result.get("end_time"),
         out_of_memory=result.get("out_of_memory", False),
         signalled=result.get("signalled", False),
         killed=result.get("killed", False),
+        port_taken=result.get("port_taken", False),
     )
