@@ -100,7 +100,7 @@ def logging_as(component: str) -> Iterator[None]:
         cache_logger_on_first_use=True,
     )
     structlog.contextvars.bind_contextvars(component=component)
-    logging.basicConfig(level=logging.WARNING, handlers=[_FromLibraries()], force=True)
+    logging.lastResort = _FromLibraries(logging.WARNING)
     if not for_people:
         _heading.update(component=component, level="info")
     threading.Thread(
