@@ -8,6 +8,7 @@
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from ganger.errors import GangerError, Reason
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
     from ganger.local import local_cluster
     from ganger.manifests import command_job
     from ganger.status import as_manifest, finished, succeeded
+
+# gRPC takes these only from the environment, when it is first used. Its own resolver skips the
+# name service switch, and so mDNS, LDAP and NIS. Its fork handlers race with its asyncio threads.
+os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 __all__ = [
     "AsyncClient",

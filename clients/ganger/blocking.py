@@ -9,6 +9,8 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ganger.client import AsyncClient
 from ganger.config import ClientConfig
+from ganger.errors import GangerError, Reason
+from ganger.forks import require_unforked
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -80,6 +82,11 @@ class Client:
         await self._client.close()
 
     def _run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        if not self._thread.is_alive():
+            coroutine.close()
+            require_unforked()
+            message = "this client was closed, or made before this process forked: make a new one"
+            raise GangerError(Reason.WRONG_STATE, message)
         future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
         try:
             return future.result()

@@ -10,7 +10,7 @@ from typing import Self
 
 from ganger.config import ClientConfig
 from ganger.connection import Connection
-from ganger.duplex import exchange
+from ganger.duplex import exchange, input_pieces
 from ganger.errors import GangerError, Reason
 from ganger.frames import joined
 from ganger.job_logs import LogPiece, all_logs, one_log
@@ -254,7 +254,8 @@ class AsyncClient:
             yield jobs_pb2.ExecReplicaRequest(command=first)
             if inputs is not None:
                 async for given in inputs:
-                    yield jobs_pb2.ExecReplicaRequest(input=given)
+                    for piece in input_pieces(given):
+                        yield jobs_pb2.ExecReplicaRequest(input=piece)
             yield jobs_pb2.ExecReplicaRequest(input=ExecInput(close_stdin=True))
 
         call = self.connection.jobs.ExecReplica(metadata=self.connection.metadata)

@@ -9,6 +9,7 @@ import grpc
 
 from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
+from ganger.forks import is_forked, require_unforked
 from ganger.transport import bearer, error_from, last_error, open_channel
 from ganger.v1 import (
     history_pb2_grpc,
@@ -35,9 +36,15 @@ class Connection:
     """The generated clients of one cluster. Pass `metadata` with each call made through them."""
 
     def __init__(self, config: ClientConfig) -> None:
+        require_unforked()
         self.config = config
-        self.metadata = bearer(config)
+        self._metadata = bearer(config)
         self._channels: list[grpc.aio.Channel] = []
+
+    @property
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        require_unforked()  # Here, because every call begins with it.
+        return self._metadata
 
     @cached_property
     def scheduler(self) -> "SchedulerServiceAsyncStub":
@@ -60,7 +67,7 @@ class Connection:
         return tokens_pb2_grpc.TokensServiceStub(self._open(self.config.nodes))
 
     async def aclose(self) -> None:
-        for channel in self._channels:
+        for channel in () if is_forked() else self._channels:
             await channel.close()
 
     async def call(

@@ -5,18 +5,30 @@ server's status. Which of the two stands depends on their order, so both orders 
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable
+from collections.abc import AsyncGenerator, AsyncIterable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
 import grpc
 
 from ganger.transport import error_from
+from ganger.v1.task_pb2 import ExecInput
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
 _STATUS_SECONDS = 1.0
+_STDIN_BYTES = 2**16
+
+
+def input_pieces(given: ExecInput) -> Iterator[ExecInput]:
+    """The same input in small messages, since each hop holds a few of them."""
+    data = given.stdin
+    last = max(len(data) - 1, 0) // _STDIN_BYTES * _STDIN_BYTES
+    for start in range(0, last, _STDIN_BYTES):
+        yield ExecInput(stdin=data[start : start + _STDIN_BYTES])
+    size = given.resize if given.HasField("resize") else None
+    yield ExecInput(stdin=data[last:], close_stdin=given.close_stdin, resize=size)
 
 
 async def exchange(

@@ -11,6 +11,7 @@ from grpc_status import rpc_status
 
 from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
+from ganger.forks import note_channel, require_unforked
 from ganger.limits import MAX_MESSAGE_BYTES
 
 ERROR_DOMAIN = "ganger"
@@ -25,8 +26,14 @@ KEEPALIVE_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.http2.ping_timeout_ms", KEEPALIVE_SECONDS * 1000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
+WINDOW_OPTIONS: list[tuple[str, Any]] = [
+    # What a stream takes in ahead of its reader. Left to gRPC, that grows to many MiB for each.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 128 * 2**10),
+]
 _CHANNEL_OPTIONS = [
     *KEEPALIVE_OPTIONS,
+    *WINDOW_OPTIONS,
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.enable_http_proxy", 0),
@@ -84,13 +91,17 @@ def require_loopback(address: str) -> None:
 
 
 def open_channel(config: ClientConfig, address: str) -> grpc.aio.Channel:
+    require_unforked()
     pause_ms = int(1000 * min(max(config.retry_interval_seconds, 0.1), 0.5))
     options = [*_CHANNEL_OPTIONS, ("grpc.max_reconnect_backoff_ms", pause_ms)]
     if config.ca_certificate:
         credentials = grpc.ssl_channel_credentials(config.ca_certificate.encode())
-        return grpc.aio.secure_channel(address, credentials, options)
-    require_loopback(address)
-    return grpc.aio.insecure_channel(address, options)
+        channel = grpc.aio.secure_channel(address, credentials, options)
+    else:
+        require_loopback(address)
+        channel = grpc.aio.insecure_channel(address, options)
+    note_channel(channel)
+    return channel
 
 
 def bearer(config: ClientConfig) -> tuple[tuple[str, str], ...]:

@@ -14,7 +14,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from ganger.errors import GangerError, Reason
-from ganger.transport import KEEPALIVE_OPTIONS, require_loopback
+from ganger.transport import KEEPALIVE_OPTIONS, WINDOW_OPTIONS, require_loopback
 from ganger.v1 import tokens_pb2_grpc
 from ganger_common import revocations
 from ganger_common.cluster import Cluster
@@ -26,6 +26,7 @@ from ganger_common.shell import C, Shell
 STOP_GRACE_SECONDS = 1.0
 _SERVER_OPTIONS = [
     *KEEPALIVE_OPTIONS,
+    *WINDOW_OPTIONS,
     ("grpc.http2.min_ping_interval_without_data_ms", 1000),
     # Otherwise a second copy of a service would silently share the first one's port.
     ("grpc.so_reuseport", 0),

@@ -13,6 +13,7 @@ from ganger.status import replica_rank
 from ganger.transport import translated
 from ganger.v1 import job_pb2, jobs_pb2, nodes_pb2, nodes_pb2_grpc, task_pb2
 from ganger_common.shell import Shell
+from ganger_common.stalls import checked_input
 from ganger_jobs.archive import Archive
 from ganger_jobs.reconciler.core import JobsCore
 from ganger_jobs.reconciler.job import Job
@@ -121,7 +122,8 @@ class Relay:
         async def passed_on() -> AsyncGenerator[nodes_pb2.ExecTaskRequest, None]:
             yield nodes_pb2.ExecTaskRequest(command=first)
             async for request in requests:
-                yield nodes_pb2.ExecTaskRequest(input=request.input)
+                for piece in checked_input(request.input):
+                    yield nodes_pb2.ExecTaskRequest(input=piece)
 
         call = self.stub.ExecTask(metadata=self._metadata)
         async with aclosing(exchange(call, passed_on())) as outputs:

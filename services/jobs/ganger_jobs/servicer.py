@@ -13,6 +13,7 @@ from ganger_common.guard import Context, allow, caller
 from ganger_common.identity import PEOPLE, Role
 from ganger_common.paging import page_size
 from ganger_common.shell import Shell
+from ganger_common.stalls import Stalls
 from ganger_jobs.archive import Archive, read_page_token
 from ganger_jobs.intake import Intake
 from ganger_jobs.reconciler.core import WATCH, JobsCore
@@ -41,6 +42,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         self._intake = intake
         self._scheduler = scheduler
         self._relay = relay
+        self._stalls = Stalls()
 
     @allow(*PEOPLE)
     async def SubmitJobs(
@@ -162,7 +164,8 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         self, request: jobs_pb2.ReadLogRequest, context: Context
     ) -> AsyncGenerator[task_pb2.LogChunk, None]:
         entry = await self._controlled(request.job, "read the logs of")
-        async with aclosing(self._relay.read_log(entry, request)) as chunks:
+        chunks = self._stalls.log(caller(), self._relay.read_log(entry, request))
+        async with aclosing(chunks):
             async for chunk in chunks:
                 yield chunk
 
@@ -181,7 +184,8 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         else:
             entry = await self._find(first.command.job)
             Rights(caller()).require_account(entry.job)
-        async with aclosing(self._relay.execute(entry, first.command, requests)) as outputs:
+        outputs = self._stalls.output(caller(), self._relay.execute(entry, first.command, requests))
+        async with aclosing(outputs):
             async for output in outputs:
                 yield output
 

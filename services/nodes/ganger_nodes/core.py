@@ -115,14 +115,14 @@ class NodesCore:
     def gauges(self) -> Samples:
         return node_gauges([self._describe(node) for node in self._inventory])
 
-    def node_of(self, task_id: str, caller: Identity) -> str:
-        """Where a task runs, for its user, an admin or a service."""
+    def place_of(self, task_id: str, caller: Identity) -> tuple[str, str]:
+        """Where a task runs and whose it is, for its user, an admin or a service."""
         run = self._relay.get(task_id)
         if run is None or run.grant is None or run.ended:
             raise GangerError(Reason.NOT_FOUND, f"no task {task_id!r} is running")
         if caller.role is Role.USER and caller.user != run.task.user:
             raise GangerError(Reason.FORBIDDEN, f"task {task_id} is not {caller.user}'s")
-        return run.grant.node
+        return run.grant.node, run.task.user
 
     def _take_grants(self, link: Link, update: GrantUpdate, now: float) -> None:
         if update.frame.snapshot:

@@ -104,9 +104,9 @@ class NodesServicer(nodes_pb2_grpc.NodesServiceServicer):
         self, request: nodes_pb2.ReadTaskLogRequest, context: Context
     ) -> AsyncGenerator[LogChunk, None]:
         call = Call(user=_accountable_user(), log=request.query)
-        async with aclosing(self._switchboard.call(request.node, call)) as answers:
-            async for answer in answers:
-                yield answer.log
+        async with aclosing(self._switchboard.read_log(caller(), request.node, call)) as chunks:
+            async for chunk in chunks:
+                yield chunk
 
     @allow(*PEOPLE, Role.SERVICE)
     async def ExecTask(
@@ -116,12 +116,12 @@ class NodesServicer(nodes_pb2_grpc.NodesServiceServicer):
         command = (await anext(requests, nodes_pb2.ExecTaskRequest())).command
         if not command.command:
             raise GangerError(Reason.INVALID_ARGUMENT, "the first message must have a command")
-        node = self._shell.tell(lambda core, now: core.node_of(command.task_id, asker))
+        place = self._shell.tell(lambda core, now: core.place_of(command.task_id, asker))
         call = Call(user=_accountable_user(), exec=command)
         inputs = (request.input async for request in requests)
-        async with aclosing(self._switchboard.call(node, call, inputs)) as answers:
-            async for answer in answers:
-                yield answer.output
+        async with aclosing(self._switchboard.execute(asker, place, call, inputs)) as outputs:
+            async for output in outputs:
+                yield output
 
     async def _change(
         self, change: Callable[[Admin, W, float], ChangeNodesResponse], request: W

@@ -2,15 +2,16 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ganger.errors import GangerError, Reason
 from ganger.v1.agent_pb2 import Call, CallAnswer, CallError
-from ganger.v1.task_pb2 import ExecInput
+from ganger.v1.task_pb2 import ExecInput, ExecOutput, LogChunk
 from ganger_common.identity import Identity
 from ganger_common.shell import Shell
+from ganger_common.stalls import Stalls
 from ganger_common.streams import alongside
 from ganger_nodes.core import NodesCore
 
@@ -33,23 +34,48 @@ class Switchboard:
     def __init__(self, shell: Shell[NodesCore]) -> None:
         self._shell = shell
         self._unanswered: dict[str, _Line] = {}
+        self._stalls = Stalls()
 
-    async def call(
-        self, node: str, call: Call, inputs: AsyncIterator[ExecInput] | None = None
-    ) -> AsyncGenerator[CallAnswer, None]:
-        """Yield what the agent of a node says in answer."""
+    def read_log(self, reader: Identity, node: str, call: Call) -> AsyncGenerator[LogChunk, None]:
+        return self._stalls.log(reader, self._call(node, call, lambda answer: answer.log))
+
+    def execute(
+        self, reader: Identity, place: tuple[str, str], call: Call, inputs: AsyncIterator[ExecInput]
+    ) -> AsyncGenerator[ExecOutput, None]:
+        """`place` is the task's node and user."""
+        node, user = place
+
+        async def pass_inputs(line: _Line) -> None:
+            try:
+                async for given in inputs:
+                    await self._stalls.put_input(user, given, line.inputs)
+            except GangerError as error:
+                failure = CallError(reason=error.reason, message=error.message)
+                _interrupt(line.answers, CallAnswer(error=failure))
+
+        outputs = self._call(node, call, lambda answer: answer.output, pass_inputs)
+        return self._stalls.output(reader, outputs)
+
+    async def _call(
+        self,
+        node: str,
+        call: Call,
+        part: Callable[[CallAnswer], T],
+        *beside: Callable[[_Line], Coroutine[Any, Any, None]],
+    ) -> AsyncGenerator[T, None]:
+        """Yield a part of each thing that the agent of a node says in answer."""
         call.id = uuid.uuid4().hex
         link = self._shell.tell(lambda core, now: core.agents.call(node, call))
         line = self._unanswered[call.id] = _Line(link.caller)
         try:
             await asyncio.wait_for(line.answered.wait(), ANSWER_SECONDS)
-            async with alongside(_pass_inputs(inputs, line)):
+            async with alongside(*(work(line) for work in beside)):
                 while not (answer := await line.answers.get()).done:
                     if answer.HasField("error"):
                         known = answer.error.reason in Reason.__members__
                         reason = Reason(answer.error.reason) if known else Reason.INTERNAL
                         raise GangerError(reason, answer.error.message)
-                    yield answer
+                    yield part(answer)
         except TimeoutError:
             raise GangerError(Reason.UNREACHABLE, f"node {node} does not answer") from None
         finally:
@@ -72,12 +98,6 @@ class Switchboard:
                     yield given
         finally:
             _interrupt(line.answers, _CUT_SHORT)
-
-
-async def _pass_inputs(inputs: AsyncIterator[ExecInput] | None, line: _Line) -> None:
-    if inputs is not None:
-        async for given in inputs:
-            await line.inputs.put(given)
 
 
 async def _pass_answers(answers: AsyncIterator[CallAnswer], line: _Line) -> None:

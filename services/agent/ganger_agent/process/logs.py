@@ -20,7 +20,7 @@ from ganger_agent.process.journal import read_journal
 from ganger_agent.process.retention import OVERHEAD_BYTES, Retention
 
 TASK_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
-CHUNK_BYTES = 256 * 2**10
+CHUNK_BYTES = 128 * 2**10
 WEIGH_SECONDS = 10.0
 """How often the logs of running tasks are weighed."""
 RETRY_SECONDS = 1.0
