@@ -12,7 +12,7 @@ from ganger_cli.doctor.credentials import check_clock, check_token
 from ganger_cli.doctor.files import account, quoted
 from ganger_cli.doctor.findings import Finding, Level, ok, problem, within
 from ganger_cli.doctor.services import Survey, check_answers, check_streams
-from ganger_cli.places import agent_directory, cluster_directory
+from ganger_cli.places import usual_directories
 from ganger_common.cluster import KEY_FILE, SERVICES, SETTINGS_FILE
 from ganger_common.identity import PEOPLE, Identity, Role
 
@@ -41,7 +41,7 @@ def _no_config(path: Path, error: GangerError) -> Finding:
         return problem("settings", error.message, "correct it, or `ganger login` again")
     fix = "`ganger login`, or `ganger up --dir D` and GANGER_CONFIG=D/client.toml"
     # `ganger up` writes its client.toml only once the cluster has come up.
-    for directory in (path.parent, cluster_directory(None), agent_directory(None)):
+    for directory in (path.parent, *usual_directories()):
         if any(os.path.exists(directory / name) for name in (SETTINGS_FILE, "agent.db")):  # noqa: PTH110
             fix = f"`ganger doctor --dir {quoted(directory)}` looks at what is there; or {fix}"
             break

@@ -57,5 +57,5 @@ def require_local_disk(directory: Path) -> None:
         raise GangerError(
             Reason.STORAGE_FAILED,
             f"{directory} is on {name}, where a database can be corrupted: "
-            "give --dir a directory on a local disk",
+            "give --dir a directory on a local disk, and move there any state that this one has",
         )
