@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ganger.connection import Connection
 from ganger.errors import GangerError, Reason
+from ganger.printable import printable
 from ganger.status import replica_rank
 from ganger.units import format_bytes
 from ganger.v1.job_pb2 import Job
@@ -51,7 +52,7 @@ async def one_log(
 
 
 def _gap_line(missing_bytes: int, cause: str) -> str:
-    because = f": {cause}" if cause else ""
+    because = f": {printable(cause)}" if cause else ""
     return f"ganger: {format_bytes(missing_bytes)} of output is missing here{because}\n"
 
 

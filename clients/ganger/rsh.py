@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from ganger.attach import attach
 from ganger.client import AsyncClient
 from ganger.errors import GangerError, Reason
+from ganger.printable import printable
 from ganger.v1.jobs_pb2 import JobRef
 
 FAILED = 255
@@ -49,7 +50,7 @@ def main(arguments: Sequence[str]) -> int:
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         return asyncio.run(_run(host, script))
     except GangerError as error:
-        print(f"ganger.rsh: {error}", file=sys.stderr)
+        print(f"ganger.rsh: {printable(error.message)}", file=sys.stderr)
     except (KeyboardInterrupt, BrokenPipeError):
         pass
     return FAILED

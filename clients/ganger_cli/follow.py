@@ -11,6 +11,7 @@ from typing import NoReturn
 from ganger.client import AsyncClient
 from ganger.errors import GangerError
 from ganger.job_logs import LogPiece
+from ganger.printable import printable
 from ganger.status import state_name, succeeded
 from ganger.units import format_duration
 from ganger.v1.job_pb2 import Job
@@ -21,8 +22,9 @@ QUIET_SECONDS = 0.5
 MAX_LINE_BYTES = 2**16
 
 
-def say(text: str) -> None:
+def say(*lines: str) -> None:
     """Ganger's own words go to standard error, which leaves standard output to the job."""
+    text = "\n".join(map(printable, lines))
     with suppress(OSError):
         os.write(sys.stderr.fileno(), f"{text}\n".encode(errors="backslashreplace"))
 
@@ -82,7 +84,7 @@ def _record(replica: str, attempt: int, **fields: str | int) -> bytes:
 
 
 def _labelled(label: str, lines: Sequence[bytes]) -> bytes:
-    text = label.encode().join([b"", *lines])
+    text = printable(label).encode().join([b"", *lines])
     return text + b"\n" if text and not text.endswith((b"\n", b"\r")) else text
 
 
@@ -106,7 +108,7 @@ async def show_waiting(client: AsyncClient, jobs: Sequence[Job | str]) -> NoRetu
                 if why.reason and shown.get(position) != why.reason:
                     more = {"To start": why.remedy, "Expected": why.outlook}
                     lines = [f"  {label}: {words}" for label, words in more.items() if words]
-                    say("\n".join([f"{name} waits: {why.message}", *lines]))
+                    say(f"{name} waits: {why.message}", *lines)
                 shown[position] = why.reason
 
 

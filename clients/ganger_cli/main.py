@@ -11,6 +11,7 @@ import sys
 from typing import TYPE_CHECKING, NoReturn
 
 from ganger.errors import GangerError, Reason
+from ganger.printable import printable
 from ganger_common.lean import import_without_extras
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ def main() -> None:
         _run(build_app(asked or list(COMMANDS), completion=completing or not asked))
     except GangerError as error:
         hint = "\n`ganger doctor` says why." * error.message.startswith("cannot reach the cluster")
-        _fail(f"{error}{hint}", EXIT_CODES.get(error.reason, EXIT_REFUSED))
+        _fail(error.message, EXIT_CODES.get(error.reason, EXIT_REFUSED), hint)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except UnicodeEncodeError as error:
@@ -125,6 +126,8 @@ def _run(app: "typer.Typer") -> None:
         raise
 
 
-def _fail(message: str, code: int = EXIT_REFUSED) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
+def _fail(message: str, code: int = EXIT_REFUSED, hint: str = "") -> NoReturn:
+    """A message may go on in indented lines. Any other newline is in somebody's text."""
+    shown = "\n  ".join(map(printable, message.split("\n  ")))
+    sys.stderr.write(f"error: {shown}{hint}\n")
     sys.exit(code)

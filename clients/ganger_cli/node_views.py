@@ -9,7 +9,7 @@ from ganger.status import timestamp
 from ganger.units import format_amount, format_duration, format_resources, resource_order
 from ganger.v1 import nodes_pb2
 from ganger.v1.nodes_pb2 import Node, NodeChange
-from ganger_cli.output import print_fields, print_table
+from ganger_cli.output import print_fields, print_table, show
 
 _USUAL = ("vcores", "memory", "gpu")
 
@@ -73,7 +73,7 @@ def print_node(node: Node) -> None:
             "Evictions": "; ".join(_evictions(node)),
         }
     )
-    print()
+    show()
     columns = (node.reported.resources, node.configured, node.used)
     print_table(
         ["RESOURCE", "REPORTED", "CONFIGURED", "USED"],
@@ -84,11 +84,11 @@ def print_node(node: Node) -> None:
     )
     models = {gpu.index: gpu.model or "declared" for gpu in node.reported.gpus}
     if indices := sorted({*models, *node.gpus}):
-        print()
+        show()
         rows = ([str(i), models.get(i, "declared"), _gpu_state(node, i)] for i in indices)
         print_table(["GPU", "MODEL", "STATE"], rows)
     if node.tenants:
-        print()
+        show()
         print_table(
             ["TASK", "USER", "QUEUE", "RESOURCES", "GPUS"],
             (
@@ -102,7 +102,7 @@ def print_changes(changes: Sequence[NodeChange]) -> None:
     for change in changes:
         node = change.node
         if node.state == nodes_pb2.NODE_STATE_REMOVED:
-            print(f"{node.name}: removed")
+            show(f"{node.name}: removed")
             continue
         facts = [format_resources(node.configured)]
         if node.state == nodes_pb2.NODE_STATE_EXPECTED:
@@ -112,7 +112,7 @@ def print_changes(changes: Sequence[NodeChange]) -> None:
         if change.retired_gpus:
             plural = "s" * (len(change.retired_gpus) > 1)
             facts.append(f"retires GPU{plural} {_indices(change.retired_gpus)}")
-        print(f"{node.name}: {'; '.join([*facts, *_evictions(node)])}")
+        show(f"{node.name}: {'; '.join([*facts, *_evictions(node)])}")
 
 
 def _evictions(node: Node) -> list[str]:

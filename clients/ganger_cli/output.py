@@ -1,4 +1,4 @@
-"""How commands print. Users' text is always shown as text, never read as markup."""
+"""How commands print. Users' text is shown as text, never obeyed as markup or control codes."""
 
 import json
 import sys
@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from ganger.printable import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -21,18 +23,29 @@ def console(*, stderr: bool = False) -> "Console":
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
-def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+def show(*lines: str, stderr: bool = False) -> None:
+    """Print each on a line. A newline inside one is somebody's text, and is shown as such."""
+    print("\n".join(map(printable, lines)), file=sys.stderr if stderr else sys.stdout)
+
+
+def print_file(text: str) -> None:
+    """Print a document that may be saved and read again, so its layout is left as it is."""
+    print(printable(text.replace("\r\n", "\n").rstrip("\n"), keep="\n\t"))
+
+
+def print_json(value: Any, indent: int | None = 2) -> None:
+    print(json.dumps(value, indent=indent, ensure_ascii=True, check_circular=False))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     from rich.table import Table
+    from rich.text import Text
 
     table = Table(box=None, pad_edge=False)
     for heading in headings:
-        table.add_column(heading, overflow="fold")
+        table.add_column(Text(printable(heading)), overflow="fold")
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*(Text(printable(cell)) for cell in row))
     terminal = console()
     with terminal.capture() as captured:
         terminal.print(table)
@@ -41,7 +54,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+        show(f"warning: {warning}", stderr=True)
 
 
 def print_fields(fields: Mapping[str, str]) -> None:
@@ -49,4 +62,4 @@ def print_fields(fields: Mapping[str, str]) -> None:
     width = max(map(len, fields)) + 2
     for name, value in fields.items():
         if value:
-            print(f"{name + ':':{width}}{value}")
+            show(f"{name + ':':{width}}{value}")

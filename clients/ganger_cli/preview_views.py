@@ -7,7 +7,7 @@ from ganger.status import timestamp
 from ganger.units import format_duration, format_resources
 from ganger.v1.grant_pb2 import StopCause
 from ganger.v1.scheduler_pb2 import OUTCOME_KIND_START, Outcome, Preview
-from ganger_cli.output import print_table, warn
+from ganger_cli.output import print_table, show, warn
 
 MOST_ROWS = 50
 _HEADINGS = {
@@ -50,14 +50,14 @@ def _as_json(preview: Preview) -> dict[str, Any]:
 def print_preview(preview: Preview) -> None:
     warn(preview.warnings)
     if not preview.caused:
-        print("\nThis change would start no job and evict none.")
+        show("", "This change would start no job and evict none.")
     for name, heading in _HEADINGS.items():
         if outcomes := getattr(preview, name):
-            print(f"\n{heading}")
+            show("", f"{heading}")
             _print_outcomes(outcomes, preview.create_time)
     if any(o.kind == OUTCOME_KIND_START and o.time > preview.create_time for o in preview.caused):
-        print("\nA job starts sooner if the tasks in its way stop before their time is up.")
-    print()
+        show("", "A job starts sooner if the tasks in its way stop before their time is up.")
+    show()
 
 
 def _print_outcomes(outcomes: Sequence[Outcome], now: float) -> None:
@@ -76,7 +76,7 @@ def _print_outcomes(outcomes: Sequence[Outcome], now: float) -> None:
     print_table(headings, map(row, outcomes[:MOST_ROWS]))
     if rest := outcomes[MOST_ROWS:]:
         starts = sum(outcome.kind == OUTCOME_KIND_START for outcome in rest)
-        print(f"and {starts:,} more starts and {len(rest) - starts:,} more evictions: see --json")
+        show(f"and {starts:,} more starts and {len(rest) - starts:,} more evictions: see --json")
 
 
 def _about(seconds: float) -> str:

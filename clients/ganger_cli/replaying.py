@@ -9,7 +9,7 @@ from pathlib import Path
 from ganger import Client
 from ganger.status import timestamp
 from ganger_cli import periods
-from ganger_cli.output import print_json, print_table, warn
+from ganger_cli.output import print_json, print_table, show, warn
 from ganger_scheduler import simulator
 from ganger_scheduler.queues import from_text
 from ganger_scheduler.queues.files import QueueFile
@@ -54,29 +54,30 @@ def replay_history(
     when = periods.describe_period(history.start_time, history.end_time)
     _print_comparison(comparison, when, other.name if other else "")
     if save:
-        print(f"\nThe scenario is in {save}.")
+        show("", f"The scenario is in {save}.")
 
 
 def _print_comparison(comparison: Comparison, when: str, other_name: str) -> None:
     labels = {REAL: "what happened", IN_FORCE: "queues in force", OTHER: other_name}
     table = comparison.table(labels)
     if not table.rows:
-        print(f"No jobs were submitted from {when}.")
+        show(f"No jobs were submitted from {when}.")
         return
-    print(f"Jobs submitted from {when}\n")
+    show(f"Jobs submitted from {when}", "")
     print_table(*table)
     for case in comparison.fates:
         by_reason: defaultdict[str, list[str]] = defaultdict(list)
         for name, reason in comparison.refusals(case).items():
             by_reason[reason].append(name)
         if by_reason:
-            print(f"\nRefused under {'the ' * (case == IN_FORCE)}{labels[case]}:")
+            show("", f"Refused under {'the ' * (case == IN_FORCE)}{labels[case]}:")
         for reason, names in list(by_reason.items())[:MOST_REFUSALS]:
-            print(f"  {names[0]}{f' and {len(names) - 1:,} more' * (len(names) > 1)}: {reason}")
+            show(f"  {names[0]}{f' and {len(names) - 1:,} more' * (len(names) > 1)}: {reason}")
         if len(by_reason) > MOST_REFUSALS:
-            print("  and more: see --json")
-    print(
-        "\nA replay has the same jobs come at the same times, however long they wait, and takes\n"
-        "an evicted job to lose no work. Judge it by how near the queues in force come to\n"
-        "what happened."
+            show("  and more: see --json")
+    show(
+        "",
+        "A replay has the same jobs come at the same times, however long they wait, and takes",
+        "an evicted job to lose no work. Judge it by how near the queues in force come to",
+        "what happened.",
     )

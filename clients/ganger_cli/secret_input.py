@@ -46,7 +46,8 @@ def _prompt() -> ClientConfig:
     hidden[3] &= ~termios.ECHO
     termios.tcsetattr(sys.stdin, termios.TCSADRAIN, hidden)
     try:
-        print("Paste the invitation (it is not shown): ", end="", file=sys.stderr, flush=True)
+        sys.stderr.write("Paste the invitation (it is not shown): ")
+        sys.stderr.flush()
         text = ""
         while line := sys.stdin.buffer.readline().decode(errors="replace").strip():
             with suppress(GangerError):
@@ -55,4 +56,4 @@ def _prompt() -> ClientConfig:
     finally:
         # What is left of a paste must not reach the shell.
         termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, usual)
-        print(file=sys.stderr)
+        sys.stderr.write("\n")

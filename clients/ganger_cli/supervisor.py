@@ -11,6 +11,7 @@ from typing import Self
 
 from ganger.errors import GangerError, Reason
 from ganger.files import write_private
+from ganger.printable import printable
 from ganger_cli.children import Child, Children
 from ganger_common.stopping import FORCE_SIGNAL
 
@@ -151,4 +152,4 @@ class Supervisor:
 
 def _say(text: str) -> None:
     with suppress(OSError):  # The terminal may have gone.
-        print(text, file=sys.stderr)
+        sys.stderr.write(f"{printable(text)}\n")

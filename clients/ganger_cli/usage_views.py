@@ -6,16 +6,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from ganger.printable import printable
 from ganger.status import timestamp
 from ganger.units import format_duration, resource_order
 from ganger.v1.history_pb2 import Usage, UsageEntry
-from ganger_cli.output import print_table
+from ganger_cli.output import print_table, show
 from ganger_cli.periods import describe_period
 
 _HOURS = {"gpu": "gpu_hours", "vcores": "cpu_hours", "memory": "memory_gib_hours"}
 _UNITS = {"gpu": "GPU", "vcores": "CPU"}
 """The table has those that any job asked for, and says what was lost of the first."""
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 Figures = dict[str, Any]
 
@@ -57,13 +58,14 @@ def print_usage(usage: Usage, keys: Sequence[str]) -> None:
             f"{row['waiting_jobs']:,}",
         ]
 
-    print(f"From {describe_period(usage.start_time, usage.end_time)}\n")
+    show(f"From {describe_period(usage.start_time, usage.end_time)}", "")
     waits = ["MEAN WAIT", "MAX WAIT", "WAITING"]
     print_table([*map(str.upper, keys), "JOBS", *hours, "EVICTED", *waits], map(line, rows))
     if any(entry.lost_task_seconds for entry in usage.entries):
-        print(
-            f"\nLOST is the {first}-hours of tasks that were then evicted, or lost with their node."
-            "\nTheir checkpoints may have kept some of it: Ganger cannot tell."
+        show(
+            "",
+            f"LOST is the {first}-hours of tasks that were then evicted, or lost with their node.",
+            "Their checkpoints may have kept some of it: Ganger cannot tell.",
         )
 
 
@@ -114,5 +116,6 @@ def _cell(value: object) -> object:
     """A spreadsheet would run a name that begins like a formula. An apostrophe keeps it text."""
     if isinstance(value, float):
         return f"{value:f}".rstrip("0").rstrip(".")
-    risky = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{value}" if risky else value
+    if not isinstance(value, str):
+        return value
+    return "'" * value.lstrip().startswith(_FORMULA_STARTS) + printable(value)

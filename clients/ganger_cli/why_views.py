@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ganger.printable import printable
 from ganger.status import state_name, timestamp
 from ganger.units import format_duration
 from ganger.v1.demand_pb2 import Explanation, OtherJob
@@ -15,9 +16,9 @@ from ganger.v1.job_pb2 import Job
 _LABEL_WIDTH = 12
 
 
-def as_text(job: Job, why: Explanation) -> str:
+def as_lines(job: Job, why: Explanation) -> list[str]:
     if not why.reason:
-        return "\n".join([f"{job.name} is not waiting: {why.message}", *why.notes])
+        return [f"{job.name} is not waiting: {why.message}", *why.notes]
     expected = why.outlook
     if why.HasField("start_time"):
         expected = f"{_clock(why.start_time)}, {expected}"
@@ -36,7 +37,7 @@ def as_text(job: Job, why: Explanation) -> str:
     where = f" in {job.queue}" if job.queue else ""
     age = format_duration(max(round(time.time() - job.create_time), 0))
     heading = f"{job.name}, submitted {age} ago, is {state_name(job)}{where}: {why.reason}"
-    return "\n".join([heading, *lines])
+    return [heading, *lines]
 
 
 def as_json(job: Job, why: Explanation) -> dict[str, Any]:
@@ -72,7 +73,7 @@ def _field(label: str, values: Sequence[str]) -> Iterator[str]:
     width = max(columns - _LABEL_WIDTH, 20)
     lines = [
         line
-        for value in values
+        for value in map(printable, values)
         for line in textwrap.wrap(value, width, subsequent_indent="  ", break_on_hyphens=False)
     ]
     for number, line in enumerate(lines):

@@ -12,6 +12,7 @@ from ganger.errors import GangerError, Reason
 from ganger.limits import MAX_GPUS
 from ganger.runtimes import Runtime
 from ganger.units import MIB, parse_amount, parse_duration, parse_resources
+from ganger_cli.output import show
 from ganger_cli.places import agent_directory, warn_of_spaces
 
 _NODE, _TASKS = "The node", "Its tasks"
@@ -43,7 +44,8 @@ def agent(
         typer.Option(
             "--dir",
             help="Where it keeps its state and the tasks' logs. By default /var/lib/ganger-agent "
-            "for root, and ~/.local/state/ganger/agent for others.",
+            "for root, and ~/.local/state/ganger/agent for others, or "
+            "/var/tmp/ganger-UID/agent if that is not a local disk.",
         ),
     ] = None,
     runtime: Annotated[
@@ -218,7 +220,7 @@ def agent(
         config = config or Path(os.environ.get("GANGER_CONFIG") or default_path())
         fixed.append(f"--config={config.absolute()}")
         units.install(units.agent_units([*_flags_to_keep(), *fixed], runtime))
-        print(f"{settings.name} has its agent; `journalctl -u ganger-agent` shows its log.")
+        show(f"{settings.name} has its agent; `journalctl -u ganger-agent` shows its log.")
         return
     if join is not None:
         # Every user of the host can read a process's arguments, so it starts again without it.

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ganger_cli.commands.init import SystemdFlag
-from ganger_cli.output import warn
+from ganger_cli.output import show, warn
 from ganger_cli.places import ClusterDirectory, cluster_directory
 
 
@@ -19,7 +19,7 @@ def backup(
     from ganger_common.cluster import Cluster
 
     back_up(Cluster.load(cluster_directory(directory)), file)
-    print(f"Wrote {file}. It holds the cluster's keys, so keep it private.")
+    show(f"Wrote {file}. It holds the cluster's keys, so keep it private.")
 
 
 def restore(
@@ -49,27 +49,27 @@ def restore(
     if systemd:
         units.require_systemd()
     done = asyncio.run(backups.restore(file, home, replace=replace, rerun=rerun))
-    print(f"Restored {home} to {day(done.backup_time)}. Jobs submitted since will be stopped.")
+    show(f"Restored {home} to {day(done.backup_time)}. Jobs submitted since will be stopped.")
     if done.set_aside is not None:
-        print(f"What was there is in {done.set_aside}.")
+        show(f"What was there is in {done.set_aside}.")
     if done.unfinished_jobs:
         fate = "start again" if rerun else "be suspended (`ganger list --state suspended`)"
-        print(f"Unfinished jobs: {done.unfinished_jobs:,}. Those that no longer run will {fate}.")
+        show(f"Unfinished jobs: {done.unfinished_jobs:,}. Those that no longer run will {fate}.")
     if done.other_cluster:
         warn(["what was there is another cluster, whose hosts and tokens this one refuses"])
     if done.tokens is backups.TokenFate.REVOKED:
-        print("Any token may have been revoked since, so all are: `ganger tokens issue` new ones.")
-        print("The directory's client.toml has a new one already.")
+        show("Any token may have been revoked since, so all are: `ganger tokens issue` new ones.")
+        show("The directory's client.toml has a new one already.")
     with writing(home):
         units.write_units(units.service_units(home), home / "systemd")
         if systemd:
             units.install(units.service_units(home))
     if done.tokens is backups.TokenFate.UNDECIDED:
-        print(
-            "Nothing here says which tokens were revoked since, so no service starts until\n"
-            "you say which to trust. This keeps the hosts', so that their tasks run on; add\n"
-            "`--except NODE` for each host that was revoked since the backup:\n"
-            f"  {Ledger(home).recovery} --keep hosts"
+        show(
+            "Nothing here says which tokens were revoked since, so no service starts until",
+            "you say which to trust. This keeps the hosts', so that their tasks run on; add",
+            "`--except NODE` for each host that was revoked since the backup:",
+            f"  {Ledger(home).recovery} --keep hosts",
         )
     else:
-        print("The services are started." if systemd else "Now start the three services.")
+        show("The services are started." if systemd else "Now start the three services.")

@@ -7,6 +7,7 @@ import typer
 
 from ganger.errors import GangerError, Reason
 from ganger_cli import options
+from ganger_cli.output import show
 
 if TYPE_CHECKING:
     from ganger import Client
@@ -22,25 +23,25 @@ def cancel(names: options.JobNames, force: Force = False) -> None:
     for client, job in _each(names, stopping=force):
         ended = client.cancel(job, force=force)
         how = "cancelled" if cancelled(ended) else f"is {state_name(ended)} already"
-        print(f"{ended.name} {how}")
+        show(f"{ended.name} {how}")
 
 
 def delete(names: options.JobNames, force: Force = False) -> None:
     """Stop jobs, and forget them and their logs."""
     for client, job in _each(names, stopping=force):
-        print(f"{client.delete(job, force=force).name} deleted")
+        show(f"{client.delete(job, force=force).name} deleted")
 
 
 def suspend(names: options.JobNames) -> None:
     """Stop jobs' replicas and free their room, until they are resumed."""
     for client, job in _each(names):
-        print(f"{client.suspend(job).name} suspended")
+        show(f"{client.suspend(job).name} suspended")
 
 
 def resume(names: options.JobNames) -> None:
     """Put suspended jobs back in their queues."""
     for client, job in _each(names):
-        print(f"{client.resume(job).name} resumed")
+        show(f"{client.resume(job).name} resumed")
 
 
 def _each(names: list[str], *, stopping: bool = False) -> Iterator[tuple["Client", "JobName"]]:

@@ -1,9 +1,12 @@
 """`ganger dashboard`: serve the live web page."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from ganger_cli.output import show
 
 
 def dashboard(
@@ -42,7 +45,8 @@ def dashboard(
                 lines.append(f"This link signs in as {user}, so keep it to yourself:")
                 lines.append(f"  {url}#code={page.passes.link_code(config.token)}")
             stop = StopRequest(outlive_terminal=False)
-            print("\n".join(lines), flush=True)
+            show(*lines)
+            sys.stdout.flush()
             await stop.made.wait()
 
     asyncio.run(run())

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ganger_cli.output import JsonFlag, print_json, print_table
+from ganger_cli.output import JsonFlag, print_json, print_table, show
 
 if TYPE_CHECKING:
     from ganger_cli.doctor.findings import Finding
@@ -37,16 +37,17 @@ def doctor(
         listed = [{key: getattr(each, key) for key in keys} for each in findings]
         print_json({"healthy": not problems, "findings": listed})
     else:
-        print_table(["RESULT", "CHECK", "FINDING"], map(_row, findings))
+        print_table(
+            ["RESULT", "CHECK", "FINDING"], (row for each in findings for row in _rows(each))
+        )
         advice = " Mend the first: the rest may follow from it." * (len(problems) > 1)
-        print(f"\nProblems: {len(problems)}.{advice}" if problems else "\nNo problem found.")
+        show("", f"Problems: {len(problems)}.{advice}" if problems else "No problem found.")
     if problems:
         away = any(each.out_of_reach for each in problems)
         raise typer.Exit(EXIT_UNREACHABLE if away else EXIT_PROBLEM)
 
 
-def _row(finding: "Finding") -> list[str]:
-    # Logs and other processes' arguments may hold a terminal's control codes.
-    message = "".join(each if each.isprintable() else " " for each in finding.message)
+def _rows(finding: "Finding") -> list[list[str]]:
     level = finding.level.upper() if finding.level == "problem" else finding.level
-    return [level, finding.check, message + f"\nfix: {finding.fix}" * bool(finding.fix)]
+    fix = [["", "", f"fix: {finding.fix}"]] if finding.fix else []
+    return [[level, finding.check, finding.message], *fix]

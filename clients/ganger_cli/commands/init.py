@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from ganger.errors import GangerError, Reason
-from ganger_cli.output import JsonFlag, print_fields, print_json, warn
+from ganger_cli.output import JsonFlag, print_fields, print_json, show, warn
 from ganger_cli.places import ClusterDirectory, cluster_directory, made
 
 Addresses = Annotated[
@@ -101,25 +101,25 @@ def _endpoint(hosts: list[str], port: int) -> dict[str, object]:
 
 def _say_what_is_next(home: Path, admin: str, invitation: str, *, started: bool) -> None:
     quoted = shlex.quote(str(home))
-    print(f"Made a cluster in {home}.")
+    show(f"Made a cluster in {home}.")
     if not started:
-        print(f"\nStart its services, with the units in {home / 'systemd'} or like this:")
+        show("", f"Start its services, with the units in {home / 'systemd'} or like this:")
         for service in ("scheduler", "nodes", "jobs"):
-            print(f"  ganger serve {service} --dir {quoted} &")
-    print("\nOn each host, within a day:")
+            show(f"  ganger serve {service} --dir {quoted} &")
+    show("", "On each host, within a day:")
     # The shell's own echo is no process, so the invitation is in no process list or sudo's log.
     agent = "sudo ganger agent --systemd" if started else "ganger agent"
-    print(f"  echo {invitation} | {agent} --join -")
-    print(f"\nTo use it as its admin, {admin}:")
+    show(f"  echo {invitation} | {agent} --join -")
+    show("", f"To use it as its admin, {admin}:")
     if os.environ.get("SUDO_USER"):
         issue = f"ganger tokens issue {shlex.quote(admin)} --admin --dir {quoted}"
-        print(f"  sudo {issue} | ganger login")
+        show(f"  sudo {issue} | ganger login")
     else:
-        print(f"  export GANGER_CONFIG={quoted}/client.toml")
+        show(f"  export GANGER_CONFIG={quoted}/client.toml")
 
 
-@certificate.command()
-def show(directory: ClusterDirectory = None, as_json: JsonFlag = False) -> None:
+@certificate.command("show")
+def show_certificate(directory: ClusterDirectory = None, as_json: JsonFlag = False) -> None:
     """Show the hosts that the certificate is good for, and until when."""
     from ganger_cli.certificates import describe_server_certificate
 
@@ -147,8 +147,8 @@ def renew(addresses: Addresses = None, directory: ClusterDirectory = None) -> No
         hosts.append(host)
     with writing(tls):
         certificates.make_server_certificate(tls, hosts)
-    show(directory)
-    print("Restart the three services to use it. Tasks go on running.")
+    show_certificate(directory)
+    show("Restart the three services to use it. Tasks go on running.")
 
 
 def _tls(directory: Path | None) -> Path:

@@ -8,7 +8,7 @@ import typer
 
 from ganger.units import format_duration, format_resources
 from ganger_cli import options
-from ganger_cli.output import JsonFlag, print_fields, print_json, print_table, warn
+from ganger_cli.output import JsonFlag, print_fields, print_json, print_table, show, warn
 
 if TYPE_CHECKING:
     from ganger.v1.job_pb2 import Job, Replica
@@ -51,7 +51,7 @@ def get(name: options.JobName, as_json: JsonFlag = False) -> None:
             "UID": job.uid,
         }
     )
-    print()
+    show()
     headings = ["REPLICA", "STATE", "ATTEMPT", "NODE", "GPUS", "EXIT", "MESSAGE"]
     print_table(headings, map(_replica_row, job.replicas))
 
@@ -132,7 +132,7 @@ def why(name: options.JobName, as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(why_views.as_json(job, found))
     else:
-        print(why_views.as_text(job, found))
+        show(*why_views.as_lines(job, found))
 
 
 def _name(job: "Job") -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ganger.errors import GangerError, Reason
-from ganger_cli.output import warn
+from ganger_cli.output import show, warn
 
 
 def login(
@@ -52,6 +52,6 @@ def login(
     with writing(path):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         config.save(path)
-    print(f"Logged in as {token.user} ({token.role}) until {day(token.expire_time)}; wrote {path}")
+    show(f"Logged in as {token.user} ({token.role}) until {day(token.expire_time)}; wrote {path}")
     if os.environ.get("GANGER_CONFIG"):
         warn(["GANGER_CONFIG is set, and is read instead until you unset it"])

@@ -12,7 +12,7 @@ from ganger.units import parse_resources, require_memory_unit
 from ganger.v1.nodes_pb2 import NodeChange
 from ganger_cli import completion, node_views, options, preview_views
 from ganger_cli.options import NodeName, NodeNames
-from ganger_cli.output import JsonFlag, print_json, warn
+from ganger_cli.output import JsonFlag, print_file, print_json, show, warn
 
 app = typer.Typer(no_args_is_help=True, help="See, resize, label and drain nodes.")
 
@@ -41,8 +41,8 @@ def list_nodes(as_json: JsonFlag = False) -> None:
         node_views.print_nodes(nodes)
 
 
-@app.command()
-def show(name: NodeName, as_json: JsonFlag = False) -> None:
+@app.command("show")
+def show_node(name: NodeName, as_json: JsonFlag = False) -> None:
     """Show a node's reported, configured and used resources, its GPUs and its tasks."""
     with Client() as client:
         node = client.get_node(name)
@@ -97,7 +97,7 @@ def export(as_json: JsonFlag = False) -> None:
     if as_json:
         print_json({node.name: size_of(node) for node in nodes})
     else:
-        print(write_sizes(nodes).rstrip("\n"))
+        print_file(write_sizes(nodes))
 
 
 @app.command()
@@ -135,7 +135,7 @@ def label(
         )
     for node in (change.node for change in changes):
         pairs = ",".join(f"{key}={value}" for key, value in sorted(node.labels.items()))
-        print(
+        show(
             f"{node.name}: partition {node.partition!r}; rack {node.rack!r}; {pairs or 'no labels'}"
         )
 
@@ -216,4 +216,4 @@ def _print_resize(
     node_views.print_changes(changes)
     if preview:
         preview_views.print_preview(preview)
-        print("Dry run: nothing was changed.")
+        show("Dry run: nothing was changed.")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ganger_cli.output import JsonFlag, print_json, print_table, warn
+from ganger_cli.output import JsonFlag, print_file, print_json, print_table, show, warn
 
 app = typer.Typer(no_args_is_help=True, help="Check, convert, apply and show queues.")
 
@@ -40,7 +40,7 @@ def convert(file: File, as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(load_documents(to_yaml(config), str(file))[0])
     else:
-        print(to_yaml(config), end="")
+        print_file(to_yaml(config))
 
 
 @app.command()
@@ -68,18 +68,18 @@ def apply(
         print_json(preview_views.answer_json(found, preview))
         return
     for change in answer.changes:
-        print(change)
+        show(change)
     if preview and answer.changes:
         preview_views.print_preview(preview)
     count = f"{len(answer.changes)} change{'' if len(answer.changes) == 1 else 's'}"
     if not answer.changes:
-        print("No changes.")
+        show("No changes.")
     else:
-        print(f"Dry run: {count} not applied." if dry_run else f"Applied {count}.")
+        show(f"Dry run: {count} not applied." if dry_run else f"Applied {count}.")
 
 
-@app.command()
-def show(
+@app.command("show")
+def show_queues(
     as_json: JsonFlag = False,
     as_file: Annotated[
         bool, typer.Option("--config", help="Print the configuration in force instead.")
@@ -95,7 +95,7 @@ def show(
             if as_json:
                 print_json({"file_name": stored.file_name, "text": stored.text})
             else:
-                print(stored.text.rstrip("\n"))
+                print_file(stored.text)
         elif as_json:
             print_json(queue_views.status_json(client.list_queues()))
         else:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from ganger_cli.options import manifest_paths
-from ganger_cli.output import JsonFlag, print_json, warn
+from ganger_cli.output import JsonFlag, print_file, print_json, warn
 
 
 def render(
@@ -33,7 +33,7 @@ def render(
     if as_json:
         print_json({"jobs": jobs})
     else:
-        print("\n\n".join(map(_as_text, jobs)))
+        print_file("\n\n".join(map(_as_text, jobs)))
 
 
 def _as_text(job: dict[str, Any]) -> str:
@@ -55,4 +55,5 @@ def _as_text(job: dict[str, Any]) -> str:
         lines += [f"  {label:<10} {value}" for label, value in rows.items() if value]
         for number, (name, value) in enumerate(replica["env"].items()):
             lines.append(f"  {'' if number else 'env':<10} {name}={value}")
-    return "\n".join(lines)
+    # A script keeps its lines, which stay within their column.
+    return "\n".join(line.replace("\n", "\n" + " " * 13) for line in lines)

@@ -4,12 +4,14 @@ from typing import Annotated
 
 import typer
 
+from ganger_cli.output import show
+
 
 def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        print(f"ganger {version('ganger')}")
+        show(f"ganger {version('ganger')}")
         raise typer.Exit
 
 

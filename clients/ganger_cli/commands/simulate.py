@@ -1,7 +1,6 @@
 """`ganger simulate`: the scheduler on a virtual clock."""
 
 import gc
-import json
 import os
 import sys
 from dataclasses import replace
@@ -12,7 +11,7 @@ import typer
 
 from ganger.errors import GangerError, Reason
 from ganger_cli import periods
-from ganger_cli.output import JsonFlag, console, print_table, warn
+from ganger_cli.output import JsonFlag, console, print_json, print_table, show, warn
 
 if TYPE_CHECKING:
     from ganger_scheduler.queues.files import QueueFile
@@ -77,17 +76,17 @@ def _play(file: Path, queues: "QueueFile | None", as_json: bool, jobs: int) -> N
     gc.freeze()  # Or the last collection, at exit, would walk all of it.
     warn(simulation.warnings)
     if as_json:
-        print(json.dumps(simulator.to_json(simulation), check_circular=False))
+        print_json(simulator.to_json(simulation), indent=None)
         return
     if jobs:
         print_table(*simulator.job_table(simulation, jobs))
         if (more := len(simulation.jobs) - jobs) > 0:
-            print(f"and {more:,} more: see --jobs and --json")
+            show(f"and {more:,} more: see --jobs and --json")
         if reasons := list(simulator.reasons(simulation, jobs)):
-            print("", *reasons, sep="\n")
-        print()
+            show("", *reasons)
+        show()
     print_table(*simulator.queue_table(simulation))
-    print(f"\n{simulator.totals(simulation)}")
+    show("", f"{simulator.totals(simulation)}")
 
 
 def _run(simulation: "Simulation") -> None:

@@ -1,7 +1,7 @@
 """`ganger submit`."""
 
 from ganger_cli import options, submission
-from ganger_cli.output import JsonFlag, print_json, warn
+from ganger_cli.output import JsonFlag, print_json, show, warn
 
 
 def submit(
@@ -57,4 +57,4 @@ def submit(
         print_json([as_manifest(job) for job in answer.jobs])
         return
     for job in answer.jobs:
-        print(f"{job.name} {'would be ' * dry_run}submitted to {job.queue or 'the cluster'}")
+        show(f"{job.name} {'would be ' * dry_run}submitted to {job.queue or 'the cluster'}")

@@ -2,7 +2,6 @@
 
 import difflib
 import getpass
-import sys
 import time
 from collections.abc import Iterable
 from enum import StrEnum, auto
@@ -13,7 +12,7 @@ import typer
 
 from ganger.errors import GangerError, Reason
 from ganger_cli.options import long_duration
-from ganger_cli.output import JsonFlag, print_json, print_table, warn
+from ganger_cli.output import JsonFlag, print_json, print_table, show, warn
 from ganger_cli.places import ClusterDirectory, cluster_directory
 
 if TYPE_CHECKING:
@@ -86,13 +85,13 @@ def issue(
         issued = client.issue_token(name.strip(), role, groups=named, lifetime=seconds)
     theirs = replace(config, token=issued.text)
     if metrics:
-        print(issued.text)
+        show(issued.text)
     else:
         # An agent's token needs no exchange, so it goes straight into a file for --config.
-        print(theirs.to_toml().rstrip() if toml or agent else write_invitation(theirs))
+        show(theirs.to_toml().rstrip() if toml or agent else write_invitation(theirs))
     use = _USES.get(role, "GANGER_CONFIG" if toml else "`ganger login`")
     token = issued.token
-    print(f"Token {token.id}, for {use}, is good until {day(token.expire_time)}.", file=sys.stderr)
+    show(f"Token {token.id}, for {use}, is good until {day(token.expire_time)}.", stderr=True)
 
 
 @app.command("list")
@@ -180,9 +179,9 @@ def recover(
     good = (each.claims for each in entries.tokens)
     holders = {c.identity.user for c in good if not c.revoked_by(entries.revocations)}
     listed = ", ".join(sorted(holders)) or "none"
-    print(f"The services can start. Listed tokens that are good: {listed}.")
+    show(f"The services can start. Listed tokens that are good: {listed}.")
     if keep is not Keep.ALL:
-        print("People and Prometheus need new tokens, from `ganger tokens issue`.")
+        show("People and Prometheus need new tokens, from `ganger tokens issue`.")
 
 
 def day(moment: float) -> str:

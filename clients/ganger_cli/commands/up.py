@@ -9,7 +9,7 @@ import typer
 
 from ganger.runtimes import Runtime
 from ganger.units import parse_resources
-from ganger_cli.output import warn
+from ganger_cli.output import show, warn
 from ganger_cli.places import warn_of_spaces
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def down(
     from ganger_cli.detaching import bring_down
 
     was_up = bring_down(directory, force=force)
-    print("The cluster is down." if was_up else "The cluster was down already.")
+    show("The cluster is down." if was_up else "The cluster was down already.")
 
 
 async def _until_stopped(

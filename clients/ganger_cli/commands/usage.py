@@ -6,7 +6,7 @@ import typer
 
 from ganger.errors import GangerError, Reason
 from ganger_cli import completion, periods
-from ganger_cli.output import JsonFlag, print_json
+from ganger_cli.output import JsonFlag, print_json, show
 
 GROUPINGS = ("queue", "user")
 
@@ -51,7 +51,7 @@ def usage(
         usage_views.print_usage(found, keys)
     else:
         whose = f" of user {user}" * bool(user) + f" in a queue called {queue}" * bool(queue)
-        print(f"No jobs{whose} from {periods.describe_period(found.start_time, found.end_time)}.")
+        show(f"No jobs{whose} from {periods.describe_period(found.start_time, found.end_time)}.")
 
 
 def _keys(given: list[str]) -> list[str]:
