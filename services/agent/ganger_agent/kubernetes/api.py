@@ -1,27 +1,23 @@
 """Calls to the API server, in plain JSON: the client library's models cost more than the calls."""
 
-import asyncio
 import json
-import os
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, TypeVar
+from urllib.parse import urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
-import yaml
-from kubernetes_asyncio import config
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
 
-from ganger.errors import GangerError, Reason
+from ganger.errors import GangerError
+from ganger_agent.kubernetes.credentials import Access, Credentials
 
 Json = dict[str, Any]
 Query = Sequence[tuple[str, str]]
+T = TypeVar("T")
 
 CALL_SECONDS = 70.0
 """A little more than the server allows itself."""
@@ -29,6 +25,8 @@ CONNECT_SECONDS = 10.0
 MAX_PAUSE_SECONDS = 5.0
 WAKING_SECONDS = 60.0
 """A server that has just started forbids everything, until it has loaded its roles."""
+_LARGEST_OBJECT_BYTES = 2**21
+"""A watch has one on each line, and etcd stores none over 1.5 MiB."""
 _ONLY_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 
 
@@ -59,38 +57,24 @@ class Backoff:
 
 
 class Api:
-    def __init__(self, settings: Configuration, reload: Callable[[], Awaitable[None]]) -> None:
-        self.host = settings.host or ""
-        self._settings = settings
-        self._reload = reload
-        self._reloading = asyncio.Lock()
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self.host = credentials.settings.host or ""
         self._awake_time = 0.0
         # Left to aiohttp, the proxy is looked up in a thread for every call.
-        settings.trust_env, server = False, urlsplit(self.host)
-        if not settings.proxy and not proxy_bypass(server.hostname or ""):
-            settings.proxy = getproxies().get(server.scheme)
-        self._rest = RESTClientObject(settings, maxsize=0)
+        self._proxy, server = credentials.settings.proxy, urlsplit(self.host)
+        if not self._proxy and not proxy_bypass(server.hostname or ""):
+            self._proxy = getproxies().get(server.scheme)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), read_bufsize=_LARGEST_OBJECT_BYTES
+        )
 
     @classmethod
     async def connect(cls, kubeconfig: str | None) -> "Api":
-        """By a kubeconfig that is named, or else the pod's own account, or else the usual file."""
-        settings, path = Configuration(), kubeconfig or os.environ.get("KUBECONFIG")
-
-        async def load() -> None:
-            if not path and "KUBERNETES_SERVICE_HOST" in os.environ:
-                config.load_incluster_config(settings)
-            else:
-                await config.load_kube_config(path, None, settings, persist_config=False)
-
-        try:
-            await load()
-            return cls(settings, load)
-        except (config.ConfigException, OSError, ValueError, TypeError, yaml.YAMLError) as error:
-            message = f"cannot use {path or 'any kubeconfig'} to reach Kubernetes: {error}"
-            raise GangerError(Reason.INVALID_FILE, message) from None
+        return cls(await Credentials.load(kubeconfig))
 
     async def aclose(self) -> None:
-        await self._rest.close()
+        await self._session.close()
 
     async def get(self, path: str, query: Query = ()) -> Json:
         return await self._call("GET", path, query)
@@ -128,16 +112,17 @@ class Api:
     async def socket(
         self, path: str, query: Query, protocols: Sequence[str]
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+        async def dial(**access: Any) -> aiohttp.ClientWebSocketResponse:
+            try:
+                socket: aiohttp.ClientWebSocketResponse = await self._session.ws_connect(
+                    self.host + path, params=query, protocols=protocols, heartbeat=30, **access
+                )
+            except aiohttp.WSServerHandshakeError as error:
+                raise ApiError(error.status, f"the API server answered {error.status}") from None
+            return socket
+
         with self._translated():
-            async with self._rest.pool_manager.ws_connect(
-                self.host + path,
-                params=query,
-                protocols=protocols,
-                headers=await self._credentials(),
-                proxy=self._rest.proxy,
-                server_hostname=self._rest.server_hostname,
-                heartbeat=30,
-            ) as socket:
+            async with await self._authenticated(dial, {}) as socket:
                 yield socket
 
     async def _call(
@@ -163,49 +148,63 @@ class Api:
         accept: str,
         timeout: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
-        headers = {"Accept": accept, "User-Agent": "ganger"} | await self._credentials()
-        if method == "PATCH":
-            headers["Content-Type"] = "application/strategic-merge-patch+json"
-        response: aiohttp.ClientResponse = await self._rest.request(
-            method,
-            self.host + path,
-            query_params=dict(query),
-            headers=headers,
-            body=body,
-            _preload_content=False,
-            _request_timeout=timeout,
-        )
-        if response.status < 300:
-            return response
-        text = await response.text(errors="replace")
-        if response.status == 401:
-            await self._renew_credentials()
-        pause = response.headers.get("Retry-After", "")
-        message = json.loads(text).get("message") if text.startswith("{") else text.strip()
-        error = ApiError(response.status, message or "", int(pause) if pause.isdecimal() else 0)
-        error.passing |= response.status == 403 and time.monotonic() < self._awake_time
-        raise error
+        form = "strategic-merge-patch+json" if method == "PATCH" else "json"
+        url = self.host + path + f"?{urlencode(query)}" * bool(query)
+        data = None if body is None else json.dumps(body)
 
-    async def _credentials(self) -> dict[str, str]:
-        return {
-            e["key"]: e["value"].strip() for e in (await self._settings.auth_settings()).values()
-        }
+        async def ask(**access: Any) -> aiohttp.ClientResponse:
+            response = await self._session.request(
+                method, url, data=data, timeout=timeout, **access
+            )
+            if response.status < 300:
+                return response
+            text = await response.text(errors="replace")
+            pause = response.headers.get("Retry-After", "")
+            message = json.loads(text).get("message") if text.startswith("{") else text.strip()
+            error = ApiError(response.status, message or "", int(pause) if pause.isdecimal() else 0)
+            error.passing |= response.status == 403 and time.monotonic() < self._awake_time
+            raise error
 
-    async def _renew_credentials(self) -> None:
-        """A token from a kubeconfig's plugin or file expires."""
-        if not self._reloading.locked():
-            async with self._reloading:
-                try:
-                    await self._reload()
-                except (config.ConfigException, yaml.YAMLError) as error:
-                    raise ApiError(401, f"its credentials cannot be renewed: {error}") from None
+        headers = {"Accept": accept, "Content-Type": f"application/{form}"}
+        return await self._authenticated(ask, headers, repeatable=method == "GET")
+
+    async def _authenticated(
+        self, send: Callable[..., Awaitable[T]], headers: dict[str, str], repeatable: bool = True
+    ) -> T:
+        """Send, and once more if credentials that were refused have been replaced."""
+
+        def send_with(access: Access) -> Awaitable[T]:
+            return send(
+                headers=headers | access.headers | {"User-Agent": "ganger"},
+                ssl=access.tls,
+                proxy=self._proxy,
+                server_hostname=self._credentials.settings.tls_server_name,
+            )
+
+        used = await self._credentials.access()
+        try:
+            return await send_with(used)
+        except ApiError as error:
+            if error.status != 401 or (renewed := await self._renewed(used)) == used:
+                raise
+        except aiohttp.ClientConnectionError:
+            # A proxy refuses an old certificate by hanging up, which may also follow a write.
+            if not self._credentials.settings.cert_file:
+                raise
+            if (renewed := await self._renewed(used)).tls is used.tls or not repeatable:
+                raise
+        return await send_with(renewed)
+
+    async def _renewed(self, refused: Access) -> Access:
+        try:
+            return await self._credentials.renewed(refused)
+        except GangerError as error:
+            raise ApiError(401, f"its credentials cannot be renewed: {error}") from None
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
         try:
             yield
-        except aiohttp.WSServerHandshakeError as error:
-            raise ApiError(error.status, f"the API server answered {error.status}") from None
         except (aiohttp.ClientError, OSError, json.JSONDecodeError) as error:
             self._awake_time = time.monotonic() + WAKING_SECONDS
             cause = str(error) or type(error).__name__
