@@ -5,11 +5,21 @@ STUBS := clients
 REFERENCE := docs/api-reference.md
 RELEASED := 40a41a5
 PEERS ?= .peers
+UV := .tools/python3.15/bin/uv --quiet
+MINIMUM := .tools/minimum
+CORE_TESTS := tests/common tests/dashboard tests/scheduler/queues \
+	tests/agent/test_host.py tests/imru/test_cluster.py tests/imru/test_links.py \
+	tests/integration/test_command.py::test_submit_wait_get_logs_list_and_delete \
+	tests/integration/test_command_tree.py tests/integration/test_users_text.py \
+	tests/operations/test_init.py tests/operations/test_monitoring.py \
+	tests/operations/test_tokens.py tests/system/test_kubernetes_credentials.py
+# The system's follows, for functions that Python links to and Ganger does not call.
+OLD_SQLITE = LD_PRELOAD=".tools/sqlite/lib/libsqlite3.so.0 $$(ls /usr/lib/*/libsqlite3.so.0)"
 
 # A cluster is many short Python processes, and compiling is most of their start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: peers bench bench-docs install demo test lint test-system test-long protos screenshot
+.PHONY: peers bench bench-docs install demo test lint test-system test-minimum test-long protos screenshot
 
 install: .venv/.installed
 
@@ -49,12 +59,28 @@ $(BIN)/pip:
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/python3.15" --channel conda-forge \
 		python=3.15 uv
 
+.tools/sqlite/lib/libsqlite3.so.0: | .tools/bin/grpcurl
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/sqlite" --channel conda-forge \
+		--no-deps sqlite=3.26.0
+
 demo: .venv/.tensorflow
 	$(BIN)/python examples/demo.py
 
 test-system: .venv/.frameworks .tools/bin/grpcurl .tools/kubernetes/bin/kubelet \
 		.tools/python3.12/bin/python .tools/python3.15/bin/python
 	$(BIN)/pytest tests/system
+
+# The core of the tests, on the oldest version of each dependency that pyproject.toml allows.
+test-minimum: .tools/python3.15/bin/python .tools/sqlite/lib/libsqlite3.so.0
+	$(UV) venv --clear --python "$$(command -v $(PYTHON))" $(MINIMUM)
+	$(UV) pip compile --python $(MINIMUM) --resolution lowest-direct --extra kubernetes \
+		--output-file $(MINIMUM)/versions.txt pyproject.toml
+	grep -E '^(hypothesis|pytest)' constraints.txt >> $(MINIMUM)/versions.txt
+	$(UV) pip install --python $(MINIMUM) --constraint $(MINIMUM)/versions.txt \
+		--editable '.[test,kubernetes]'
+	$(MINIMUM)/bin/pytest --numprocesses 3 --dist loadfile $(CORE_TESTS)
+	$(OLD_SQLITE) $(MINIMUM)/bin/python -c 'import sqlite3; assert sqlite3.sqlite_version == "3.26.0"'
+	$(OLD_SQLITE) $(MINIMUM)/bin/pytest tests/common/test_store.py tests/scheduler/planning/test_history.py
 
 # Six minutes of training that takes 45 s to save, and ten of the fault simulation.
 test-long: .venv/.frameworks
