@@ -6,11 +6,14 @@ from typing import Any
 from ganger.errors import GangerError, Reason
 
 PART_BYTES = 2**20
+PART_ITEMS = 2000
+"""Small items fill a part by their number, since a message may have only so many fields."""
 MAX_UPDATE_BYTES = 2**30
+_WHOLE_BYTES = PART_BYTES // 4
 
 
 def split(update: Any) -> Iterator[Any]:
-    if update.ByteSize() <= PART_BYTES:
+    if update.ByteSize() <= _WHOLE_BYTES:
         yield update
         return
     kind = type(update)
@@ -24,7 +27,7 @@ def split(update: Any) -> Iterator[Any]:
                 yield part
                 part, size = kind(), 0
             getattr(part, field.name).append(item)
-            size += item_size + 4
+            size += max(item_size + 4, PART_BYTES // PART_ITEMS)
     yield part
 
 

@@ -30,5 +30,9 @@ MAX_RESOURCE_NAMES = 32
 """Of one slot, and so of one replica."""
 MAX_PORTS = 1024
 
+MAX_VARIABLES = 2_000
+MAX_WORD_BYTES = 128 * 2**10 - 1
+"""Linux refuses to start a program with a longer argument or variable."""
+MAX_SCRIPT_BYTES = 2**20
 MAX_TASK_BYTES = 7 * 2**19
 """With its grant it fits the smallest `limits.message_mib`."""

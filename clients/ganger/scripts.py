@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from ganger.limits import MAX_SCRIPT_BYTES
 from ganger.v1.jobs_pb2 import SubmitJobsRequest
 from ganger.v1.task_pb2 import Script
 
-MAX_SCRIPT_BYTES = 2**20
 _MAX_SENT_BYTES = 16 * 2**20
 _START_BYTES = 8192
 _DESCRIPTORS = ("/dev/stdin", "/dev/fd/", "/proc/")

@@ -32,6 +32,7 @@ from ganger.settings import read_settings
 from ganger.v1 import nodes_pb2
 from ganger_cli.detaching import LOCK_FILE, lock_holder
 from ganger_cli.supervisor import Supervisor
+from ganger_common.clock import CLOCK_FILE
 from ganger_common.cluster import SERVICES, SETTINGS_FILE, Cluster
 from ganger_common.disks import require_local_disk
 from ganger_common.identity import Identity, Role
@@ -144,12 +145,13 @@ def _held(directory: Path) -> Iterator[int]:
 def _is_only_a_cluster(directory: Path) -> bool:
     """A directory that has other uses, such as a home, keeps its mode."""
     ours = {*SERVICES, "cluster", "signing", "tokens", "tls", "site", "client", "up"}
-    ours |= {"agents", "logs", "pids", "systemd", "replaced"}
+    ours |= {"agents", "logs", "pids", "systemd", "replaced", CLOCK_FILE}
     return all(re.split("[.-]", path.name)[0] in ours for path in directory.iterdir())
 
 
 def _prepare(directory: Path, limits: Mapping[str, object]) -> Cluster:
     """Keep the directory's settings. Its ports change only if others have taken them."""
+    (directory / CLOCK_FILE).unlink(missing_ok=True)  # Nothing runs that a jump could harm.
     settings: dict[str, dict[str, object]] = {service: {} for service in SERVICES}
     if limits:
         settings["limits"] = dict(limits)

@@ -1,6 +1,6 @@
 import pytest
 
-from ganger.errors import GangerError, Reason
+from ganger.errors import GangerError
 from ganger.v1 import task_pb2
 from ganger.v1.agent_pb2 import AgentUpdate, NodeReport
 from ganger.v1.nodes_pb2 import TasksWanted, WatchRuntimesRequest
@@ -14,9 +14,10 @@ from tests.nodes.rig import GIVEN_UP_AFTER, Rig, snapshot
 def test_only_the_jobs_service_may_send_a_pod(role):
     task = task_pb2.Task(id="t", grant_id=1, pod=task_pb2.KubernetesPod(manifest="{}"))
     wanted = TasksWanted(frame=snapshot("theirs"), owner="o", tasks=[task])
-    with pytest.raises(GangerError) as caught:
-        Rig().send(Link(OWNER, Identity("ada", role)), wanted)
-    assert caught.value.reason is Reason.FORBIDDEN
+    rig, link = Rig(), Link(OWNER, Identity("ada", role))
+    rig.send(link, wanted)
+    [status] = rig.heard(link, "tasks")
+    assert status.outcome == task_pb2.TASK_OUTCOME_START_FAILED and "has a pod" in status.message
 
 
 def test_watchers_hear_of_runtimes_as_nodes_come_and_go():

@@ -9,11 +9,13 @@ import pytest
 import ganger
 from ganger import Reason
 from ganger.duplex import exchange
-from ganger.transport import bearer, translated
+from ganger.transport import bearer, open_channel, translated
 from ganger.v1 import nodes_pb2, nodes_pb2_grpc
 from ganger.v1.scheduler_pb2 import OwnerUpdate
 from ganger_common import mailbox
 from ganger_common.cluster import Cluster
+from ganger_common.identity import Identity, Role
+from ganger_common.limits import ARRIVING_REQUESTS, Allowance, Limits
 from tests.operations.head import Head, command, refused
 
 LIMITS = "[limits]\nmessage_mib = 4\nrequests_per_second = 5\nopen_streams = 3\nbuffered_mib = 2\n"
@@ -80,7 +82,9 @@ async def test_an_update_without_end_is_refused(strict):
 async def test_a_watcher_that_reads_nothing_is_dropped_and_holds_up_nobody(strict, monkeypatch):
     monkeypatch.setattr(mailbox, "MAX_BACKLOG_BYTES", 2**19)
     backlogs, put = [], mailbox.Mailbox.put
-    monkeypatch.setattr(mailbox.Mailbox, "put", lambda m, u: (put(m, u), backlogs.append(m._bytes)))
+    monkeypatch.setattr(
+        mailbox.Mailbox, "put", lambda m, *u: (put(m, *u), backlogs.append(m._bytes - m._in_hand))
+    )
     config = strict.config_for("slow")
     credentials = grpc.ssl_channel_credentials(config.ca_certificate.encode())
     # Otherwise the client's own gRPC would take in megabytes on its behalf.
@@ -111,7 +115,7 @@ def test_many_slow_watchers_share_one_users_backlog():
     shared, update = mailbox.Backlog(), OwnerUpdate(owner="x" * 2**20)
     mailboxes = [mailbox.Mailbox(shared) for _ in range(10)]
     for _, box in itertools.product(range(20), mailboxes):
-        box.put(update)
+        box.put(update, update.ByteSize())
         assert shared.size < mailbox.MAX_USER_BACKLOG_BYTES + 11 * 2**20
     assert all(box.error.reason is Reason.TOO_SLOW for box in mailboxes)
     assert shared.size == 0
@@ -123,3 +127,26 @@ def test_a_limit_that_would_stop_the_cluster_is_refused(tmp_path):
         file.write("[limits]\nmessage_mib = 1\n")
     with refused(Reason.INVALID_FILE, r"cluster\.toml: limits\.message_mib must be"):
         Cluster.load(tmp_path)
+
+
+async def test_slow_calls_count_as_many_and_requests_under_way_are_bounded():
+    allowance = Allowance(Identity("ada", Role.USER), Limits(buffered_mib=1))
+    data = nodes_pb2.GetNodeRequest(name="x" * 600_000).SerializeToString()
+    with allowance.request(data, nodes_pb2.GetNodeRequest), refused(Reason.RATE_LIMITED, "under"):
+        allowance.request(data, nodes_pb2.GetNodeRequest).__enter__()
+    allowance.count_call()
+    allowance.count_work(60)
+    with refused(Reason.RATE_LIMITED, "as much work"):
+        allowance.count_call()
+
+
+async def test_calls_whose_request_never_comes_hold_up_nobody_else(strict):
+    config = strict.config_for("mute")
+    async with open_channel(config, config.nodes) as channel, impatient(strict, "next") as other:
+        get_node = channel.stream_unary("/ganger.v1.NodesService/GetNode")
+        calls = [get_node(metadata=bearer(config)) for _ in range(ARRIVING_REQUESTS)]
+        assert await other.list_nodes() == []
+        for call in calls:
+            call.cancel()
+        with refused(Reason.INVALID_ARGUMENT, "not a GetNodeRequest"), translated():
+            await get_node(iter([b"\xff"]), metadata=bearer(config))

@@ -151,3 +151,23 @@ def test_a_local_cluster_resumes(released, tmp_path):
         assert [line.split()[-1] for line in lines] == ["0", "1"]
     finally:
         run_ganger("down", where)
+
+
+def test_a_cluster_that_one_job_had_stopped_works_again(released, tmp_path):
+    config, where = tmp_path / "c/client.toml", f"--dir={tmp_path}/c"
+    old = {"env": environment(config) | released}
+    poison = ganger.command_job(["true"], name="poison")
+    pod = poison["spec"]["replicaSpecs"]["Worker"]["template"]["spec"]
+    pod["terminationGracePeriodSeconds"] = 999_999_999
+    (tmp_path / "poison.json").write_text(json.dumps(poison))
+    try:
+        run_ganger("up", "--detach", where, **old)
+        run_ganger("submit", tmp_path / "poison.json", **old)
+        until(lambda: "grace period" in (tmp_path / "c/logs/jobs.log").read_text(), "the stop")
+        run_ganger("submit", "--name=innocent", "--", "true", **old)
+        run_ganger("wait", "innocent", "--timeout=1", expect=124, **old)
+        run_ganger("down", where, **old)
+        run_ganger("up", "--detach", where)
+        run_ganger("wait", "innocent", "poison", "--timeout=60", config=config)
+    finally:
+        run_ganger("down", where)

@@ -20,6 +20,7 @@ def serve(
     directory: ClusterDirectory = None,
 ) -> None:
     """Run one of the three services until SIGTERM. Tasks go on running while it is down."""
+    from ganger_common import clock
     from ganger_common.cluster import Cluster
     from ganger_common.losses import require_database
     from ganger_common.process import run_until_stopped
@@ -27,5 +28,6 @@ def serve(
     cluster = Cluster.load(cluster_directory(directory))
     require_database(cluster, service)
     cluster.ledger.mend()
+    clock.share(cluster.directory)
     module = importlib.import_module(f"ganger_{service}.service")
     run_until_stopped(service, lambda stop: module.running(cluster))

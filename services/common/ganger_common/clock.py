@@ -1,7 +1,13 @@
 """The time that cores are given. It reads as the wall clock, but never jumps."""
 
 import time
+from contextlib import suppress
+from pathlib import Path
 
+from ganger.files import write_private
+
+CLOCK_FILE = "clock"
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _STEADY = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 
@@ -11,6 +17,23 @@ def uptime() -> float:
 
 
 _OFFSET = time.time() - uptime()
+
+
+def share(directory: Path) -> None:
+    """Keep the time of the first service to start since the host did.
+
+    Otherwise one that restarted after a step would jump, and part from the other two.
+    """
+    global _OFFSET
+    path = directory / CLOCK_FILE
+    with suppress(OSError):
+        boot = _BOOT_ID.read_text().strip()
+        with suppress(FileNotFoundError, ValueError):
+            stored_boot, offset = path.read_text().split()
+            if stored_boot == boot:
+                _OFFSET = float(offset)
+                return
+        write_private(path, f"{boot} {_OFFSET!r}\n".encode(), sync=False)
 
 
 def now() -> float:

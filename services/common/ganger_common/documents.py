@@ -13,13 +13,17 @@ from typing import Any
 import yaml
 
 from ganger.errors import GangerError, Reason
+from ganger.limits import MAX_FILE_BYTES
 
 MAX_DEPTH = 64
 MAX_ALIAS_VALUES = 1_000_000
-"""How many values the aliases of one file may stand for."""
+"""How many values aliases may stand for."""
 MAX_ALIAS_CHARACTERS = 32 * 2**20
+MAX_MARKS = 1_500_000
+"""Of the marks that part values, which bound their number and can be counted at once."""
 
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
+_MARKS = ("\n", "\r", ",", "[", "{", "- ", "? ", "\x85", "\u2028", "\u2029")
 _LOCATE_WITHIN = 2**19
 _SPACE = re.compile(r"[ \t\r\n]*")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -37,7 +41,26 @@ _TEXT_TAGS = {"!", f"{_TAG}str"}
 _MERGE: Any = object()
 
 
-def load_documents(text: str, source: str) -> list[Any]:
+@dataclass
+class Budget:
+    """What the files of one request have used, of the limits that hold for them together."""
+
+    marks: int = 0
+    aliased_values: int = 0
+    aliased_characters: int = 0
+
+    def admit(self, text: str, source: str) -> None:
+        """Refuse a file that is too large to be read quickly. Call it before any is read."""
+        if len(text) > MAX_FILE_BYTES or len(text.encode(errors="replace")) > MAX_FILE_BYTES:
+            problem = f"larger than the limit of {MAX_FILE_BYTES:,} bytes"
+            raise _refusal(source, problem, reason=Reason.TOO_LARGE)
+        self.marks += sum(map(text.count, _MARKS)) - text.count("\r\n")
+        if self.marks > MAX_MARKS:
+            problem = f"passes the limit of {MAX_MARKS:,} lines, commas, brackets and dashes"
+            raise _refusal(source, problem, reason=Reason.TOO_LARGE)
+
+
+def load_documents(text: str, source: str, budget: Budget | None = None) -> list[Any]:
     """Return each document in the text, but for empty ones. `source` names the file in messages.
 
     A list is one document. Where YAML has aliases the same value appears twice, so change none.
@@ -50,7 +73,7 @@ def load_documents(text: str, source: str) -> list[Any]:
             # YAML may start with a brace too.
             if source.lower().endswith(".json"):
                 raise _refusal(source, error.msg, error.lineno, error.colno) from None
-    return _load_yaml(text, source)
+    return _load_yaml(text, source, budget or Budget())
 
 
 def _refusal(
@@ -130,16 +153,16 @@ def _check_depth(documents: list[Any]) -> None:
 def _locate(text: str, source: str, problem: str, *, deep: bool) -> GangerError:
     """JSON's parser cannot say where these problems are, but YAML's reads JSON too and can."""
     try:
-        _load_yaml(text[:_LOCATE_WITHIN].replace("\t", " "), source)
+        _load_yaml(text[:_LOCATE_WITHIN].replace("\t", " "), source, Budget())
     except GangerError as error:
         if error.message.endswith(problem):
             return error
     return _refusal(source, problem, reason=Reason.TOO_LARGE if deep else Reason.INVALID_FILE)
 
 
-def _load_yaml(text: str, source: str) -> list[Any]:
+def _load_yaml(text: str, source: str, budget: Budget) -> list[Any]:
     try:
-        return _Composer(source).compose(text)
+        return _Composer(source, budget).compose(text)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line, column = (mark.line + 1, mark.column + 1) if mark else (0, 0)
@@ -191,13 +214,13 @@ class _Anchored:
 class _Composer:
     """Builds values from libyaml's events: PyYAML itself recurses, and cannot stop at a limit."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, budget: Budget) -> None:
         self._source = source
         self._documents: list[Any] = []
         self._open = [_Open(self._documents, None, 0, 0)]
         self._anchors: dict[str, _Anchored] = {}
         self._values = self._characters = 0
-        self._aliased_values = self._aliased_characters = 0
+        self._budget = budget
 
     def compose(self, text: str) -> list[Any]:
         parser: Any = yaml.CSafeLoader(text)
@@ -271,11 +294,11 @@ class _Composer:
             )
         self._values += anchored.values
         self._characters += anchored.characters
-        self._aliased_values += anchored.values
-        self._aliased_characters += anchored.characters
+        self._budget.aliased_values += anchored.values
+        self._budget.aliased_characters += anchored.characters
         if (
-            self._aliased_values > MAX_ALIAS_VALUES
-            or self._aliased_characters > MAX_ALIAS_CHARACTERS
+            self._budget.aliased_values > MAX_ALIAS_VALUES
+            or self._budget.aliased_characters > MAX_ALIAS_CHARACTERS
         ):
             limit = f"{MAX_ALIAS_VALUES:,} values or {MAX_ALIAS_CHARACTERS:,} characters"
             raise self._refusal(

@@ -1,13 +1,15 @@
 """Stands before every method: checks token, role and limits, and turns errors into statuses."""
 
+import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import grpc
 import structlog
+from google.protobuf import descriptor_pool, message_factory
 
 from ganger.errors import GangerError, Reason
 from ganger.transport import status_of
@@ -24,6 +26,7 @@ _OPEN_TO_ALL = ("/grpc.health.", "/grpc.reflection.")
 _HANDLER_KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
 _claims: ContextVar[Claims] = ContextVar("claims")
 _allowance: ContextVar[Allowance | None] = ContextVar("allowance", default=None)
+_arrival: ContextVar["_Arrival | None"] = ContextVar("arrival", default=None)
 
 log = structlog.get_logger()
 
@@ -55,6 +58,28 @@ def caller_allowance() -> Allowance | None:
     return _allowance.get()
 
 
+class _Arrival:
+    """A call's turn to have its request read, which gRPC does whole before any method runs."""
+
+    def __init__(self, turns: asyncio.Semaphore) -> None:
+        self._turns: asyncio.Semaphore | None = turns
+
+    @classmethod
+    async def begin(cls, allowance: Allowance) -> "_Arrival":
+        turns = allowance.arrivals
+        with allowance.stream() if turns.locked() else nullcontext():
+            await turns.acquire()
+        arrival, call = cls(turns), asyncio.current_task()
+        assert call is not None
+        call.add_done_callback(arrival.end)  # The request may never come.
+        return arrival
+
+    def end(self, _: object = None) -> None:
+        if self._turns is not None:
+            self._turns.release()
+            self._turns = None
+
+
 class Guard(grpc.aio.ServerInterceptor):
     def __init__(self, gate: Gate, limits: Limits) -> None:
         self._gate = gate
@@ -74,29 +99,45 @@ class Guard(grpc.aio.ServerInterceptor):
             if handler is None or path.startswith(_OPEN_TO_ALL):
                 return handler
             self._guarded[path] = self._guard(path, handler)
+        guarded = self._guarded[path]
         try:
-            self._claims_in(handler_call_details.invocation_metadata)
+            claims = self._claims_in(handler_call_details.invocation_metadata)
+            allowance = self._allowance_of(claims.identity)
+            if allowance is not None and not guarded.request_streaming:
+                _arrival.set(await _Arrival.begin(allowance))
         except GangerError as error:
             self.counts[REFUSALS, (error.reason,)] += 1
             return _refusing(error)
-        return self._guarded[path]
+        return guarded
 
     def _guard(self, path: str, handler: Any) -> Any:
+        """The new handler gets bytes, so that it can refuse them before they are parsed."""
         kind = next(kind for kind in _HANDLER_KINDS if getattr(handler, kind))
         method = getattr(handler, kind)
         name, roles = path.rpartition("/")[2], getattr(method, "roles", ())
+        request_kind = _request_kind(path)
 
-        async def answer(request: Any, context: Context) -> Any:
+        async def answer(data: bytes, context: Context) -> Any:
             async with self._statuses(name, context):
-                self._admit(name, roles, context)
-                return await method(request, context)
+                if (allowance := self._admit(name, roles, context)) is None:
+                    return await method(request_kind.FromString(data), context)
+                with allowance.request(data, request_kind) as request:
+                    return await method(request, context)
 
-        async def stream(request: Any, context: Context) -> Any:
+        async def stream(data: Any, context: Context) -> Any:
             # A stream counts until its status is out, which a caller that reads nothing delays.
             async with AsyncExitStack() as counted, self._statuses(name, context):
                 if (allowance := self._admit(name, roles, context)) is not None:
                     counted.enter_context(allowance.stream())
-                    request = allowance.paced(request) if handler.request_streaming else request
+                request: Any
+                if allowance is None and handler.request_streaming:
+                    request = _parsed(data, request_kind)
+                elif allowance is None:
+                    request = request_kind.FromString(data)
+                elif handler.request_streaming:
+                    request = allowance.messages(data, request_kind)
+                else:
+                    request = counted.enter_context(allowance.request(data, request_kind))
                 async with self._gate.while_good(caller_claims()):
                     if not handler.response_streaming:
                         return await method(request, context)
@@ -105,22 +146,30 @@ class Guard(grpc.aio.ServerInterceptor):
                             await context.write(reply)
             return None
 
-        return handler._replace(**{kind: answer if kind == "unary_unary" else stream})
+        guarded = answer if kind == "unary_unary" else stream
+        return handler._replace(request_deserializer=None, **{kind: guarded})
+
+    def _allowance_of(self, identity: Identity) -> Allowance | None:
+        if identity.role is Role.SERVICE:
+            return None
+        if (allowance := self._allowances.get(identity.account)) is None:
+            allowance = self._allowances[identity.account] = Allowance(identity, self._limits)
+        return allowance
 
     def _claims_in(self, metadata: Any) -> Claims:
         header = next((value for key, value in metadata or () if key == "authorization"), "")
         return self._gate.admit_header(str(header))
 
     def _admit(self, name: str, roles: tuple[Role, ...], context: Context) -> Allowance | None:
+        if (arrival := _arrival.get()) is not None:
+            arrival.end()
         claims = self._claims_in(context.invocation_metadata())
-        identity, allowance = claims.identity, None
+        identity = claims.identity
         if identity.role not in roles:
             whom = "is for admins, and " * (Role.ADMIN in roles and identity.role is Role.USER)
             message = f"{name} {whom}is not open to {identity.user}, whose role is {identity.role}"
             raise GangerError(Reason.FORBIDDEN, message)
-        if identity.role is not Role.SERVICE:
-            if (allowance := self._allowances.get(identity.account)) is None:
-                allowance = self._allowances[identity.account] = Allowance(identity, self._limits)
+        if (allowance := self._allowance_of(identity)) is not None:
             allowance.count_call()
         _claims.set(claims)
         _allowance.set(allowance)
@@ -139,6 +188,16 @@ class Guard(grpc.aio.ServerInterceptor):
                 refusal = GangerError(Reason.INTERNAL, "an internal fault; see the service's log")
             self.counts[REFUSALS, (refusal.reason,)] += 1
             await context.abort_with_status(status_of(refusal))
+
+
+async def _parsed(stream: AsyncIterator[bytes], kind: Any) -> AsyncIterator[Any]:
+    async for data in stream:
+        yield kind.FromString(data)
+
+
+def _request_kind(path: str) -> Any:
+    method = descriptor_pool.Default().FindMethodByName(path.strip("/").replace("/", "."))
+    return message_factory.GetMessageClass(method.input_type)
 
 
 def _refusing(error: GangerError) -> Any:

@@ -15,6 +15,7 @@ from google.protobuf.message import Message
 from ganger.errors import GangerError, Reason
 from ganger_common import clock
 from ganger_common.core import Core, Decisions, Link, Note, Stored
+from ganger_common.guard import caller_allowance
 from ganger_common.identity import Role
 from ganger_common.logs import log_notes
 from ganger_common.mailbox import Backlog, Mailbox
@@ -65,13 +66,17 @@ class Shell(Generic[C]):
         if self._fault is not None:
             raise self._fault
         self._wake.set()
+        now = clock.now()
         try:
-            return event(self._core, clock.now())
+            return event(self._core, now)
         except GangerError:
             raise
         except Exception as error:
             self._fault = _crash(error)
             raise self._fault from error
+        finally:
+            if (allowance := caller_allowance()) is not None:
+                allowance.count_work(clock.now() - now)
 
     async def decide(self, event: Callable[[C, float], T]) -> T:
         """Hand the core an event or a question. The answer comes once all it saw is on disk."""
@@ -120,7 +125,7 @@ class Shell(Generic[C]):
         try:
             yield mailbox
         finally:
-            mailbox.empty()
+            mailbox.leave()
             # A rebuilt core never knew this link.
             if self._mailboxes.pop(link, None) is not None and self._fault is None:
                 self.tell(lambda core, now: core.closed(link, now))
@@ -210,13 +215,15 @@ class Shell(Generic[C]):
             self._wake.clear()
 
     def _announce(self, decisions: Decisions) -> None:
+        sizes: dict[int, int] = {}  # Many watchers may share one update.
         for link, message in decisions.messages:
             if (mailbox := self._mailboxes.get(link)) is None:
                 continue
             if isinstance(message, GangerError):
                 mailbox.close(message)
             else:
-                mailbox.put(message)
+                size = sizes[id(message)] = sizes.get(id(message)) or message.ByteSize()
+                mailbox.put(message, size)
         notes = []
         for effect in decisions.effects:
             if isinstance(effect, Note):

@@ -16,7 +16,7 @@ from ganger.frames import joined, split
 from ganger.transport import KEEPALIVE_SECONDS, error_from, last_error, translated
 from ganger_common import clock
 from ganger_common.core import Link
-from ganger_common.guard import Context, caller_allowance
+from ganger_common.guard import Context
 from ganger_common.mailbox import Mailbox
 from ganger_common.shell import Shell
 
@@ -95,8 +95,6 @@ async def answer_link(
     shell: Shell[Any], link: Link, incoming: AsyncIterator[Any], context: Context
 ) -> AsyncGenerator[Any, None]:
     """The body of a method that keeps a caller and the core in step."""
-    if (allowance := caller_allowance()) is not None:
-        incoming = allowance.weighed(incoming)
     with shell.linked(link) as mailbox:
         await context.send_initial_metadata(())  # What `_await_greeting` waits for.
         async with alongside(_receive(shell, link, mailbox, incoming)):

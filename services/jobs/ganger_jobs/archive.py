@@ -9,7 +9,7 @@ from typing import Any
 from ganger.errors import GangerError, Reason
 from ganger.v1 import job_pb2, jobs_pb2
 from ganger_common import clock
-from ganger_common.paging import page_size
+from ganger_common.paging import fitting, page_size
 from ganger_common.shell import Shell
 from ganger_jobs.reconciler.core import JobsCore
 from ganger_jobs.reconciler.events import Events
@@ -79,6 +79,7 @@ class Archive:
             f"WHERE {' AND '.join(tests) or 'true'} ORDER BY number DESC LIMIT ?",
             (*parameters, size + 1),
         )
+        size = len(fitting(rows[:size], lambda row: len(row[1])))
         return jobs_pb2.ListJobsResponse(
             jobs=[job_pb2.Job.FromString(summary) for _, summary in rows[:size]],
             next_page_token=str(rows[size - 1][0]) if len(rows) > size else "",

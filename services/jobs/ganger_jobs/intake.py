@@ -1,8 +1,11 @@
 """The way of a submission: read the manifests, ask the scheduler, hand the jobs to the core."""
 
 import asyncio
+import re
 import uuid
+from weakref import WeakValueDictionary
 
+from ganger.limits import MAX_NAME
 from ganger.v1 import jobs_pb2
 from ganger_common import clock
 from ganger_common.identity import Identity, Role
@@ -11,7 +14,7 @@ from ganger_jobs.archive import Archive
 from ganger_jobs.fleet_watch import FleetWatch
 from ganger_jobs.manifests.reader import Manifest, ScriptsWanted, SubmitOptions, read_manifests
 from ganger_jobs.reconciler.core import JobsCore
-from ganger_jobs.reconciler.demands import new_demand
+from ganger_jobs.reconciler.demands import new_demand, require_sound
 from ganger_jobs.reconciler.rights import Rights
 from ganger_jobs.reconciler.submissions import Submission
 from ganger_jobs.scheduler_calls import SchedulerCalls
@@ -21,6 +24,8 @@ from ganger_jobs.site_file import SiteFile
 MAX_WARNINGS = 100
 _INLINE_BYTES = 8192
 """A larger request is read in a thread. For a small one the hand-over would cost more."""
+_MAY_EXPAND = re.compile(r"&[\w-]+\s|replicas\W{1,9}\d{3}")
+"""An anchor, or hundreds of replicas: a few words that may stand for much."""
 _METHOD, _Response = "SubmitJobs", jobs_pb2.SubmitJobsResponse
 _SCHEDULER_AWAY = (
     "the scheduler does not answer, so the queue has not been checked: "
@@ -34,6 +39,7 @@ class _Offer:
     def __init__(self, manifest: Manifest, caller: Identity) -> None:
         self.submission = job = Submission(str(uuid.uuid4()), manifest, caller)
         self.demand = new_demand(job.uid, job.draft.spec, caller, clock.now())
+        require_sound(self.demand)
         self.warnings = manifest.warnings
         self.alternatives = manifest.alternatives
         self.doubts: list[str] = []
@@ -54,6 +60,7 @@ class Intake:
         self._archive = Archive(shell)
         self._scheduler = scheduler
         self._site = site
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def submit(
         self, request: jobs_pb2.SubmitJobsRequest, caller: Identity
@@ -67,10 +74,7 @@ class Intake:
         await self._fleet.heard()
         site = await self._site.current()
         try:
-            if request.ByteSize() <= _INLINE_BYTES:
-                offers = self._read(request, caller, site)
-            else:
-                offers = await asyncio.to_thread(self._read, request, caller, site)
+            offers = await self._read_aside(request, caller, site)
         except ScriptsWanted as wanted:
             return _Response(wanted_scripts=wanted.paths)
         offers, warnings = await self._check(offers, caller)
@@ -93,6 +97,25 @@ class Intake:
 
         return await self._shell.decide(accept)
 
+    async def _read_aside(
+        self, request: jobs_pb2.SubmitJobsRequest, caller: Identity, site: Site
+    ) -> list[_Offer]:
+        """Off the event loop, unless it is little work. A user has one under way at a time."""
+        if _is_little(request):
+            return self._read(request, caller, site)
+        turn = self._turns.setdefault(caller.user, asyncio.Lock())
+
+        def end_turn(done: asyncio.Future[list[_Offer]]) -> None:
+            turn.release()
+            if not done.cancelled():
+                done.exception()  # Its caller may have gone.
+
+        await turn.acquire()
+        work = asyncio.ensure_future(asyncio.to_thread(self._read, request, caller, site))
+        # A thread goes on when its caller gives up, so the turn lasts as long as it does.
+        work.add_done_callback(end_turn)
+        return await asyncio.shield(work)
+
     def _read(
         self, request: jobs_pb2.SubmitJobsRequest, caller: Identity, site: Site
     ) -> list[_Offer]:
@@ -100,7 +123,7 @@ class Intake:
         options = SubmitOptions.of(
             request, caller.user, caller.groups, admin=admin, longest_grace=self._longest_grace
         )
-        files = [(file.name or "the manifest", file.text) for file in request.files]
+        files = [(file.name[-MAX_NAME:] or "the manifest", file.text) for file in request.files]
         manifests = read_manifests(files, site, options, fleet=self._fleet.current)
         return [_Offer(manifest, caller) for manifest in manifests]
 
@@ -131,6 +154,14 @@ class Intake:
             offer.submission.verdict = verdict
             offer.doubts = [f"job {offer.demand.name}: {warning}" for warning in verdict.warnings]
         return verdicts is not None
+
+
+def _is_little(request: jobs_pb2.SubmitJobsRequest) -> bool:
+    room = _INLINE_BYTES - len(request.working_directory) - len(request.path)
+    for file in request.files:
+        if (room := room - len(text := file.text)) < 0 or _MAY_EXPAND.search(text):
+            return False
+    return not (request.env or request.scripts) or request.ByteSize() <= _INLINE_BYTES
 
 
 def _bounded(warnings: list[str]) -> list[str]:

@@ -34,7 +34,10 @@ NAME = "jobs"
 async def running(cluster: Cluster) -> AsyncIterator[None]:
     settings, config = cluster.settings.jobs, cluster.service_config(NAME)
     rules = Rules(
-        partial(_credentials, cluster), settings.evaluator_wait_seconds, settings.rank_wait_seconds
+        partial(_credentials, cluster),
+        settings.evaluator_wait_seconds,
+        settings.rank_wait_seconds,
+        cluster.settings.limits.unfinished_jobs_mib,
     )
     news, sweeper, metadata = News(), Sweeper(settings.finished_jobs_kept), bearer(config)
 

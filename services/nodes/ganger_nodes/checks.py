@@ -5,9 +5,18 @@ import re
 from collections.abc import Mapping
 
 from ganger.errors import GangerError, Reason
-from ganger.limits import MAX_AMOUNT, MAX_GPUS, MAX_LABELS, MAX_SECONDS
+from ganger.limits import (
+    MAX_AMOUNT,
+    MAX_GPUS,
+    MAX_LABELS,
+    MAX_NAME,
+    MAX_REMARK,
+    MAX_SECONDS,
+    MAX_TASK_BYTES,
+)
 from ganger.v1.agent_pb2 import NodeReport
-from ganger.v1.task_pb2 import Task
+from ganger.v1.grant_pb2 import STOP_CAUSE_OWNER, Stop
+from ganger.v1.task_pb2 import Task, TaskStatus
 from ganger_common.identity import Identity, Role
 
 MAX_TEXT = 512
@@ -66,6 +75,12 @@ def check_report(report: NodeReport) -> None:
     check_placement(report.partition, report.rack, report.labels)
     check_text("a runtime", report.runtime)
     check_text("a user", report.only_user)
+    if len(report.taints) > MAX_LABELS:
+        raise invalid(f"a node has at most {MAX_LABELS} taints")
+    for gpu in report.gpus[: MAX_GPUS + 1]:
+        check_text("a GPU's model and UUID", gpu.model + gpu.uuid)
+        if not 0 <= gpu.memory_mib <= MAX_AMOUNT:
+            raise invalid(f"{report.name}: a GPU cannot have {gpu.memory_mib:g} MiB")
     for taint in report.taints:
         check_text("a taint", taint)
     check_seconds("fence_seconds", report.fence_seconds)
@@ -76,16 +91,55 @@ def check_report(report: NodeReport) -> None:
         raise invalid(f"{report.name}: {report.first_port}-{report.last_port} is no range of ports")
 
 
+def sound_report(report: NodeReport, last: NodeReport | None) -> NodeReport | None:
+    """A senseless report takes its own node out of use, and no other of its agent's."""
+    if not _NAME.fullmatch(report.name):
+        return None
+    try:
+        check_report(report)
+    except GangerError as error:
+        stand_in = NodeReport(name=report.name, tasks_run_on=report.tasks_run_on)
+        if last is not None:
+            stand_in.MergeFrom(last)
+        stand_in.removed = report.removed
+        stand_in.fault = f"its agent's report is refused: {error.message}"
+        report = stand_in
+    report.fault = report.fault[:MAX_REMARK]
+    return report
+
+
 def check_task(task: Task, caller: Identity) -> None:
     if not _TASK_ID.fullmatch(task.id):
         raise invalid(f"{task.id[:80]!r} is not a task id: use up to 128 of A-Z a-z 0-9 . _ -")
     if task.id.startswith(JOBS_PREFIX) and caller.role is not Role.SERVICE:
         raise invalid(f"task ids that start with {JOBS_PREFIX!r} are the jobs service's")
     if task.HasField("pod") and caller.role is not Role.SERVICE:
-        message = f"task {task.id} has a pod, which only the jobs service may send: submit a job"
-        raise GangerError(Reason.FORBIDDEN, message)
+        raise invalid("it has a pod, which only the jobs service may send: submit a job")
     if not 0 < task.grant_id < 2**63:
-        raise invalid(f"task {task.id} names no grant")
-    check_seconds(f"the grace period of task {task.id}", task.grace_seconds)
-    if not math.isfinite(task.stop.kill_time):
-        raise invalid(f"the kill time of task {task.id} is not a time")
+        raise invalid("it names no grant")
+    if len(task.name) > MAX_NAME:
+        raise invalid(f"its name is over {MAX_NAME} characters")
+    if task.ByteSize() > MAX_TASK_BYTES:
+        raise invalid(f"it is over the limit of {MAX_TASK_BYTES:,} bytes")
+    if not task.grace_seconds >= 0:
+        raise invalid(f"its grace period must be a length of time, not {task.grace_seconds:g}")
+
+
+def owners_stop(asked: Stop, longest_grace: float) -> Stop:
+    """A stop is never refused, since its task would run on. What is senseless in it is left out."""
+    stop = Stop(cause=asked.cause or STOP_CAUSE_OWNER, message=asked.message[:MAX_REMARK])
+    if asked.HasField("grace_seconds") and not math.isnan(asked.grace_seconds):
+        stop.grace_seconds = min(asked.grace_seconds, longest_grace)
+    if asked.HasField("kill_time") and not math.isnan(asked.kill_time):
+        stop.kill_time = asked.kill_time
+    return stop
+
+
+def trim_status(status: TaskStatus) -> None:
+    """An agent's word goes into every list of jobs, so it must be short, and its times real."""
+    status.message = status.message[:MAX_REMARK]
+    if status.stop.message:
+        status.stop.message = status.stop.message[:MAX_REMARK]
+    for field in ("start_time", "end_time"):
+        if not 0 <= getattr(status, field) <= MAX_SECONDS:
+            status.ClearField(field)

@@ -4,7 +4,9 @@ from collections.abc import Container
 from typing import Any
 
 from ganger.errors import GangerError, Reason
+from ganger.limits import MAX_NAME
 from ganger.v1 import nodes_pb2
+from ganger.v1.agent_pb2 import AgentUpdate
 from ganger.v1.scheduler_pb2 import CapacityUpdate, GrantUpdate
 from ganger.v1.stream_pb2 import Frame
 from ganger_common.cluster import NodesSettings
@@ -12,11 +14,12 @@ from ganger_common.core import Link, Outbox, Stored
 from ganger_common.identity import Identity, Role
 from ganger_common.limits import GRACE_SECONDS
 from ganger_common.metrics import Samples
-from ganger_common.paging import page, page_size
+from ganger_common.paging import fitting, page, page_size
 from ganger_common.peers import Peers
 from ganger_common.replies import Replies
 from ganger_nodes.admin import Admin
 from ganger_nodes.agents import Agents
+from ganger_nodes.checks import sound_report
 from ganger_nodes.grants import Grants
 from ganger_nodes.inventory import Inventory
 from ganger_nodes.liveness import Liveness
@@ -49,7 +52,7 @@ class NodesCore:
         owner_peers, agent_peers = Peers(stored, out), Peers(Stored(stored.database_id), out)
         self._inventory = inventory = Inventory(stored, out)
         self._grants = grants = Grants(stored, out, inventory)
-        relay = Relay(stored, out, inventory, grants, owner_peers, agent_peers, longest_grace)
+        relay = Relay(stored, out, inventory, grants, owner_peers, agent_peers, longest_grace, now)
         self._relay = relay
         self._owners = Owners(out, owner_peers, relay, now)
         self._watchers: list[Link] = []
@@ -71,7 +74,7 @@ class NodesCore:
 
     def received(self, link: Link, update: Any, now: float) -> None:
         if link.kind == AGENT:
-            self.agents.received(link, update, now)
+            self.agents.received(link, self._with_sound_reports(update), now)
         elif link.kind == OWNER:
             self._owners.received(link, update, now)
         elif link.kind == SCHEDULER:
@@ -110,7 +113,10 @@ class NodesCore:
     def list_nodes(self, request: nodes_pb2.ListNodesRequest) -> nodes_pb2.ListNodesResponse:
         size = page_size(request.page_size, MAX_PAGE, MAX_PAGE)
         names, token = page(self._inventory.names(), request.page_token, size)
-        return nodes_pb2.ListNodesResponse(nodes=map(self.get_node, names), next_page_token=token)
+        nodes = fitting(map(self.get_node, names), nodes_pb2.Node.ByteSize)
+        if len(nodes) < len(names):
+            _, token = page(self._inventory.names(), request.page_token, len(nodes))
+        return nodes_pb2.ListNodesResponse(nodes=nodes, next_page_token=token)
 
     def gauges(self) -> Samples:
         return node_gauges([self._describe(node) for node in self._inventory])
@@ -123,6 +129,17 @@ class NodesCore:
         if caller.role is Role.USER and caller.user != run.task.user:
             raise GangerError(Reason.FORBIDDEN, f"task {task_id} is not {caller.user}'s")
         return run.grant.node, run.task.user
+
+    def _with_sound_reports(self, update: AgentUpdate) -> AgentUpdate:
+        for place in reversed(range(len(update.nodes))):
+            report = update.nodes[place]
+            node = self._inventory.get(report.name)
+            if (sound := sound_report(report, node.reported if node else None)) is None:
+                self.out.note("a node's name is refused", node=report.name[:MAX_NAME])
+                del update.nodes[place]
+            elif sound is not report:
+                report.CopyFrom(sound)
+        return update
 
     def _take_grants(self, link: Link, update: GrantUpdate, now: float) -> None:
         if update.frame.snapshot:

@@ -1,15 +1,16 @@
 """Owners' streams: the tasks that they want."""
 
 from ganger.errors import GangerError, Reason
+from ganger.limits import MAX_NAME
+from ganger.v1 import task_pb2
 from ganger.v1.nodes_pb2 import TaskStates, TasksWanted
 from ganger_common.core import Link, Outbox
-from ganger_common.identity import SERVICE_OWNER_PREFIX, Role
+from ganger_common.identity import SERVICE_OWNER_PREFIX, Identity, Role
 from ganger_common.peers import Peers
 from ganger_common.timers import Timers
 from ganger_nodes.checks import check_task, check_text
 from ganger_nodes.relay import Relay
 
-MAX_CLIENT_TASKS = 100_000
 ABSENT_CLIENT_SECONDS = 86400
 """How long the results of a client that stays away are kept. Its grants lapse long before."""
 
@@ -27,26 +28,42 @@ class Owners:
         caller, snapshot = link.caller, update.frame.snapshot
         assert caller is not None
         owner = caller.owner_name(update.owner) if snapshot else self._peers.name(link)
-        trusted = caller.role is Role.SERVICE
         check_text("the owner", update.owner)
-        held = 0 if snapshot else self._relay.count(owner)
-        if not trusted and held + len(update.tasks) > MAX_CLIENT_TASKS:
-            raise GangerError(Reason.TOO_LARGE, f"a client has at most {MAX_CLIENT_TASKS:,} tasks")
-        for task in update.tasks:
-            check_task(task, caller)
-            if (run := self._relay.get(task.id)) is not None and run.owner != owner:
-                raise GangerError(Reason.ALREADY_EXISTS, f"the task id {task.id} is another's")
-        removed = list(update.removed_tasks)
         if snapshot:
-            self._peers.admit(link, owner, update.frame, pin=trusted)
+            self._peers.admit(link, owner, update.frame, pin=caller.role is Role.SERVICE)
             self._absences.set(owner, None)
-            removed += self._answer_snapshot(link, owner, update)
+            # First, so that what is left out makes room under the limits for what is new.
+            for task_id in self._answer_snapshot(link, owner, update):
+                self._relay.remove(owner, task_id, now)
         for task in update.tasks:
-            if not trusted:
-                task.user, task.admin = caller.user, caller.role is Role.ADMIN
-            self._relay.want(owner, task, now)
-        for task_id in removed:
+            try:
+                self._admit(owner, caller, task)
+            except GangerError as error:
+                self._refuse(link, task, error.message, now)
+            else:
+                self._relay.want(owner, task, now)
+        for task_id in update.removed_tasks:
             self._relay.remove(owner, task_id, now)
+
+    def _admit(self, owner: str, caller: Identity, task: task_pb2.Task) -> None:
+        if (run := self._relay.get(task.id)) is not None:
+            if run.owner != owner:
+                raise GangerError(Reason.ALREADY_EXISTS, f"the task id {task.id} is another's")
+            return
+        check_task(task, caller)
+        if caller.role is not Role.SERVICE:
+            task.user, task.admin = caller.user, caller.role is Role.ADMIN
+            self._relay.quota.require_room(owner, task.ByteSize())
+
+    def _refuse(self, link: Link, task: task_pb2.Task, cause: str, now: float) -> None:
+        """Nothing is stored, so a repeat is refused again. The stream has others' work to carry."""
+        self._out.changes(link, TaskStates).tasks.add(
+            task_id=task.id[:MAX_NAME],
+            state=task_pb2.TASK_STATE_ENDED,
+            outcome=task_pb2.TASK_OUTCOME_START_FAILED,
+            end_time=now,
+            message=cause,
+        )
 
     def closed(self, link: Link, now: float) -> None:
         if (owner := self._peers.drop(link)) is not None:

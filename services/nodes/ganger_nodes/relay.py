@@ -4,10 +4,14 @@ A task waits until its grant is known and free, is then assigned to the grant's 
 once. Its record stays until its owner has stored that end and removes it.
 """
 
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from google.protobuf.message import DecodeError
+
+from ganger.frames import PART_BYTES
+from ganger.limits import MAX_MESSAGE_BYTES, MAX_NAME
 from ganger.status import outcome_name
 from ganger.v1 import grant_pb2, task_pb2
 from ganger.v1.agent_pb2 import AgentOrders, Assignment
@@ -16,9 +20,11 @@ from ganger.v1.nodes_pb2 import NodeTenant, TaskStates
 from ganger.v1.task_pb2 import Task, TaskStatus
 from ganger_common.core import Outbox, Row, Stored
 from ganger_common.peers import Peers
+from ganger_nodes.checks import owners_stop, trim_status
 from ganger_nodes.grants import Grants
 from ganger_nodes.inventory import Inventory
 from ganger_nodes.metrics import TASKS_ENDED
+from ganger_nodes.quota import Quota
 from ganger_nodes.tables import TASKS
 
 _UNWANTED = Stop(cause=grant_pb2.STOP_CAUSE_OWNER, message="its owner no longer wants it")
@@ -32,12 +38,15 @@ class Run:
     grant: Grant | None = None
     """Set when the task is assigned."""
     wanted: bool = True
+    size: int = 0
+    """What its task counts for in its owner's quota."""
 
     @classmethod
     def from_row(cls, row: Row) -> "Run":
         _, owner, wanted, task, grant, status = row
         assigned = None if grant is None else Grant.FromString(grant)
-        return cls(owner, Task.FromString(task), TaskStatus.FromString(status), assigned, wanted)
+        known = TaskStatus.FromString(status)
+        return cls(owner, Task.FromString(task), known, assigned, wanted, len(task))
 
     def row(self) -> Row:
         task, status = self.task.SerializeToString(), self.status.SerializeToString()
@@ -62,7 +71,9 @@ class Relay:
         owners: Peers,
         agents: Peers,
         longest_grace: float,
+        now: float,
     ) -> None:
+        self.quota = Quota()
         self._longest_grace = longest_grace
         self._out = out
         self._inventory = inventory
@@ -71,11 +82,27 @@ class Relay:
         self._agents = agents
         self._runs: dict[str, Run] = {}
         self._by_owner: defaultdict[str, dict[str, Run]] = defaultdict(dict)
-        self._waiting: defaultdict[int, list[Run]] = defaultdict(list)
+        self._waiting: defaultdict[int, OrderedDict[str, Run]] = defaultdict(OrderedDict)
         self._on_grant: dict[int, Run] = {}
         self._on_node: defaultdict[str, dict[str, Run]] = defaultdict(dict)
         for row in stored.rows(TASKS):
-            self._index(Run.from_row(row))
+            self._load(row, now)
+
+    def _load(self, row: Row, now: float) -> None:
+        """A row that was stored under other limits, or is damaged, takes no other down with it."""
+        try:
+            run = Run.from_row(row)
+        except DecodeError:
+            # Its agent is told that it is unwanted, and its owner sends it again.
+            self._out.note("a stored task cannot be read", task=row[0])
+            self._out.delete(TASKS, row[0])
+            return
+        run.task.grace_seconds = min(run.task.grace_seconds, self._longest_grace)
+        run.task.name = run.task.name[:MAX_NAME]
+        self._add(run)
+        if run.size > MAX_MESSAGE_BYTES - PART_BYTES and not run.ended:
+            outcome, message = task_pb2.TASK_OUTCOME_START_FAILED, "it is too large to be sent"
+            self._end(run, TaskStatus(end_time=now, outcome=outcome, message=message))
 
     def get(self, task_id: str) -> Run | None:
         return self._runs.get(task_id)
@@ -119,14 +146,14 @@ class Relay:
         run = self._runs.get(task.id)
         if run is None:
             pending = TaskStatus(task_id=task.id, state=task_pb2.TASK_STATE_PENDING)
-            run = Run(owner, Task.FromString(task.SerializeToString()), pending)
-            self._index(run)
+            body = task.SerializeToString()
+            run = Run(owner, Task.FromString(body), pending, size=len(body))
+            run.task.grace_seconds = min(task.grace_seconds, self._longest_grace)
+            self._add(run)
             self._save(run)
         if task.HasField("stop"):
-            stop = Stop(cause=grant_pb2.STOP_CAUSE_OWNER)
-            stop.MergeFrom(task.stop)
-            self._stop(run, stop, now)
-        self.review([task.grant_id], now)
+            self._stop(run, owners_stop(task.stop, self._longest_grace), now)
+        self.review([run.task.grant_id], now)
 
     def remove(self, owner: str, task_id: str, now: float) -> None:
         run = self._runs.get(task_id)
@@ -145,7 +172,7 @@ class Relay:
             if (void := self._grants.void(grant_id)) is None:
                 self._start_next(grant_id, now)
                 continue
-            for run in list(self._waiting.get(grant_id, ())):
+            for run in list(self._waiting.get(grant_id, OrderedDict()).values()):
                 self._stop(run, void, now)
             if grant_id in self._on_grant:
                 self._stop(self._on_grant[grant_id], void, now)
@@ -156,6 +183,7 @@ class Relay:
 
     def report(self, run: Run, status: TaskStatus, now: float) -> None:
         """Take an agent's word on a task that is assigned to it."""
+        trim_status(status)
         if status.state == task_pb2.TASK_STATE_ENDED:
             self._end(run, status)
             self.review([run.task.grant_id], now)
@@ -176,7 +204,7 @@ class Relay:
     def _start_next(self, grant_id: int, now: float) -> None:
         grant = self._grants.get(grant_id)
         while grant and grant_id in self._waiting and grant_id not in self._on_grant:
-            run = self._waiting[grant_id][0]
+            run = next(iter(self._waiting[grant_id].values()))
             if run.owner != grant.owner:
                 outcome, message = task_pb2.TASK_OUTCOME_START_FAILED, "the grant is another's"
                 self._end(run, TaskStatus(end_time=now, outcome=outcome, message=message))
@@ -220,6 +248,8 @@ class Relay:
         status.state = task_pb2.TASK_STATE_ENDED
         # What it ran is no longer needed, and may hold secrets.
         run.task = Task(id=run.task.id, grant_id=run.task.grant_id, keep_grant=run.task.keep_grant)
+        self.quota.count(run.owner, 0, -run.size)
+        run.size = 0
         self._set_status(run, status)
         outcome = outcome_name(status)
         self._out.count(TASKS_ENDED, outcome)
@@ -232,6 +262,8 @@ class Relay:
                 orders.removed_tasks.append(run.task.id)
 
     def _set_status(self, run: Run, status: TaskStatus) -> None:
+        # A new message, since an old one keeps the memory of all that it has ever held.
+        run.status = TaskStatus()
         run.status.CopyFrom(status)
         run.status.task_id = run.task.id
         run.status.node = run.grant.node if run.grant else ""
@@ -244,6 +276,7 @@ class Relay:
             self._out.put(TASKS, *run.row())
             return
         self._out.delete(TASKS, run.task.id)
+        self.quota.count(run.owner, -1, -run.size)
         del self._runs[run.task.id], self._by_owner[run.owner][run.task.id]
         if not self._by_owner[run.owner]:
             del self._by_owner[run.owner]
@@ -254,12 +287,16 @@ class Relay:
         link = self._agents.link(node.agent) if node and node.connected else None
         return None if link is None else self._out.changes(link, AgentOrders)
 
+    def _add(self, run: Run) -> None:
+        self.quota.count(run.owner, 1, run.size)
+        self._index(run)
+
     def _index(self, run: Run) -> None:
         self._runs[run.task.id] = self._by_owner[run.owner][run.task.id] = run
         if run.ended:
             return
         if run.grant is None:
-            self._waiting[run.task.grant_id].append(run)
+            self._waiting[run.task.grant_id][run.task.id] = run
         else:
             self._on_grant[run.grant.id] = self._on_node[run.grant.node][run.task.id] = run
             self._grants.changed_nodes[run.grant.node] = None
@@ -269,7 +306,7 @@ class Relay:
             del self._on_grant[run.grant.id], self._on_node[run.grant.node][run.task.id]
             self._grants.changed_nodes[run.grant.node] = None
             return
-        self._waiting[run.task.grant_id].remove(run)
+        del self._waiting[run.task.grant_id][run.task.id]
         if not self._waiting[run.task.grant_id]:
             del self._waiting[run.task.grant_id]
 

@@ -85,7 +85,7 @@ def survives(text, to_run):
     except GangerError as error:
         assert "job.yaml" in error.message and len(error.message.encode()) < 6000
         return False
-    for spec, document, warnings, _ in manifests:
+    for spec, document, warnings, *_ in manifests:
         json.dumps(
             [document, warnings, render_job(spec)], allow_nan=False, ensure_ascii=False
         ).encode()

@@ -63,7 +63,7 @@ def read_job(
     )
     prefix = _check_name(kind(spec), metadata)
     spec = _with_gang(kind(spec), body, prefix)
-    check_task_sizes(spec, groups)
+    spec = replace(spec, task_bytes=check_task_sizes(spec, groups))
     if on_bare_hosts:
         spec = with_scripts(spec, kind.commander, sources, document)
     return spec, _normalised(kind, document, spec, groups, written_policy)

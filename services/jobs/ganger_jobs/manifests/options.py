@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from ganger.errors import GangerError, Reason
+from ganger.limits import MAX_SCRIPT_BYTES, MAX_SECONDS, MAX_VARIABLES, MAX_WORD_BYTES
 from ganger.units import format_duration
 from ganger.v1 import jobs_pb2, task_pb2
 
@@ -29,13 +30,16 @@ class SubmitOptions:
     scripts: Mapping[str, task_pb2.Script] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
+        if max(len(self.working_directory.encode()), len(self.path.encode())) > MAX_WORD_BYTES - 5:
+            raise _invalid("the working directory or PATH is longer than Linux allows")
         for name, value in self.env.items():
             if not name or "=" in name or "\0" in name + value:
-                raise _invalid(f"{name!r} cannot be set as an environment variable")
+                raise _invalid(f"{name!r:.80} cannot be set as an environment variable")
         if "\0" in self.working_directory + self.path:
             raise _invalid("the working directory and PATH may not hold a NUL character")
-        if self.time_limit_seconds is not None and not 0 < self.time_limit_seconds < math.inf:
-            raise _invalid(f"the time limit must be above zero, not {self.time_limit_seconds:g}")
+        if self.time_limit_seconds is not None and not 0 < self.time_limit_seconds <= MAX_SECONDS:
+            span = f"above zero and at most {MAX_SECONDS:,} s"
+            raise _invalid(f"the time limit must be {span}, not {self.time_limit_seconds:g}")
         if self.grace_seconds is not None and (fault := self.fault_in_grace(self.grace_seconds)):
             raise _invalid(f"--grace {fault}")
 
@@ -59,6 +63,10 @@ class SubmitOptions:
         admin: bool = False,
         longest_grace: float = math.inf,
     ) -> Self:
+        if any(len(script.content) > MAX_SCRIPT_BYTES for script in request.scripts):
+            raise _invalid(f"a script is over the limit of {MAX_SCRIPT_BYTES:,} bytes")
+        if len(request.env) > MAX_VARIABLES:
+            raise _invalid(f"more than the limit of {MAX_VARIABLES:,} variables")
         limited = request.HasField("time_limit_seconds")
         return cls(
             queue=request.queue.strip(),

@@ -1,14 +1,17 @@
 """The way in: the files of one submission become jobs, all of them or none."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import msgspec
+
 from ganger.errors import GangerError, Reason
+from ganger.limits import MAX_FILE_BYTES
 from ganger.runtimes import MOUNTS_LABEL, Runtime
 from ganger.slurm import refuse_batch_script
-from ganger_common.documents import load_documents
+from ganger_common.documents import Budget, load_documents
 from ganger_jobs.frameworks import FRAMEWORKS, Framework
 from ganger_jobs.manifests.fields import Fields, Notes, suggestion
 from ganger_jobs.manifests.fleet import Fleet
@@ -23,7 +26,12 @@ from ganger_jobs.site import Site
 __all__ = ["Manifest", "ScriptsWanted", "SubmitOptions", "read_manifests"]
 
 MAX_JOBS = 10_000
+MAX_DOCUMENTS = 3 * MAX_JOBS
 MAX_REPLICAS = 100_000
+MAX_MANIFEST_BYTES = 2 * MAX_FILE_BYTES
+"""As JSON, with aliases written out. It has to fit in one answer, with its job's replicas."""
+MAX_MANIFESTS_BYTES = 3 * MAX_MANIFEST_BYTES
+_JOB_LINE = re.compile(r"\nkind: *[A-Za-z]+Job\b")
 _JOB_GROUPS = {"", "kubeflow.org", "ganger"}
 _KUBEFLOW_BYSTANDERS = {"Experiment", "Notebook", "PodDefault", "Profile"}
 _NEVER_SKIPPED = re.compile(
@@ -48,6 +56,8 @@ class Manifest(NamedTuple):
     """
     warnings: list[str]
     """Those about the submission as a whole come once, with its first job."""
+    json: bytes
+    """`document`, as it is stored."""
     alternatives: tuple["Manifest", ...] = ()
     """The same job for other kinds of node, in case none of this kind could hold it."""
 
@@ -60,7 +70,7 @@ class ScriptsWanted(Exception):
 
 
 def read_manifests(
-    files: Iterable[tuple[str, str]],
+    files: Sequence[tuple[str, str]],
     site: Site,
     options: SubmitOptions,
     *,
@@ -74,17 +84,20 @@ def read_manifests(
     sources = Sources(site, options, fleet or Fleet())
     general: list[str] = []
     jobs: list[tuple[type[Framework], Fields]] = []
-    names = []
+    names, count = [], 0
     passed_over: list[Fields] = []
     lone_jobs: dict[tuple[str, str], list[Fields]] = {}
+    budget = _admit(files)
     for name, text in files:
         names.append(name)
         try:
-            documents = lone_jobs.get((name, text)) or list(_documents(name, text, to_run))
+            documents = lone_jobs.get((name, text)) or list(_documents(name, text, budget, to_run))
         except GangerError:
             refuse_batch_script(name, text)
             raise
         for document in documents:
+            if (count := count + 1) > MAX_DOCUMENTS:
+                raise _too_many(MAX_DOCUMENTS, "documents")
             if framework := _framework_for(document):
                 jobs.append((framework, document))
                 if len(documents) == 1:
@@ -109,6 +122,22 @@ def read_manifests(
     return [_with_warnings(manifests[0], general + sources.warnings()), *manifests[1:]]
 
 
+def _admit(files: Sequence[tuple[str, str]]) -> Budget:
+    """Refuse at once what it would take seconds to read first."""
+    if len(files) > MAX_DOCUMENTS:
+        raise _too_many(MAX_DOCUMENTS, "files")
+    budget = Budget()
+    for name, text in dict.fromkeys(files):
+        budget.admit(text, name)
+    if sum(len(_JOB_LINE.findall(text)) for _, text in files) > MAX_JOBS:
+        raise _too_many(MAX_JOBS, "jobs")
+    return budget
+
+
+def _too_many(limit: int, what: str) -> GangerError:
+    return GangerError(Reason.TOO_LARGE, f"more than the limit of {limit:,} {what} at once")
+
+
 def _with_warnings(manifest: Manifest, warnings: list[str]) -> Manifest:
     alternatives = tuple(_with_warnings(each, warnings) for each in manifest.alternatives)
     return manifest._replace(warnings=warnings + manifest.warnings, alternatives=alternatives)
@@ -116,10 +145,10 @@ def _with_warnings(manifest: Manifest, warnings: list[str]) -> Manifest:
 
 def _read_all(jobs: list[tuple[type[Framework], Fields]], sources: Sources) -> list[Manifest]:
     if len(jobs) > MAX_JOBS:
-        raise GangerError(Reason.TOO_LARGE, f"more than the limit of {MAX_JOBS:,} jobs at once")
+        raise _too_many(MAX_JOBS, "jobs")
     manifests = []
     taken: set[tuple[str, str]] = set()
-    replicas = 0
+    replicas = written = 0
     runtimes = runtimes_to_try(sources.fleet, sources.site.runtimes)
     # The workers of a sweep are often one manifest, with `generateName`, given many times.
     readings: dict[Fields, tuple[Manifest, int]] = {}
@@ -139,6 +168,9 @@ def _read_all(jobs: list[tuple[type[Framework], Fields]], sources: Sources) -> l
         if replicas > MAX_REPLICAS:
             message = f"more than the limit of {MAX_REPLICAS:,} replicas in one submission"
             raise GangerError(Reason.TOO_LARGE, message)
+        written += len(manifest.json)
+        if written > MAX_MANIFESTS_BYTES:
+            raise _too_many(MAX_MANIFESTS_BYTES, "bytes of manifests")
         manifests.append(manifest)
     return manifests
 
@@ -152,7 +184,10 @@ def _read_one(
         notes = Notes(document.notes.source, document.notes.reason, to_run=document.notes.to_run)
         fields = Fields(document.data, "", notes)
         fields.skip(*document.asked)
-        return Manifest(*read_job(framework, fields, sources, runtime), notes.finish())
+        spec, normalised = read_job(framework, fields, sources, runtime)
+        if len(as_json := msgspec.json.encode(normalised)) > MAX_MANIFEST_BYTES:
+            raise fields.error(f"as JSON it is over the limit of {MAX_MANIFEST_BYTES:,} bytes")
+        return Manifest(spec, normalised, notes.finish(), as_json)
 
     def without_mounts(readings: list[Manifest]) -> list[Manifest]:
         """The job for those hosts that cannot mount, if there are any and it can do without."""
@@ -200,13 +235,15 @@ def _refusal(refusals: dict[Runtime, GangerError]) -> GangerError:
     return GangerError(first.reason, "no runtime here can run it:\n  " + "\n  ".join(causes))
 
 
-def _documents(name: str, text: str, to_run: bool) -> Iterator[Fields]:
+def _documents(name: str, text: str, budget: Budget, to_run: bool) -> Iterator[Fields]:
     """Each object in a file, also from a plain list or from `kubectl get`'s `kind: List`."""
     found: list[Any] = []
-    for document in load_documents(text, name):
+    for document in load_documents(text, name, budget):
         if isinstance(document, dict) and str(document.get("kind")).endswith("List"):
             document = document.get("items", document)
         found += document if isinstance(document, list) else [document]
+    if len(found) > MAX_DOCUMENTS:
+        raise _too_many(MAX_DOCUMENTS, "documents")
     for number, document in enumerate(found, 1):
         source = f"{name}, document {number}" if len(found) > 1 else name
         yield Fields(document, "", Notes(source, Reason.INVALID_MANIFEST, to_run=to_run))

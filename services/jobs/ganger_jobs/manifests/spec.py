@@ -210,6 +210,8 @@ class JobSpec:
     """The kind's own fields, as its framework read them."""
     runtime: Runtime = Runtime.PROCESS
     """All its replicas run the same way, so they can reach each other and have the same code."""
+    task_bytes: int = 0
+    """About the size of all its replicas' tasks together."""
 
     def named(self, name: str) -> Self:
         """The copy shares what has been worked out already, none of which depends on the name."""

@@ -3,14 +3,14 @@
 import math
 from decimal import Decimal
 
+from ganger.limits import MAX_VARIABLES
 from ganger.units import resource_name
 from ganger_jobs.manifests.fields import Fields
 from ganger_jobs.manifests.spec import EnvVar, Origin
 from ganger_jobs.pods.references import read_field_path
 from ganger_jobs.pods.resources import Amounts, read_quantity
-from ganger_jobs.pods.sources import SourceKind, Sources
+from ganger_jobs.pods.sources import ITEM_BYTES, SourceKind, Sources
 
-MAX_VARIABLES = 2_000
 _WHOLE = {"configMapRef": SourceKind.CONFIG_MAP, "secretRef": SourceKind.SECRET}
 _ONE_KEY = {"configMapKeyRef": SourceKind.CONFIG_MAP, "secretKeyRef": SourceKind.SECRET}
 
@@ -39,7 +39,9 @@ class EnvironmentReader:
                 variables.append(variable)
         _check_count(variables, container)
         given = self._sources.options.env
-        self._sources.count_copy(sum(map(len, [*given, *given.values()])), container)
+        options = self._sources.options
+        words = [*given, *given.values(), options.working_directory, options.path]
+        self._sources.count_copy(sum(map(len, words)) + len(given) * ITEM_BYTES, container)
         submitted = [EnvVar(key, value, Origin.LITERAL) for key, value in sorted(given.items())]
         return submitted + [variable for variable in variables if variable.name not in given]
 
@@ -77,7 +79,7 @@ class EnvironmentReader:
 
     def _literal(self, entry: Fields, name: str, value: bytes, kind: SourceKind) -> EnvVar:
         entry.check_variable_name(name, "")
-        self._sources.count_copy(len(name) + len(value), entry)
+        self._sources.count_copy(len(name) + len(value) + ITEM_BYTES, entry)
         text = value.decode(errors="replace")
         if "\0" in text or text.encode() != value:
             raise entry.error(f"the value for {name} is not text, so it cannot be a variable")

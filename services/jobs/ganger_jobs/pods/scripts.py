@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import replace
 
-from ganger.scripts import MAX_SCRIPT_BYTES
+from ganger.limits import MAX_SCRIPT_BYTES
 from ganger.slurm import refuse_batch_script
 from ganger.v1 import task_pb2
 from ganger_jobs.manifests.fields import Fields

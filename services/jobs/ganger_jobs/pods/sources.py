@@ -10,6 +10,8 @@ from ganger_jobs.manifests.schema import check_object
 from ganger_jobs.site import Site
 
 MAX_COPIED_BYTES = 64 * 2**20
+ITEM_BYTES = 128
+"""What a variable or a file counts for besides its text."""
 
 
 class SourceKind(StrEnum):

@@ -11,7 +11,7 @@ from ganger_jobs.manifests.fields import Fields
 from ganger_jobs.manifests.spec import Container, Mount, VolumeFile
 from ganger_jobs.pods.expansion import references
 from ganger_jobs.pods.resources import read_quantity
-from ganger_jobs.pods.sources import SourceKind, Sources
+from ganger_jobs.pods.sources import ITEM_BYTES, SourceKind, Sources
 
 MAX_MOUNTS = 100
 MAX_FILES = 1_000
@@ -179,7 +179,7 @@ class VolumeReader:
             inside = posixpath.normpath(f"{root.removeprefix(f'{TASK_DIR}/')}/{path}")
             self.directories[posixpath.dirname(inside)] = None
             self.files.append(VolumeFile(inside, (data or {})[key], runs))
-            self._sources.count_copy(len(self.files[-1].content), fields)
+            self._sources.count_copy(len(self.files[-1].content) + len(inside) + ITEM_BYTES, fields)
         return root if data is not None or source.flag("optional") else None
 
     def _own_directory(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from traceback import format_exc
 from typing import Any
 
 from ganger.errors import GangerError, Reason
@@ -39,7 +40,7 @@ class JobsCore:
 
     def __init__(self, stored: Stored, rules: Rules) -> None:
         self.out = Outbox()
-        self.registry = Registry(stored, self.out)
+        self.registry = Registry(stored, self.out, rules.unfinished_jobs_mib)
         self.replies = Replies(stored, self.out)
         self._rules = rules
         self._peers = Peers(stored, self.out)
@@ -50,7 +51,7 @@ class JobsCore:
         self._unheard = [SCHEDULER, NODES]
 
     def dialled(self, link: Link, now: float) -> None:
-        self._side(link).open(link)
+        self._side(link).open(link, now)
 
     def received(self, link: Link, update: Any, now: float) -> None:
         if link.kind == WATCH:
@@ -78,6 +79,7 @@ class JobsCore:
 
     def advance(self, now: float) -> float | None:
         registry = self.registry
+        registry.write_off_unreadable(now)
         for uid in self._timers.due(now):
             registry.touch(registry.jobs[uid])
         while registry.touched:
@@ -85,7 +87,7 @@ class JobsCore:
             touched, registry.touched = registry.touched, {}
             for job in touched.values():
                 if not self._unheard:
-                    self._timers.set(job.uid, lifecycle.reconcile(job, self._rules, now))
+                    self._timers.set(job.uid, self._reconcile(job, now))
                 self._publish(job, now)
             self.out.effect(Changed(list(touched)))
         registry.turn(now)
@@ -102,6 +104,7 @@ class JobsCore:
     ) -> list[job_pb2.Job]:
         """Accept all of the jobs, or none. `found` has the stored jobs with any of their names."""
         namings = choose_names(submissions, self.registry, found, rights, replace=request.replace)
+        self.registry.quota.require_room(submissions)
         accepted = []
         for submission, (name, replaced) in zip(submissions, namings, strict=True):
             job = submission.job(name, now)
@@ -111,6 +114,7 @@ class JobsCore:
                 continue
             if replaced is not None:
                 self.delete(replaced)
+            job.weight = submission.weight
             job.number = self.registry.next_number("submitted")
             lifecycle.create(job, now)
             for warning in submission.verdict.warnings if submission.verdict else ():
@@ -176,6 +180,16 @@ class JobsCore:
 
     def gauges(self) -> Samples:
         return metrics.job_gauges(self.registry.jobs.values())
+
+    def _reconcile(self, job: Job, now: float) -> float | None:
+        try:
+            return lifecycle.reconcile(job, self._rules, now)
+        except GangerError as error:
+            lifecycle.give_up(job, error.message, now)
+        except Exception as error:
+            self.out.trace(job.uid, "a job cannot be dealt with", traceback=format_exc())
+            lifecycle.give_up(job, f"an internal fault: {error!r}", now)
+        return lifecycle.reconcile(job, self._rules, now)
 
     def _side(self, link: Link) -> Demands | Tasks:
         return self._demands if link.kind == SCHEDULER else self._tasks

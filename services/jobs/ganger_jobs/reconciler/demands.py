@@ -2,8 +2,11 @@
 
 from collections.abc import Container, Sequence
 
+from ganger.errors import GangerError, Reason
+from ganger.limits import MAX_DEMAND_BYTES
 from ganger.v1 import demand_pb2, grant_pb2, scheduler_pb2
 from ganger_common.core import Link, Outbox
+from ganger_common.demand_checks import fault_in
 from ganger_common.identity import Identity
 from ganger_common.peers import Peers
 from ganger_jobs.manifests.spec import JobSpec, ReplicaId
@@ -13,6 +16,7 @@ from ganger_jobs.reconciler.replica import Replica
 
 OWNER = "jobs"
 SCHEDULER = "scheduler"
+_ROOM_FOR_DONE_SLOTS = 2**16
 
 
 def new_demand(id: str, spec: JobSpec, submitter: Identity, now: float) -> demand_pb2.Demand:
@@ -33,6 +37,15 @@ def new_demand(id: str, spec: JobSpec, submitter: Identity, now: float) -> deman
         create_time=now,
         grace_seconds=spec.grace_seconds,
     )
+
+
+def require_sound(demand: demand_pb2.Demand) -> None:
+    """What the scheduler would refuse is refused here, even while the scheduler is away."""
+    fault = fault_in(demand)
+    if demand.ByteSize() > (most := MAX_DEMAND_BYTES - _ROOM_FOR_DONE_SLOTS):
+        fault = f"what it asks of nodes is over the limit of {most:,} bytes"
+    if fault:
+        raise GangerError(Reason.NOT_ADMITTED, f"job {demand.name}: {fault}")
 
 
 def demand_of(job: Job) -> demand_pb2.Demand:
@@ -60,7 +73,7 @@ class Demands:
         self._holders: dict[int, tuple[Job, Replica]] = {}
         self._last_grant_id = 0
 
-    def open(self, link: Link) -> None:
+    def open(self, link: Link, now: float) -> None:
         self.link = link
         snapshot = scheduler_pb2.OwnerUpdate(
             frame=self._peers.snapshot_frame(SCHEDULER), owner=OWNER
@@ -68,7 +81,7 @@ class Demands:
         for job in self._registry.jobs.values():
             if job.demand_id:
                 self._asked[job.uid] = job.demand_id
-                snapshot.demands.append(demand_of(job))
+                self._ask(snapshot, job)
         self._out.send(link, snapshot)
 
     def announce(self, job: Job) -> None:
@@ -79,7 +92,7 @@ class Demands:
         if wanted:
             self._asked[job.uid] = wanted
         if self.link is not None and wanted:
-            self._changes(self.link).demands.append(demand_of(job))
+            self._ask(self._changes(self.link), job)
         if self.link is not None and asked not in ("", wanted):
             self._changes(self.link).removed_demands.append(asked)
 
@@ -95,6 +108,14 @@ class Demands:
         self._last_grant_id = max(seen, update.last_grant_id, *listed)
         for grant_id in self._unlisted(listed) if update.frame.snapshot else update.removed_grants:
             self._remove_grant(grant_id)
+
+    def _ask(self, update: scheduler_pb2.OwnerUpdate, job: Job) -> None:
+        """A demand that was stored under other limits, and fits no message, fails its own job."""
+        if (demand := demand_of(job)).ByteSize() <= 2 * MAX_DEMAND_BYTES:
+            update.demands.append(demand)
+        elif not job.refusal:
+            job.refusal = fault_in(demand)
+            self._registry.touch(job)
 
     def _unlisted(self, listed: Container[int]) -> list[int]:
         return [grant_id for grant_id in self._holders if grant_id not in listed]

@@ -77,6 +77,11 @@ class Job:
         self.builder: TaskBuilder | None = None
         self.predecessor: Job | None = None
         """A deleted job of the same name, whose processes may still write where this one would."""
+        self.given_up = False
+        """Reconciling it has failed, so all that is left is to wait for its tasks to end."""
+        self.weight = 0
+        """What it counts for in its user's share of this service's memory."""
+        self.saves = 0
 
         # News from the scheduler that waits for `reconcile`. Its snapshots bring it again.
         self.grants: set[int] = set()

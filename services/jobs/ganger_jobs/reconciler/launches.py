@@ -1,7 +1,10 @@
 """Turns grants into tasks, and stops the tasks that a change of grants has left stranded."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 
+from ganger.errors import GangerError, Reason
+from ganger.limits import MAX_TASK_BYTES
 from ganger.v1 import task_pb2
 from ganger_common.identity import Identity, Role
 from ganger_jobs.frameworks.network import Placement
@@ -15,6 +18,8 @@ from ganger_jobs.runtimes import task_builder
 Credentials = Callable[[Identity, str], bytes]
 """Makes the client.toml for a job's tasks, from its submitter and its uid."""
 _NODES_NAMED = 5
+_BYTES_AT_ONCE = 2**20
+"""Of one job's tasks, built in one turn of the core, so that other jobs have theirs."""
 
 
 def follow_evictions(job: Job) -> None:
@@ -71,13 +76,13 @@ def _relocate(job: Job, replica: Replica) -> bool:
     return old is not None and (old.address, old.ports) != (new.address, new.ports)
 
 
-def launch(job: Job, credentials: Credentials, now: float) -> None:
-    """Start every replica that has its room, and knows where its peers are."""
+def launch(job: Job, credentials: Credentials, now: float) -> bool:
+    """Start the replicas that have room, and know where their peers are. Say if more are ready."""
     for replica in [each for each in job.backing_off if (each.standing.retry_time or 0) <= now]:
         replica.standing.retry_time = None
         job.changed(replica)
     if job.halted or job.missing_from_gang:
-        return
+        return False
     ready: list[Replica] = []
     for startable in filter(None, job.startable.values()):
         # What a replica waits for is the same for all of its type.
@@ -87,19 +92,23 @@ def launch(job: Job, credentials: Credentials, now: float) -> None:
         if known and framework.starts_after(sample) <= job.started:
             ready += startable
     if not ready:
-        return
+        return False
     ready.sort(key=lambda replica: replica.rank)
-    for replica in ready:
-        _start(job, replica, credentials)
+    waiting, ready, room = deque(ready), [], _BYTES_AT_ONCE
+    while waiting and room > 0:
+        ready.append(waiting.popleft())
+        room -= _start(job, ready[-1], credentials)
     if job.progress.run_time is None:
         job.progress.run_time = now
     nodes = list(dict.fromkeys(replica.standing.node for replica in ready))
     where = ", ".join(nodes) if len(nodes) <= _NODES_NAMED else f"{len(nodes)} nodes"
     alone = ready[0].name if len(ready) == 1 else ""
     job.events.add(now, SCHEDULED, f"starting {_count(ready)} on {where}", alone)
+    return bool(waiting)
 
 
-def _start(job: Job, replica: Replica, credentials: Credentials) -> None:
+def _start(job: Job, replica: Replica, credentials: Credentials) -> int:
+    """Return the size of its task."""
     assert replica.grant is not None
     if job.builder is None:
         job.builder = task_builder(job.framework, job.uid, job.placements)
@@ -113,10 +122,14 @@ def _start(job: Job, replica: Replica, credentials: Credentials) -> None:
     task.user, task.admin = job.submitter.user, job.submitter.role is Role.ADMIN
     always = replica.policy is RestartPolicy.ALWAYS
     task.keep_grant = task_pb2.KEEP_GRANT_ALWAYS if always else task_pb2.KEEP_GRANT_UNLESS_SUCCEEDED
+    if (size := task.ByteSize()) > MAX_TASK_BYTES:
+        message = f"{replica.name} is over the limit of {MAX_TASK_BYTES:,} bytes for a task"
+        raise GangerError(Reason.TOO_LARGE, message)
     replica.begin(task, replica.grant)
     replica.standing.interruptions = job.progress.interruptions
     job.unsent[task.id] = replica
     job.changed(replica)
+    return size
 
 
 def _count(replicas: list[Replica]) -> str:

@@ -11,10 +11,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ganger.errors import GangerError, Reason
+from ganger.limits import MAX_REMARK
 from ganger.status import state_name
 from ganger.units import format_duration
 from ganger.v1 import job_pb2
 from ganger_common.cluster import JobsSettings
+from ganger_common.limits import Limits
 from ganger_jobs.reconciler.conditions import Condition, holds, set_condition
 from ganger_jobs.reconciler.job import OVER, Halt, Job
 from ganger_jobs.reconciler.launches import Credentials, follow_evictions, follow_moves, launch
@@ -37,6 +39,7 @@ class Rules:
     credentials: Credentials
     evaluator_wait_seconds: float = JobsSettings.evaluator_wait_seconds
     rank_wait_seconds: float = JobsSettings.rank_wait_seconds
+    unfinished_jobs_mib: int = Limits.unfinished_jobs_mib
 
 
 def create(job: Job, now: float) -> None:
@@ -96,6 +99,16 @@ def cancel(job: Job, user: str, now: float) -> None:
     _stop_all(job, f"the job was {why}")
 
 
+def give_up(job: Job, cause: str, now: float) -> None:
+    """End a job that cannot be dealt with. Nothing here depends on its spec."""
+    job.given_up = True
+    if not job.over:
+        _leave_suspension(job, now)
+        _enter(job, Condition.FAILED, cause[:MAX_REMARK], now)
+        job.view.state, job.view.completion_time = job_pb2.JOB_STATE_FAILED, now
+    _stop_all(job, f"the job cannot go on: {cause}"[:MAX_REMARK])
+
+
 def require_unfinished(job: job_pb2.Job, action: str) -> None:
     if job.state in OVER:
         state = state_name(job).lower()
@@ -107,6 +120,9 @@ def require_unfinished(job: job_pb2.Job, action: str) -> None:
 
 def reconcile(job: Job, rules: Rules, now: float) -> float | None:
     """Bring a job to what it should be. Return when to look at it again, if no news comes."""
+    if job.given_up:
+        job.view.finishing, job.view.settled = 0, not job.live and not job.grants
+        return None
     if not job.over:
         follow_evictions(job)
         follow_moves(job, now)
@@ -124,8 +140,10 @@ def reconcile(job: Job, rules: Rules, now: float) -> float | None:
     if job.suspended:
         job.view.settled = not job.live and not job.grants
         return None
-    launch(job, rules.credentials, now)
+    more = launch(job, rules.credentials, now)
     job.view.state = _state(job)
+    if more:
+        return now
     retries = (replica.standing.retry_time or now for replica in job.backing_off)
     return min([*retries, *(time for time, _ in _limits(job))], default=None)
 

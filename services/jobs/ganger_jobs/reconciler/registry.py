@@ -13,6 +13,7 @@ from ganger.errors import GangerError, Reason
 from ganger.v1 import job_pb2, jobs_pb2
 from ganger_common.core import Outbox, Stored
 from ganger_jobs.reconciler.job import Job
+from ganger_jobs.reconciler.quota import Quota
 from ganger_jobs.reconciler.records import Entry, Records
 from ganger_jobs.reconciler.tables import COUNTERS
 
@@ -44,8 +45,9 @@ class Found:
 
 
 class Registry:
-    def __init__(self, stored: Stored, out: Outbox) -> None:
+    def __init__(self, stored: Stored, out: Outbox, unfinished_jobs_mib: int) -> None:
         self._out = out
+        self.quota = Quota(unfinished_jobs_mib)
         self.records = Records(out)
         self.jobs: dict[str, Job] = {}
         self.touched: dict[str, Job] = {}
@@ -60,6 +62,12 @@ class Registry:
         for job in self.records.load(stored):
             self.add(job)
 
+    def write_off_unreadable(self, now: float) -> None:
+        while self.records.unreadable:
+            filed = Filed(self.next_number("finished"), None)
+            self.records.write_off(self.records.unreadable.pop(), filed.finish_number, now)
+            self._out.effect(filed)
+
     def next_number(self, counter: str) -> int:
         number = self._counters[counter] = self._counters.get(counter, 0) + 1
         self._out.put(COUNTERS, counter, number)
@@ -67,6 +75,7 @@ class Registry:
 
     def add(self, job: Job) -> None:
         self.jobs[job.uid] = job
+        self.quota.add(job)
         job.predecessor = self._predecessor(job)
         self._expired.pop(job.view.name, None)
         self._names.setdefault(job.view.name, {})[job.uid] = None
@@ -88,6 +97,7 @@ class Registry:
     def retire(self, job: Job, now: float) -> None:
         """Let a settled job that is over leave memory."""
         del self.jobs[job.uid]
+        self.quota.remove(job)
         self.touched.pop(job.uid, None)
         for later in self._namesakes(job):
             if later.predecessor is job:

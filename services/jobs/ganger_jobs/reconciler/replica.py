@@ -176,6 +176,9 @@ class Replica:
         for position in reversed(range(len(older))):
             if attempts[position].number not in kept:
                 del attempts[position]
+        if older:
+            # A message keeps the memory of all that it has ever held, until it is copied.
+            self.view = job_pb2.Replica.FromString(self.view.SerializeToString())
 
     def record(self, status: task_pb2.TaskStatus) -> bool:
         """Take in news of its task; return whether it was new."""

@@ -4,8 +4,6 @@ import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import msgspec
-
 from ganger.errors import GangerError, Reason
 from ganger.v1 import demand_pb2, job_pb2
 from ganger_common.identity import Identity
@@ -13,6 +11,7 @@ from ganger_jobs.manifests.reader import Manifest
 from ganger_jobs.manifests.spec import NAME_SUFFIX_LENGTH, JobSpec
 from ganger_jobs.manifests.stored import dump_spec
 from ganger_jobs.reconciler.job import FINISHED, Job
+from ganger_jobs.reconciler.quota import weight_of
 from ganger_jobs.reconciler.records import Entry
 from ganger_jobs.reconciler.registry import Found, Registry
 from ganger_jobs.reconciler.rights import Rights
@@ -32,7 +31,8 @@ class Submission:
         self.uid = uid
         self.spec = manifest.spec
         self.stored_spec = dump_spec(manifest.spec)
-        self.manifest = msgspec.json.encode(manifest.document).decode()
+        self.manifest = manifest.json.decode()
+        self.weight = weight_of(self.spec, len(self.stored_spec))
         self.names = [self.spec.name] if self.spec.name else _generate_names(self.spec, uid)
         """The names that it may take, best first."""
         self.verdict: demand_pb2.Verdict | None = None

@@ -1,5 +1,6 @@
 """This service's side of the nodes service's stream: the tasks it wants, and their states."""
 
+from ganger.limits import MAX_TASK_BYTES
 from ganger.v1 import nodes_pb2, task_pb2
 from ganger_common.core import Link, Outbox
 from ganger_common.peers import Peers
@@ -10,6 +11,8 @@ from ganger_jobs.reconciler.replica import Replica
 from ganger_jobs.reconciler.tables import TASKS
 
 NODES = "nodes"
+_MOST_SENT = MAX_TASK_BYTES + 2**16
+"""With room for a stop."""
 
 
 class Tasks:
@@ -24,8 +27,14 @@ class Tasks:
             for replica in job.live
         }
 
-    def open(self, link: Link) -> None:
+    def open(self, link: Link, now: float) -> None:
         self.link = link
+        for job, replica in self._owners.values():
+            # One that was stored under other limits could close the stream at every snapshot.
+            task = replica.task
+            if task is not None and not replica.status.node and task.ByteSize() > _MOST_SENT:
+                job.record(replica, _too_large(task.id, now))
+                self._registry.touch(job)
         snapshot = nodes_pb2.TasksWanted(frame=self._peers.snapshot_frame(NODES), owner=OWNER)
         snapshot.tasks.extend(each.task for _, each in self._owners.values() if each.task)
         self._out.send(link, snapshot)
@@ -59,3 +68,13 @@ class Tasks:
         if self.link is None:
             return nodes_pb2.TasksWanted()  # The next snapshot will say it all.
         return self._out.changes(self.link, nodes_pb2.TasksWanted)
+
+
+def _too_large(task_id: str, now: float) -> task_pb2.TaskStatus:
+    return task_pb2.TaskStatus(
+        task_id=task_id,
+        state=task_pb2.TASK_STATE_ENDED,
+        outcome=task_pb2.TASK_OUTCOME_START_FAILED,
+        end_time=now,
+        message=f"it is over the limit of {MAX_TASK_BYTES:,} bytes for a task",
+    )

@@ -6,6 +6,7 @@ from ganger.limits import MAX_NAME
 from ganger.v1 import scheduler_pb2
 from ganger.v1.scheduler_pb2 import ApplyQueueConfigRequest, ApplyQueueConfigResponse
 from ganger_common.core import Outbox, Stored
+from ganger_common.documents import Budget
 from ganger_scheduler import queues
 from ganger_scheduler.core.tables import QUEUE_FILE
 from ganger_scheduler.engine import Engine
@@ -22,7 +23,8 @@ def stored_config(stored: Stored) -> queues.QueueConfig:
 
 
 def read_config(file: scheduler_pb2.QueueConfig) -> queues.QueueConfig:
-    return queues.from_text(file.text, _name_of(file))
+    Budget().admit(text := file.text, _name_of(file))
+    return queues.from_text(text, _name_of(file))
 
 
 def _name_of(file: scheduler_pb2.QueueConfig) -> str:

@@ -3,6 +3,7 @@
 import html
 import re
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder
@@ -19,6 +20,7 @@ from ganger_scheduler.queues.properties import Properties
 MAX_NESTING = 32
 MAX_ELEMENTS = 200_000
 MAX_FILES = 100
+_START_TAG = re.compile(rb"<\w")
 
 
 def parse_text(text: str) -> Properties:
@@ -93,6 +95,10 @@ class _Reader:
             raise GangerError(
                 Reason.TOO_LARGE, f"larger than the limit of {MAX_FILE_BYTES:,} bytes"
             )
+        as_bytes = document if isinstance(document, bytes) else document.encode(errors="replace")
+        # Counted first, since the parser would take a second to come to the last of them.
+        if sum(1 for _ in islice(_START_TAG.finditer(as_bytes), MAX_ELEMENTS + 1)) > MAX_ELEMENTS:
+            raise GangerError(Reason.TOO_LARGE, f"past the limit of {MAX_ELEMENTS:,} elements")
         parser = DefusedXMLParser(target=_BoundedBuilder())
         try:
             parser.feed(document)
