@@ -19,7 +19,7 @@ OLD_SQLITE = LD_PRELOAD=".tools/sqlite/lib/libsqlite3.so.0 $$(ls /usr/lib/*/libs
 # A cluster is many short Python processes, and compiling is most of their start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: peers bench bench-docs install demo test lint test-system test-minimum test-long protos screenshot
+.PHONY: peers bench bench-docs bench-memory install demo test lint test-system test-minimum test-long protos screenshot
 
 install: .venv/.installed
 
@@ -129,6 +129,9 @@ $(PEERS)/nomad/bin/nomad:
 
 bench: .venv/.installed
 	$(BIN)/python benchmarks/bench.py --peers $(PEERS) $(BENCH)
+
+bench-memory: .venv/.installed
+	$(BIN)/python benchmarks/memory.py $(BENCH)
 
 bench-docs: .venv/.installed $(PEERS)/python/bin/ray
 	cp bench.json docs/performance.json

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ganger/v1/grant.proto\x12\tganger.v1\"\xc0\x03\n\x05Grant\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x11\n\tdemand_id\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x12\r\n\x05index\x18\x06 \x01(\r\x12\x0c\n\x04user\x18\x07 \x01(\t\x12\r\n\x05queue\x18\x08 \x01(\t\x12\x0c\n\x04node\x18\t \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\n \x01(\t\x12\x32\n\tresources\x18\x0b \x03(\x0b\x32\x1f.ganger.v1.Grant.ResourcesEntry\x12\x0c\n\x04gpus\x18\x0c \x03(\r\x12\r\n\x05ports\x18\r \x03(\r\x12$\n\x05state\x18\x0e \x01(\x0e\x32\x15.ganger.v1.GrantState\x12\x1d\n\x04stop\x18\x0f \x01(\x0b\x32\x0f.ganger.v1.Stop\x12\x13\n\x0b\x63reate_time\x18\x10 \x01(\x01\x12\x18\n\x0b\x65xpire_time\x18\x11 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\nnode_epoch\x18\x12 \x01(\x04\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0e\n\x0c_expire_time\"\x90\x01\n\x04Stop\x12#\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x14.ganger.v1.StopCause\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x16\n\tkill_time\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\rgrace_seconds\x18\x04 \x01(\x01H\x01\x88\x01\x01\x42\x0c\n\n_kill_timeB\x10\n\x0e_grace_seconds*r\n\nGrantState\x12\x1b\n\x17GRANT_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12GRANT_STATE_ACTIVE\x10\x01\x12\x16\n\x12GRANT_STATE_MARKED\x10\x02\x12\x17\n\x13GRANT_STATE_REVOKED\x10\x03*\xc1\x01\n\tStopCause\x12\x1a\n\x16STOP_CAUSE_UNSPECIFIED\x10\x00\x12\x14\n\x10STOP_CAUSE_OWNER\x10\x01\x12\x18\n\x14STOP_CAUSE_PREEMPTED\x10\x02\x12\x1a\n\x16STOP_CAUSE_NODE_SHRUNK\x10\x03\x12\x18\n\x14STOP_CAUSE_NODE_LOST\x10\x04\x12\x1a\n\x16STOP_CAUSE_GANG_BROKEN\x10\x05\x12\x16\n\x12STOP_CAUSE_EXPIRED\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ganger/v1/grant.proto\x12\tganger.v1\"\xd8\x03\n\x05Grant\x12\n\n\x02id\x18\x01 \x01(\x04\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x11\n\tdemand_id\x18\x03 \x01(\t\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\r\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x12\r\n\x05index\x18\x06 \x01(\r\x12\x0c\n\x04user\x18\x07 \x01(\t\x12\r\n\x05queue\x18\x08 \x01(\t\x12\x0c\n\x04node\x18\t \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\n \x01(\t\x12\x32\n\tresources\x18\x0b \x03(\x0b\x32\x1f.ganger.v1.Grant.ResourcesEntry\x12\x0c\n\x04gpus\x18\x0c \x03(\r\x12\r\n\x05ports\x18\r \x03(\r\x12$\n\x05state\x18\x0e \x01(\x0e\x32\x15.ganger.v1.GrantState\x12\x1d\n\x04stop\x18\x0f \x01(\x0b\x32\x0f.ganger.v1.Stop\x12\x13\n\x0b\x63reate_time\x18\x10 \x01(\x01\x12\x18\n\x0b\x65xpire_time\x18\x11 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\nnode_epoch\x18\x12 \x01(\x04\x12\x16\n\x0erun_start_time\x18\x13 \x01(\x01\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0e\n\x0c_expire_time\"\x90\x01\n\x04Stop\x12#\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x14.ganger.v1.StopCause\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x16\n\tkill_time\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1a\n\rgrace_seconds\x18\x04 \x01(\x01H\x01\x88\x01\x01\x42\x0c\n\n_kill_timeB\x10\n\x0e_grace_seconds*r\n\nGrantState\x12\x1b\n\x17GRANT_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12GRANT_STATE_ACTIVE\x10\x01\x12\x16\n\x12GRANT_STATE_MARKED\x10\x02\x12\x17\n\x13GRANT_STATE_REVOKED\x10\x03*\xc1\x01\n\tStopCause\x12\x1a\n\x16STOP_CAUSE_UNSPECIFIED\x10\x00\x12\x14\n\x10STOP_CAUSE_OWNER\x10\x01\x12\x18\n\x14STOP_CAUSE_PREEMPTED\x10\x02\x12\x1a\n\x16STOP_CAUSE_NODE_SHRUNK\x10\x03\x12\x18\n\x14STOP_CAUSE_NODE_LOST\x10\x04\x12\x1a\n\x16STOP_CAUSE_GANG_BROKEN\x10\x05\x12\x16\n\x12STOP_CAUSE_EXPIRED\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,14 +33,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_GRANT_RESOURCESENTRY']._loaded_options = None
   _globals['_GRANT_RESOURCESENTRY']._serialized_options = b'8\001'
-  _globals['_GRANTSTATE']._serialized_start=634
-  _globals['_GRANTSTATE']._serialized_end=748
-  _globals['_STOPCAUSE']._serialized_start=751
-  _globals['_STOPCAUSE']._serialized_end=944
+  _globals['_GRANTSTATE']._serialized_start=658
+  _globals['_GRANTSTATE']._serialized_end=772
+  _globals['_STOPCAUSE']._serialized_start=775
+  _globals['_STOPCAUSE']._serialized_end=968
   _globals['_GRANT']._serialized_start=37
-  _globals['_GRANT']._serialized_end=485
-  _globals['_GRANT_RESOURCESENTRY']._serialized_start=421
-  _globals['_GRANT_RESOURCESENTRY']._serialized_end=469
-  _globals['_STOP']._serialized_start=488
-  _globals['_STOP']._serialized_end=632
+  _globals['_GRANT']._serialized_end=509
+  _globals['_GRANT_RESOURCESENTRY']._serialized_start=445
+  _globals['_GRANT_RESOURCESENTRY']._serialized_end=493
+  _globals['_STOP']._serialized_start=512
+  _globals['_STOP']._serialized_end=656
 # @@protoc_insertion_point(module_scope)

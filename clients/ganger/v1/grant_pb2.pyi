@@ -125,6 +125,7 @@ class Grant(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     NODE_EPOCH_FIELD_NUMBER: _builtins.int
+    RUN_START_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     """Rises with every grant and is never reused."""
     owner: _builtins.str
@@ -147,6 +148,10 @@ class Grant(_message.Message):
     """When it is revoked unless a task has started on it. Absent for the jobs service's grants."""
     node_epoch: _builtins.int
     """The `NodeCapacity.epoch` that it was made in. It is void in any other."""
+    run_start_time: _builtins.float
+    """When its demand last went from no room to some. A grant that replaces one member of a running
+    gang has the value of the others. The demand's time limit starts again only when this changes.
+    """
     @_builtins.property
     def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
     @_builtins.property
@@ -180,10 +185,11 @@ class Grant(_message.Message):
         create_time: _builtins.float = ...,
         expire_time: _builtins.float | None = ...,
         node_epoch: _builtins.int = ...,
+        run_start_time: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_expire_time", b"_expire_time", "expire_time", b"expire_time", "stop", b"stop"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expire_time", b"_expire_time", "address", b"address", "attempt", b"attempt", "create_time", b"create_time", "demand_id", b"demand_id", "expire_time", b"expire_time", "gpus", b"gpus", "id", b"id", "index", b"index", "node", b"node", "node_epoch", b"node_epoch", "owner", b"owner", "ports", b"ports", "queue", b"queue", "request_id", b"request_id", "resources", b"resources", "state", b"state", "stop", b"stop", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expire_time", b"_expire_time", "address", b"address", "attempt", b"attempt", "create_time", b"create_time", "demand_id", b"demand_id", "expire_time", b"expire_time", "gpus", b"gpus", "id", b"id", "index", b"index", "node", b"node", "node_epoch", b"node_epoch", "owner", b"owner", "ports", b"ports", "queue", b"queue", "request_id", b"request_id", "resources", b"resources", "run_start_time", b"run_start_time", "state", b"state", "stop", b"stop", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__expire_time: _TypeAlias = _typing.Literal["expire_time"]  # noqa: Y015
     _WhichOneofArgType__expire_time: _TypeAlias = _typing.Literal["_expire_time", b"_expire_time"]  # noqa: Y015

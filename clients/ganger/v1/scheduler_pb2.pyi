@@ -325,16 +325,24 @@ class CheckDemandsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     DEMANDS_FIELD_NUMBER: _builtins.int
+    GROUP_STARTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def demands(self) -> _containers.RepeatedCompositeFieldContainer[_demand_pb2.Demand]: ...
+    @_builtins.property
+    def group_starts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """To make several checks in one call: the index in `demands` at which each begins. No demand
+        counts against those of another check.
+        """
+
     def __init__(
         self,
         *,
         demands: _abc.Iterable[_demand_pb2.Demand] | None = ...,
+        group_starts: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["demands", b"demands"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["demands", b"demands", "group_starts", b"group_starts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

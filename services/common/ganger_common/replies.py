@@ -11,7 +11,8 @@ from ganger_common.identity import Identity
 
 REPLIES = Table("replies", ("key", "create_time", "digest", "reply"))
 KEPT_SECONDS = 3600
-KEPT_BYTES = 32 * 2**20
+KEPT_BYTES = 8 * 2**20
+"""Some 10,000 single submissions. A repeat comes within seconds of the service's return."""
 MAX_REQUEST_ID = 128
 _ROW_OVERHEAD_BYTES = 300
 

@@ -44,13 +44,14 @@ class Archive:
     async def look_up_names(self, names: Sequence[str]) -> Found:
         return await _fresh(lambda: self._named(names, ()))
 
-    async def look_up_overdue(self, kept: int, limit: int) -> Found:
-        """Finished jobs whose TTL is up, or after which `kept` others have finished."""
-        where = (
-            "expire_time <= ? OR finish_number <= "
-            "(SELECT value FROM counters WHERE name = 'finished') - ? LIMIT ?"
-        )
-        return await _fresh(lambda: self._select(where, (clock.now(), kept, limit)))
+    async def look_up_expired(self, limit: int) -> Found:
+        """Finished jobs whose TTL is up."""
+        return await _fresh(lambda: self._select("expire_time <= ? LIMIT ?", (clock.now(), limit)))
+
+    async def look_up_surplus(self, kept: int, limit: int) -> Found:
+        """Finished jobs after which `kept` others have finished."""
+        where = "finish_number <= (SELECT value FROM counters WHERE name = 'finished') - ? LIMIT ?"
+        return await _fresh(lambda: self._select(where, (kept, limit)))
 
     async def next_expiry(self) -> float | None:
         sql = "SELECT min(expire_time) FROM jobs WHERE expire_time IS NOT NULL"

@@ -15,7 +15,8 @@ from ganger_jobs.reconciler.rights import Rights
 Metadata = tuple[tuple[str, str], ...]
 Verdicts = Sequence[demand_pb2.Verdict]
 PATIENCE_SECONDS = 2.0
-_SMALL_SUBMISSION = 4
+_SMALL_SUBMISSION, _SMALL_DEMAND_BYTES = 4, 4096
+"""Only what is this small shares a call, so that nobody waits on another's large check."""
 _SECONDS_PER_DEMAND = 0.002
 
 
@@ -25,11 +26,15 @@ class SchedulerCalls:
         self._metadata = metadata
         self._checking = asyncio.Lock()
         self._gathered: list[demand_pb2.Demand] = []
+        self._starts: list[int] = []
         self._next_check: asyncio.Task[Verdicts | None] | None = None
 
     async def admit(self, demands: Sequence[demand_pb2.Demand]) -> Verdicts | None:
         """Raise the scheduler's refusal of any of these demands. Return None if it is away."""
-        check = self._check if len(demands) > _SMALL_SUBMISSION else self._check_with_others
+        small = len(demands) <= _SMALL_SUBMISSION and all(
+            demand.ByteSize() <= _SMALL_DEMAND_BYTES for demand in demands
+        )
+        check = self._check_with_others if small else self._check
         if (verdicts := await check(demands)) is None:
             return None
         for demand, verdict in zip(demands, verdicts, strict=True):
@@ -40,24 +45,32 @@ class SchedulerCalls:
         return verdicts
 
     async def _check_with_others(self, demands: Sequence[demand_pb2.Demand]) -> Verdicts | None:
-        """All that comes while one call is under way shares the next."""
+        """All that comes while one call is under way shares the next. Each is judged alone."""
         start = len(self._gathered)
         self._gathered += demands
+        self._starts.append(start)
         if self._next_check is None:
             self._next_check = asyncio.create_task(self._check_gathered())
-        verdicts = await asyncio.shield(self._next_check)
+        try:
+            verdicts = await asyncio.shield(self._next_check)
+        except GangerError:
+            # A refusal of the whole call may have been for somebody else's part of it.
+            return await self._check(demands)
         return None if verdicts is None else verdicts[start : start + len(demands)]
 
     async def _check_gathered(self) -> Verdicts | None:
         async with self._checking:
             demands, self._gathered, self._next_check = self._gathered, [], None
-            return await self._check(demands)
+            starts, self._starts = self._starts, []
+            return await self._check(demands, starts)
 
-    async def _check(self, demands: Sequence[demand_pb2.Demand]) -> Verdicts | None:
+    async def _check(
+        self, demands: Sequence[demand_pb2.Demand], starts: Sequence[int] = ()
+    ) -> Verdicts | None:
         try:
             with translated():
                 response = await self.stub.CheckDemands(
-                    scheduler_pb2.CheckDemandsRequest(demands=demands),
+                    scheduler_pb2.CheckDemandsRequest(demands=demands, group_starts=starts),
                     metadata=self._metadata,
                     wait_for_ready=True,
                     timeout=PATIENCE_SECONDS + _SECONDS_PER_DEMAND * len(demands),

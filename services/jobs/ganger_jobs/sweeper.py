@@ -10,7 +10,7 @@ from ganger_common.shell import Shell
 from ganger_jobs.archive import Archive
 from ganger_jobs.reconciler.core import JobsCore
 from ganger_jobs.reconciler.job import FINISHED
-from ganger_jobs.reconciler.registry import Filed
+from ganger_jobs.reconciler.registry import Filed, Found
 
 _BATCH = 1000
 _PAUSE_SECONDS = 0.2
@@ -40,17 +40,27 @@ class Sweeper:
     async def _sweep(self, shell: Shell[JobsCore]) -> float | None:
         """Return how long it is until the next job is due."""
         archive = Archive(shell)
-        found = await archive.look_up_overdue(self._kept, _BATCH)
-
-        def delete(core: JobsCore, now: float) -> None:
-            for uid in found.by_uid:
-                entry = core.registry.entry(uid, found)
-                if entry is not None and entry.job.state in FINISHED:
-                    core.expire(entry, now)
-
-        if found.by_uid:
-            await shell.decide(delete)
-        if len(found.by_uid) == _BATCH:
+        expired = await archive.look_up_expired(_BATCH)
+        await _delete(shell, expired, keep_results=True)
+        # Nobody is about to wait for these, and their results would fill memory on a busy cluster.
+        surplus = await archive.look_up_surplus(self._kept, _BATCH)
+        await _delete(shell, surplus, keep_results=False)
+        if _BATCH in (len(expired.by_uid), len(surplus.by_uid)):
             return 0
         soonest = await archive.next_expiry()
         return None if soonest is None else max(soonest - clock.now(), 0.01)
+
+
+async def _delete(shell: Shell[JobsCore], found: Found, *, keep_results: bool) -> None:
+    def delete(core: JobsCore, now: float) -> None:
+        for uid in found.by_uid:
+            entry = core.registry.entry(uid, found)
+            if entry is None or entry.job.state not in FINISHED:
+                continue
+            if keep_results:
+                core.expire(entry, now)
+            else:
+                core.delete(entry)
+
+    if found.by_uid:
+        await shell.decide(delete)

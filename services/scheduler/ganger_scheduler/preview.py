@@ -6,7 +6,7 @@ It touches nothing of the core's, so it can run in a thread.
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from ganger_scheduler.core.demands import DemandRecord
 from ganger_scheduler.core.frozen import FrozenEngine
 from ganger_scheduler.core.snapshot import Snapshot
 from ganger_scheduler.engine import Decisions, Engine, Grant, GrantState, Node, StopCause
+from ganger_scheduler.engine.memory import in_order
 
 MAX_STEPS = 2000
 MAX_OUTCOMES = 10_000
@@ -114,7 +115,7 @@ def preview(
     nodes = {n.name: wire.engine_node(n, snapshot.ports.get(n.name, 0)) for n in snapshot.nodes}
     resized = [_resized(nodes[size.name], size) for size in request.nodes if size.name in nodes]
     records = {record.key: record for record in snapshot.accepted()}
-    copy = frozen.thaw if frozen else partial(_rebuilt, snapshot, nodes.values())
+    copy = frozen.thaw if frozen else partial(_rebuilt, snapshot, nodes)
     changed = _Future(copy(), snapshot, records)
     if config is not None:
         changed.engine.reconfigure(config)
@@ -155,12 +156,12 @@ def preview(
     )
 
 
-def _rebuilt(snapshot: Snapshot, nodes: Iterable[Node]) -> Engine:
+def _rebuilt(snapshot: Snapshot, nodes: Mapping[str, Node]) -> Engine:
     engine = Engine(snapshot.config)
-    for node in nodes:
-        engine.put_node(node)
+    for name in in_order(nodes, snapshot.learnt):
+        engine.put_node(nodes[name])
     demands = [record.to_restore() for record in snapshot.accepted() if record.in_engine]
-    engine.restore(demands, snapshot.grants, snapshot.last_grant_id)
+    engine.restore(demands, snapshot.grants, snapshot.last_grant_id, snapshot.learnt)
     return engine
 
 

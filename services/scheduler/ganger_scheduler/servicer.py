@@ -1,10 +1,12 @@
 """The scheduler's gRPC methods."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 
+from ganger.errors import GangerError, Reason
 from ganger.v1 import scheduler_pb2 as pb
-from ganger.v1.demand_pb2 import Explanation
+from ganger.v1.demand_pb2 import Explanation, Verdict
 from ganger.v1.scheduler_pb2_grpc import (
     SchedulerServiceServicer,
 )
@@ -14,8 +16,11 @@ from ganger_common.identity import PEOPLE, Role
 from ganger_common.shell import Shell
 from ganger_common.streams import answer_link
 from ganger_scheduler.core import CAPACITY, DEMANDS, SchedulerCore
+from ganger_scheduler.core.configuration import read_config
 from ganger_scheduler.preview import preview
 
+_CHECK_SECONDS = 0.02
+"""How long one caller's checks hold the event loop at a time."""
 _CLIENTS = (*PEOPLE, Role.SERVICE)
 
 
@@ -40,7 +45,23 @@ class SchedulerServicer(SchedulerServiceServicer):
     async def CheckDemands(
         self, request: pb.CheckDemandsRequest, context: Context
     ) -> pb.CheckDemandsResponse:
-        return await self._shell.ask(lambda core, now: core.check_demands(caller(), request, now))
+        who, response = caller(), pb.CheckDemandsResponse()
+        rest: Iterator[Verdict] | None = None
+
+        def check_some(core: SchedulerCore, now: float) -> None:
+            nonlocal rest
+            rest = rest or core.check_demands(who, request, now)
+            end = time.monotonic() + _CHECK_SECONDS
+            for verdict in rest:
+                response.verdicts.append(verdict)
+                if time.monotonic() > end:
+                    return
+            if len(response.verdicts) < len(request.demands):
+                raise GangerError(Reason.INTERNAL, "an internal fault; see the service's log")
+
+        while len(response.verdicts) < len(request.demands):
+            await self._shell.ask(check_some)
+        return response
 
     @allow(*_CLIENTS)
     async def ExplainDemand(
@@ -66,8 +87,9 @@ class SchedulerServicer(SchedulerServiceServicer):
     async def ApplyQueueConfig(
         self, request: pb.ApplyQueueConfigRequest, context: Context
     ) -> pb.ApplyQueueConfigResponse:
+        written = await asyncio.to_thread(read_config, request.config)
         return await self._shell.decide(
-            lambda core, now: core.apply_queue_config(caller(), request, now)
+            lambda core, now: core.apply_queue_config(caller(), request, now, written)
         )
 
     @allow(Role.ADMIN)

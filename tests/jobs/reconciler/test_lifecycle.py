@@ -66,6 +66,21 @@ def test_the_time_limit_starts_again_after_an_eviction_but_not_after_a_retry(wor
     assert world.state == "Failed"
 
 
+@pytest.mark.parametrize(("lost", "ends"), [(["worker-0"], 1000), (["master-0", "worker-0"], 1900)])
+def test_the_time_limit_starts_again_only_with_a_new_run_of_the_scheduler(world, lost, ends):
+    world.submit(ddp(workers=1), time_limit_seconds=1000)
+    world.run()
+    world.wait(900)
+    for replica in lost:
+        world.lose(replica)
+    world.obey()
+    world.run()
+    world.wait(ends - 901)
+    assert world.state == "Running"
+    world.wait(1)
+    assert "time limit" in world.job.conditions[-1].message
+
+
 @pytest.mark.parametrize("finishes", [False, True])
 def test_an_evaluator_gets_a_bounded_wait(world, finishes):
     world.submit(manifest("TFJob", Chief=replicas(), PS=replicas(), Evaluator=replicas()))

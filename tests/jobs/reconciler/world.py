@@ -198,11 +198,16 @@ class World:
                     )
                     if _slot(grant) not in taken and (not only or _short(grant) in only):
                         grant.id, grant.state = next(self._ids), grant_pb2.GRANT_STATE_ACTIVE
+                        grant.run_start_time = self._run_start(demand)
                         grant.node, grant.address = "n0", "10.0.0.1"
                         grant.ports.extend([20000 + grant.id] * request.ports)
                         self.grants[grant.id] = grant
                         update.grants.append(grant)
         self.tell("scheduler", update)
+
+    def _run_start(self, demand):
+        held = (each for each in self.grants.values() if each.state != REVOKED)
+        return next((g.run_start_time for g in held if g.demand_id == demand.id), self.now)
 
     def revoke(self, *replicas, stop=PREEMPTED):
         self._revoke([grant for grant in self.grants.values() if _short(grant) in replicas], stop)

@@ -1,5 +1,6 @@
 """Grants as production sees them: signalled victims, attempts, broken gangs and restarts."""
 
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -196,7 +197,8 @@ def test_a_lifetime_ends_a_job():
 def test_a_batch_is_checked_together_and_changes_nothing():
     world = Harness(queues(keys={"root.a.maximum-applications": 2}), [node("n")])
     batch = [Demand(f"j{n}", (Request("r", 1, {"gpu": 8 + n}),), 0, queue="a") for n in range(3)]
-    fine, huge, extra = world.engine.check_demands(batch)
+    coming = Counter()
+    fine, huge, extra = (world.engine.check_demand(each, coming) for each in batch)
     assert (fine.state, fine.queue, fine.warnings) == (DemandState.ACCEPTED, "root.a", ())
     assert "1 task of gpu=9, and no node could ever hold one" in huge.warnings[0]
     assert extra.state is DemandState.REJECTED and "limit of 2" in extra.message

@@ -139,7 +139,7 @@ async def test_a_version_1_file_opens_whole(tmp_path):
         COUNTERS: {"demand": ("demand", 1), "grant": ("grant", 1)},
         Table("nodes", ("name", "body")): {"n0": ("n0", machine.SerializeToString())},
         Table("demands", DEMANDS.columns[:7]): {1: (1, grant.owner, 1, 1, 0, *bodies)},
-        GRANTS: {1: (1, 1, 0, 0, "", grant.SerializeToString())},
+        Table("grants", GRANTS.columns[:6]): {1: (1, 1, 0, 0, "", grant.SerializeToString())},
     }
     first = replace(SCHEMA, migrations=SCHEMA.migrations[:1])
     async with open_store(tmp_path / "scheduler.db", first) as store:

@@ -37,3 +37,17 @@ def test_a_restart_evicts_for_a_gang_only_what_would_have_gone_anyway(lent_while
 
     assert evicted(restart=True) == evicted(restart=False)
     assert evicted(restart=True) == ({"late"} if lent_while_it_waited else set())
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_gang_that_has_starved_is_the_last_victim(restart):
+    machines = (node(name, gpus=1, address=name) for name in "wxyz")
+    world = World("queues: {a: 50%, b: 50%}", *machines)
+    world.submit("early", "a", count=2)
+    world.submit("blocker", "a", count=2, seconds=4000)
+    world.submit("starved", "a", count=2)
+    world.wait(4010)
+    if restart:
+        world.restart()
+    world.submit("owner", "b", count=2)
+    assert {name for name, what, _ in world.events if what == "eviction"} == {"early"}

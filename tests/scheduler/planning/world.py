@@ -51,6 +51,8 @@ class World:
 
     def put_node(self, node):
         self.inventory[node.name] = node
+        if node.gone:
+            del self.inventory[node.name]
         self.nodes.send(nodes=[node])
         self.wait(0)
 

@@ -43,14 +43,17 @@ class Rig:
 
     def commit(self):
         self._deadline = self.core.advance(self.now)
-        assert self._deadline is None or self._deadline > self.now, "the shell would spin"
         decisions = self.core.out.take()
+        due = self._deadline is not None and self._deadline <= self.now
+        assert decisions.writes or not due, "the shell would spin"
         for table, rows in decisions.writes.items():
             merged = self.disk.get(table, {}) | rows
             self.disk[table] = {key: row for key, row in merged.items() if row is not None}
         for link, message in decisions.messages:
             if not isinstance(message, GangerError):
                 self._peers[link].take(message)
+        if due:
+            self.commit()
 
     def wait(self, seconds):
         """Pass time, waking the core only when it has asked to be woken."""
@@ -75,5 +78,8 @@ class Rig:
         self.core.apply_queue_config(ADMIN, queue_file(text), self.now)
         self.commit()
 
+    def explain(self, demand_id, who=JOBS):
+        return self.core.explain(who, ExplainDemandRequest(demand_id=demand_id))
+
     def reason(self, demand_id, who=JOBS):
-        return self.core.explain(who, ExplainDemandRequest(demand_id=demand_id)).reason
+        return self.explain(demand_id, who).reason

@@ -8,6 +8,7 @@ from ganger.v1.demand_pb2 import (
     DEMAND_STATE_REJECTED,
     Verdict,
 )
+from ganger.v1.scheduler_pb2 import NodeCapacity
 from ganger_scheduler.core.tables import DEMANDS
 from tests.scheduler.service.builders import JOBS, demand, ends, node
 from tests.scheduler.service.rig import Rig
@@ -80,3 +81,24 @@ def test_a_shorter_lifetime_spares_the_jobs_that_were_accepted(before_upgrade):
     jobs.send(demands=[demand("long", time_limit_seconds=24 * HOUR, priority=3)])
     assert {each.state for each in jobs.verdicts.values()} == {DEMAND_STATE_ACCEPTED}
     assert len(jobs.active()) == 2
+
+
+def test_a_run_goes_on_when_a_member_is_replaced_and_ends_after_its_grace():
+    rig = Rig()
+    nodes = rig.nodes(*(node(name, vcores=1, address=name) for name in "xyz"))
+    jobs = rig.owner(JOBS, demand("gang", 2, time_limit_seconds=1000, grace_seconds=60))
+    began = rig.now
+    rig.wait(900)
+    nodes.send(nodes=[NodeCapacity(name=jobs.active()[0].node, gone=True)])
+    assert [grant.run_start_time for grant in jobs.active()] == [began, began]
+    jobs.send(demands=[demand("next", 2)])
+    assert rig.explain("next").start_time == began + 1060
+
+
+@pytest.mark.parametrize(("grace", "backfills"), [(0, True), (200, False)])
+def test_backfill_must_end_in_time_with_its_grace(grace, backfills):
+    rig = Rig()
+    rig.nodes(node(vcores=2))
+    jobs = rig.owner(JOBS, demand("running", time_limit_seconds=1000), demand("gang", 2))
+    jobs.send(demands=[demand("short", time_limit_seconds=900, grace_seconds=grace)])
+    assert bool(jobs.active("short")) == backfills

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from ganger_common.core import Outbox
 from ganger_common.store import open_store
 from ganger_scheduler.core.configuration import stored_config
 from ganger_scheduler.core.tables import QUEUE_FILE, SCHEMA
@@ -53,7 +54,7 @@ async def upgraded(tmp_path, *row):
     async with open_store(path, SCHEMA) as store:
         stored = await store.load()
     [(_, _, text, _)] = stored.rows(QUEUE_FILE)
-    return stored_config(stored), text
+    return stored_config(stored, Outbox())[0], text
 
 
 async def test_it_keeps_its_meaning_and_its_words(tmp_path):

@@ -117,12 +117,12 @@ async def test_a_bad_opening_is_refused(scheduler, fields, reason):
     assert refused.value.reason == reason
 
 
-async def test_an_update_with_a_nameless_demand_changes_nothing(scheduler):
+@pytest.mark.parametrize("name", ["", "n" * 257])
+async def test_a_demand_with_a_bad_id_fails_alone(scheduler, name):
     alice = await scheduler.owner(ALICE)
-    await alice.send(demands=[demand("fine"), demand("")])
-    assert "id is empty" in (await alice.error()).message
-    with pytest.raises(GangerError, match="no demand 'fine'"):
-        await scheduler.explain("fine", ALICE)
+    await alice.send(demands=[demand(name), demand("fine")])
+    await alice.until(lambda: "fine" in alice.verdicts)
+    assert "id has 1 to 256" in alice.verdicts[name].message and alice.verdicts["fine"].queue
 
 
 @pytest.mark.parametrize("who", [ALICE, ADMIN, JOBS])

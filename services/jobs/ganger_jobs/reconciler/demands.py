@@ -154,6 +154,7 @@ class Demands:
         if (grant.demand_id, grant.attempt) != (job.demand_id, job.progress.demand_attempt):
             return
         _note_stop(job, replica, grant, now)
+        _note_run(job, grant)
         held = replica.grant
         if held is None or (grant.id, _revoked(grant)) >= (held.id, _revoked(held)):
             # A copy, since a part of a message keeps all of that message in memory.
@@ -176,6 +177,16 @@ class Demands:
 
 def _revoked(grant: grant_pb2.Grant) -> bool:
     return grant.state == grant_pb2.GRANT_STATE_REVOKED
+
+
+def _note_run(job: Job, grant: grant_pb2.Grant) -> None:
+    """Its time limit starts again with a new run, as the scheduler's plan for it does."""
+    progress, run = job.progress, grant.run_start_time
+    if run and run != progress.run and not _revoked(grant):
+        # A job from before runs were stored is in the same one if that began before its launch.
+        if progress.run or run > (progress.run_time or 0):
+            progress.run_time = None
+        progress.run = run
 
 
 def _note_stop(job: Job, replica: Replica, grant: grant_pb2.Grant, now: float) -> None:

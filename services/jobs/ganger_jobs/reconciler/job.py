@@ -40,6 +40,8 @@ class Progress:
     """Rises whenever replicas are evicted or lost."""
     run_time: float | None = None
     """When it last got its room. `--time` counts from here."""
+    run: float = 0
+    """The `run_start_time` of its grants. The scheduler alone says when a new run begins."""
     linger_time: float | None = None
     """When the next of the replicas that go on after its success has to stop."""
     restore: str = ""
@@ -134,6 +136,11 @@ class Job:
         if ended or self.suspended or self.predecessor is not None:
             return ""
         return f"{self.uid}.{self.progress.resumptions}" if self.progress.resumptions else self.uid
+
+    @property
+    def has_room(self) -> bool:
+        """For any of its replicas."""
+        return len(self.unplaced) + len(self.succeeded) + len(self.failed) < len(self.replicas)
 
     @cached_property
     def replica_names(self) -> list[str]:

@@ -194,7 +194,7 @@ def _limits(job: Job) -> Iterator[tuple[float, str]]:
 
 
 def _overdue(job: Job, now: float) -> Result | None:
-    if job.missing_from_gang and not job.live:
+    if job.missing_from_gang and not job.live and not job.has_room:
         job.progress.run_time = None
     why = job.refusal or next((why for time, why in _limits(job) if time <= now), "")
     return Result(Condition.FAILED, why) if why else None

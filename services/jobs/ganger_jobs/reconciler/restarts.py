@@ -167,8 +167,6 @@ def _restart(job: Job, replicas: list[Replica], culprit: Replica | None, now: fl
         job.events.add(now, Condition.RESTARTING, message, culprit.name)
     else:
         message = f"restarting {who} after an interruption, which spends no retry"
-        if not job.live:
-            job.progress.run_time = None
     for replica in replicas:
         job.set_phase(replica, Phase.WAITING)
     # As in Kubeflow, a container that is restarted in its pod leaves the conditions alone.

@@ -1,14 +1,15 @@
 """Where the streams, the calls and the engine meet."""
 
+from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from ganger.errors import GangerError, Reason
 from ganger.v1 import scheduler_pb2 as pb
-from ganger.v1.demand_pb2 import DemandState, Explanation
+from ganger.v1.demand_pb2 import Demand, DemandState, Explanation, Verdict
 from ganger_common.cluster import SchedulerSettings
 from ganger_common.core import Link, Outbox, Stored
-from ganger_common.demand_checks import fault_in, require_name
 from ganger_common.identity import Identity, Role
 from ganger_common.limits import GRACE_SECONDS
 from ganger_common.metrics import Samples
@@ -17,25 +18,31 @@ from ganger_common.peers import Peers
 from ganger_common.replies import Replies
 from ganger_scheduler.core import wire
 from ganger_scheduler.core.capacity import Capacity
-from ganger_scheduler.core.configuration import Configuration, stored_config
+from ganger_scheduler.core.configuration import Configuration, read_config, stored_config
 from ganger_scheduler.core.demands import Demands
+from ganger_scheduler.core.faults import report
 from ganger_scheduler.core.frozen import FrozenEngine
 from ganger_scheduler.core.grants import NODES_PEER, Grants
+from ganger_scheduler.core.learnt import Learnt
 from ganger_scheduler.core.metrics import queue_gauges
 from ganger_scheduler.core.owners import Owners, as_asked_by
 from ganger_scheduler.core.past import Past
 from ganger_scheduler.core.ports import Ports
 from ganger_scheduler.core.quota import LIMITS
+from ganger_scheduler.core.recovery import Recovery
 from ganger_scheduler.core.snapshot import Snapshot
 from ganger_scheduler.core.tables import counter
 from ganger_scheduler.engine import Decisions, Engine
-from ganger_scheduler.queues import administered_queues
+from ganger_scheduler.engine.admission import Census
+from ganger_scheduler.queues import QueueConfig, administered_queues
 
 DEMANDS = "demands"
 """The kind of link that an owner dials. It brings `OwnerUpdate`s."""
 CAPACITY = "capacity"
 """The kind of link that the nodes service dials. It brings `CapacityUpdate`s."""
 MAX_QUEUES_PER_PAGE = 10_000
+TASKS_PER_TURN = 2000
+"""Once this many are placed, the rest wait until calls and streams have had their turn."""
 MAX_FROZEN = 5000
 """Demands, grants and nodes together. Scheduling waits while they are copied."""
 
@@ -60,17 +67,22 @@ class SchedulerCore:
         self._admitted: set[Link] = set()
         self._replies = Replies(stored, out)
         peers = self._peers = Peers(stored, out)
-        engine = self._engine = Engine(stored_config(stored))
+        config, config_fault = stored_config(stored, out)
+        engine = self._engine = Engine(config)
+        self._queues_changed = False
+        """Since the last commit."""
         self._configuration = Configuration(stored, out, engine)
         # Another cluster on the same machine, and this one before a restart, start elsewhere.
         ports = self._ports = Ports(f"{stored.database_id}/{counter(stored, 'grant')}")
         past = self.past = Past(stored, out, settings, now)
         demands = self._demands = Demands(stored, out, engine, past, longest_grace)
-        unused_seconds = settings.unused_grant_seconds
-        grants = self._grants = Grants(stored, out, engine, peers, demands, ports, unused_seconds)
-        self._capacity = Capacity(stored, out, engine, peers, grants, ports, past)
-        self._owners = Owners(stored, out, peers, demands, grants, settings, now)
-        engine.restore(demands.to_restore(), grants.to_restore(), grants.last_id)
+        demands.closed, unused = config_fault, settings.unused_grant_seconds
+        grants = self._grants = Grants(stored, out, engine, peers, demands, ports, past, unused)
+        capacity = self._capacity = Capacity(stored, out, engine, peers, grants, ports, past)
+        learnt = self._learnt = Learnt(stored, out, engine)
+        recovery = self._recovery = Recovery(out, engine, demands, grants, capacity, learnt, past)
+        recovery.start()
+        self._owners = Owners(stored, out, peers, demands, grants, recovery, settings, now)
 
     def dialled(self, link: Link, now: float) -> None:
         raise AssertionError("the scheduler dials nobody")
@@ -103,39 +115,64 @@ class SchedulerCore:
             deadlines = [self._owners_due if self._owners.awaited else None]
         else:
             deadlines = self._schedule(now, linked_time)
+        while self._demands.failed:
+            record = self._demands.failed.pop()
+            self._owners.tell(record.owner, record.verdict)
         self._demands.touched.clear()
+        self._demands.store()
+        self._learnt.store()
+        self._queues_changed = False
         deadlines += self._owners.deadlines()
         return min((time for time in deadlines if time is not None), default=None)
 
     def _schedule(self, now: float, linked_time: float) -> list[float | None]:
-        self._capacity.apply()
+        self._capacity.apply(self._recovery.alone)
         # Nobody could start a task while nodes was away, so owners get a moment to do it now.
         expire_from = linked_time + self._settings.redial_seconds
-        if now >= expire_from:
-            self._grants.expire(now)
-        self._record(decisions := self._engine.advance(now))
-        while self._capacity.share_ports():
-            self._record(decisions := self._engine.advance(now))
+        while True:
+            decisions = self._decide(now, expire=now >= expire_from)
+            recorded = self._record(decisions)
+            if not self._capacity.share_ports(self._recovery.alone) and recorded:
+                break
         expiry = self._grants.next_expiry()
         return [decisions.next_time, None if expiry is None else max(expiry, expire_from)]
 
-    def _record(self, decisions: Decisions) -> None:
-        for slot in decisions.done:
-            self._demands.finish(slot)
-        if decisions.removed:
-            self.past.grants_ended(decisions.removed, decisions.done)
-        for grant in decisions.removed:
-            self._grants.remove(grant)
+    def _decide(self, now: float, *, expire: bool) -> Decisions:
+        try:
+            if expire:
+                self._grants.expire(now)
+            return self._engine.advance(now, TASKS_PER_TURN)
+        except Exception as error:
+            if self._queues_changed:
+                raise  # The file is not stored yet, so it is what fails.
+            report(self.out, "the waiting work", error)
+        self._recovery.recover()
+        return self._engine.advance(now, TASKS_PER_TURN)
+
+    def _record(self, decisions: Decisions) -> bool:
+        """Return False if a demand failed, so that the engine has more to decide."""
+        self._grants.free(decisions)
+        causes: dict[str, str] = {}
         for grant in (*decisions.marked, *decisions.unmarked, *decisions.revoked):
             self._grants.revise(grant)
         for grant in decisions.granted:
-            self._grants.add(grant, self._capacity.nodes[grant.node])
+            try:
+                if grant.demand_id not in causes:
+                    self._grants.add(grant, self._capacity.nodes[grant.node])
+            except Exception as error:
+                causes[grant.demand_id] = report(self.out, f"grant {grant.id}", error)
         for verdict in decisions.verdicts:
             if (record := self._demands.get(verdict.demand_id)) is not None:
                 self._demands.judge(record, wire.verdict_message(record.body.id, verdict))
                 self._owners.tell(record.owner, record.verdict)
         for eviction in decisions.observed:
             self.out.note("preemption only observes", eviction=eviction)
+        for key, cause in causes.items():
+            if (record := self._demands.get(key)) is not None:
+                self._demands.fail(record, cause)
+        if causes:
+            self._recovery.recover()
+        return not causes
 
     def snapshot(self, now: float, *, demands: bool = True) -> Snapshot:
         """What there is now, for work that is too long for the event loop."""
@@ -149,6 +186,7 @@ class SchedulerCore:
             nodes=list(capacity.nodes.values()),
             node_start_times=dict(capacity.start_times),
             ports=self._ports.allowances(),
+            learnt=dict(self._learnt.rows) if demands else {},
             hears_nodes=capacity.linked_time is not None,
             last_past_id=self.past.seal(),
             kept_from_time=self.past.kept_from_time,
@@ -162,24 +200,22 @@ class SchedulerCore:
 
     def check_demands(
         self, caller: Identity, request: pb.CheckDemandsRequest, now: float
-    ) -> pb.CheckDemandsResponse:
+    ) -> Iterator[Verdict]:
+        """Each verdict is reached as it is taken, so a long list can be judged in parts."""
         if caller.role is not Role.SERVICE and len(request.demands) > LIMITS["demands"]:
             raise GangerError(Reason.TOO_LARGE, f"check {LIMITS['demands']:,} demands at most")
-        for demand in request.demands:
-            require_name("a demand's id", demand.id, optional=True)
-        demands = [as_asked_by(caller, demand, now) for demand in request.demands]
-        faults = [fault_in(demand) for demand in demands]
-        sound = [
-            wire.engine_demand(f"check-{place}", demand, {})
-            for place, demand in enumerate(demands)
-            if not faults[place]
-        ]
-        judged = iter(self._engine.check_demands(sound))
-        verdicts = [
-            wire.rejection(each.id, fault) if fault else wire.verdict_message(each.id, next(judged))
-            for each, fault in zip(demands, faults, strict=True)
-        ]
-        return pb.CheckDemandsResponse(verdicts=verdicts)
+        starts, coming = set(request.group_starts), Counter[tuple[str, ...]]()
+        for place, demand in enumerate(request.demands):
+            if place in starts:
+                coming.clear()
+            check = partial(self._check, as_asked_by(caller, demand, now), coming)
+            yield self._recovery.alone("a check", check, partial(wire.rejection, demand.id))
+
+    def _check(self, demand: Demand, coming: Census) -> Verdict:
+        if fault := self._demands.fault_in_new(demand):
+            return wire.rejection(demand.id, fault)
+        verdict = self._engine.check_demand(wire.engine_demand("check", demand, {}), coming)
+        return wire.verdict_message(demand.id, verdict)
 
     def explain(self, caller: Identity, request: pb.ExplainDemandRequest) -> Explanation:
         owner = caller.owner_name(request.owner)
@@ -195,7 +231,11 @@ class SchedulerCore:
             return _NODES_UNREACHABLE
         if record.waits and self._owners.awaited:
             return _STARTING
-        return wire.explanation_message(self._engine.explain(record.key))
+        try:
+            return wire.explanation_message(self._engine.explain(record.key))
+        except Exception as error:
+            cause = report(self.out, f"the explanation of {record.body.id}", error)
+            raise GangerError(Reason.INTERNAL, cause) from None
 
     def list_queues(self, request: pb.ListQueuesRequest) -> pb.ListQueuesResponse:
         queues, start = self._engine.queues(), 0
@@ -218,13 +258,23 @@ class SchedulerCore:
         return self._configuration.file()
 
     def apply_queue_config(
-        self, caller: Identity, request: pb.ApplyQueueConfigRequest, now: float
+        self,
+        caller: Identity,
+        request: pb.ApplyQueueConfigRequest,
+        now: float,
+        written: QueueConfig | None = None,
     ) -> pb.ApplyQueueConfigResponse:
-        apply = partial(self._configuration.apply, caller.user, request)
+        """`written` is the request's file, if that has been read already."""
+        written = written or read_config(request.config)
+        apply = partial(self._configuration.apply, caller.user, request, written)
         if request.validate_only:
             return apply()
         kind = pb.ApplyQueueConfigResponse
-        return self._replies.once(caller, "ApplyQueueConfig", request, kind, now, apply)
+        answer = self._replies.once(caller, "ApplyQueueConfig", request, kind, now, apply)
+        self._queues_changed = True
+        if not self._engine.config.built_in:
+            self._demands.closed = ""
+        return answer
 
     def administered_queues(
         self, caller: Identity, request: pb.ListAdministeredQueuesRequest

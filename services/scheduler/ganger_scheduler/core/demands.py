@@ -1,18 +1,25 @@
 """Every demand that an owner has not removed yet, with its verdict and its done slots."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+import msgspec
+from google.protobuf.message import DecodeError
+
+from ganger.limits import MAX_NAME
 from ganger.v1.demand_pb2 import DEMAND_STATE_ACCEPTED, Demand, Verdict
 from ganger_common.core import Outbox, Row, Stored
 from ganger_common.demand_checks import count_slots, fault_in
 from ganger_scheduler import engine
 from ganger_scheduler.core import metrics, wire
+from ganger_scheduler.core.faults import report
 from ganger_scheduler.core.past import Past
 from ganger_scheduler.core.quota import Quota
 from ganger_scheduler.core.tables import COUNTERS, DEMANDS, SLOTS, counter
 from ganger_scheduler.engine.admission import lifetime_in
 
+_BAD_ID = f"a demand's id has 1 to {MAX_NAME} characters"
 TRIES_PER_SLOT = 2
 """How many grants a slot may let expire. Without a limit it would hold its room for ever."""
 
@@ -33,6 +40,7 @@ class DemandRecord:
     """When it had its first grant."""
     wait_time: float | None = None
     """When it last lost all its room and went back to wait."""
+    standing: engine.Standing | None = None
     done: dict[str, set[int]] = field(default_factory=dict)
     times_unused: dict[tuple[str, int], int] = field(default_factory=dict)
     grants: set[int] = field(default_factory=set)
@@ -58,14 +66,15 @@ class DemandRecord:
 
     def to_restore(self) -> engine.StoredDemand:
         verdict = wire.engine_acceptance(self.key, self.verdict)
-        return engine.StoredDemand(self.for_engine(), verdict, self.started, self.wait_time)
+        progress = self.started, self.wait_time, self.standing
+        return engine.StoredDemand(self.for_engine(), verdict, *progress)
 
     def fields(self) -> Row:
         """What a copy is made from, without its grants. Quicker to take than the copy itself."""
         done = {request: set(slots) for request, slots in self.done.items()} if self.done else {}
         return (
             self.serial, self.owner, self.of_service, self.body, self.verdict,
-            self.started, self.set_aside, self.start_time, self.wait_time, done,
+            self.started, self.set_aside, self.start_time, self.wait_time, self.standing, done,
         )  # fmt: skip
 
 
@@ -88,33 +97,56 @@ class Demands:
         self._quota = Quota()
         self.touched: set[DemandRecord] = set()
         """Those whose grants may have been revoked since the core last emptied this."""
+        self.failed: list[DemandRecord] = []
+        """Those that `fail` has ended, until the core tells their owners."""
+        self.closed = ""
+        """Why no new demand is taken, if none is."""
+        self._unsaved: dict[DemandRecord, None] = {}
         for row in stored.rows(DEMANDS):
-            serial, owner, of_service, started, set_aside, body, verdict, start_time, wait_time = (
-                row
-            )
-            messages = Demand.FromString(body), Verdict.FromString(verdict)
-            if started and start_time is None:
-                # It started before such times were kept.
-                start_time = messages[0].create_time
-            state = bool(started), bool(set_aside), start_time, wait_time
-            self._index(record := DemandRecord(serial, owner, bool(of_service), *messages, *state))
-            self._fix_lifetime(record)
-        for _, serial, request_id, index, done, times_unused in stored.rows(SLOTS):
-            record = self._by_key[str(serial)]
+            self._load(row)
+        for key, serial, request_id, index, done, times_unused in stored.rows(SLOTS):
+            if (record := self._by_key.get(str(serial))) is None:
+                out.delete(SLOTS, key)
+                continue
             if done:
                 record.done.setdefault(request_id, set()).add(index)
             if times_unused:
                 record.times_unused[request_id, index] = times_unused
 
+    def _load(self, row: Row) -> None:
+        """Limits are not checked: what was accepted once stays so."""
+        serial, owner, of_service, started, set_aside, body, verdict, *times, standing = row
+        try:
+            messages = Demand.FromString(body), Verdict.FromString(verdict)
+        except (DecodeError, TypeError) as error:
+            cause = report(self._out, f"stored demand {serial} of {owner}", error)
+            if name := _id_in(body, verdict):
+                messages = Demand(id=name), wire.rejection(name, cause)
+                self._index(record := DemandRecord(serial, owner, bool(of_service), *messages))
+                self._save(record)
+            else:
+                self._out.delete(DEMANDS, serial)
+            return
+        state = bool(started), bool(set_aside), times[0], times[1]
+        self._index(record := DemandRecord(serial, owner, bool(of_service), *messages, *state))
+        if started and record.start_time is None:
+            # It started before such times were kept.
+            record.start_time = record.body.create_time
+        if standing is not None:
+            with suppress(msgspec.DecodeError, TypeError):  # The engine estimates one.
+                record.standing = msgspec.json.decode(standing, type=engine.Standing)
+        self._fix_lifetime(record)
+
     def _fix_lifetime(self, record: DemandRecord) -> None:
         """One that was admitted before verdicts had a lifetime keeps the one that it has now."""
         leaf = self._engine.config.queues.get(record.verdict.queue)
         if leaf and record.accepted and not record.verdict.HasField("lifetime_seconds"):
-            record.verdict.lifetime_seconds = lifetime_in(leaf, record.for_engine())
+            timed = record.body.HasField("time_limit_seconds")
+            record.verdict.lifetime_seconds = lifetime_in(leaf, timed=timed)
             self._save(record)
 
-    def to_restore(self) -> list[engine.StoredDemand]:
-        return [each.to_restore() for each in self._by_key.values() if each.in_engine]
+    def in_engine(self) -> list[DemandRecord]:
+        return [each for each in self._by_key.values() if each.in_engine]
 
     def fields(self) -> list[Row]:
         return [each.fields() for each in self._by_key.values()]
@@ -135,16 +167,17 @@ class Demands:
             demand.grace_seconds = self._longest_grace
         record = self.of(owner).get(demand.id)
         if record is None:
+            if not 0 < len(demand.id) <= MAX_NAME:
+                return wire.rejection(demand.id, _BAD_ID)
             return self._admit(owner, of_service, demand)
         if not record.accepted or demand.attempt < record.body.attempt:
             return record.verdict
         demand.user, demand.create_time = record.body.user, record.body.create_time
         if demand == record.body and not record.set_aside:
             return record.verdict
-        fault = self._fault_in(demand)
+        # What was accepted under wider limits may still finish slots, and start again.
+        fault = "" if _asks_the_same(demand, record.body) else self._fault_in_change(record, demand)
         done = _take_done(demand)
-        if not (fault or of_service):
-            fault = self._quota.fault_with(demand, instead_of=record.body)
         if not fault:
             self._update(record, demand, done)
         elif demand.attempt > record.body.attempt:
@@ -157,13 +190,23 @@ class Demands:
             return verdict
         return record.verdict
 
+    def fault_in_new(self, demand: Demand) -> str:
+        if len(demand.id) > MAX_NAME:
+            return _BAD_ID
+        return self.closed or self._fault_in(demand)
+
+    def _fault_in_change(self, record: DemandRecord, demand: Demand) -> str:
+        if (fault := self._fault_in(demand)) or record.of_service:
+            return fault
+        return self._quota.fault_with(_without_done(demand), instead_of=record.body)
+
     def _fault_in(self, demand: Demand) -> str:
         if demand.grace_seconds > self._longest_grace:
             return f"grace_seconds is over the cluster's limit of {self._longest_grace:g}"
         return fault_in(demand)
 
     def _admit(self, owner: str, of_service: bool, demand: Demand) -> Verdict:
-        if fault := self._fault_in(demand):
+        if fault := self.fault_in_new(demand):
             demand = Demand(id=demand.id, user=demand.user)
         done = _take_done(demand)
         if not of_service and (excess := self._quota.fault_with(demand)):
@@ -177,29 +220,58 @@ class Demands:
         if fault:
             self._save(record)
         else:
-            self._finish_slots(record, done)
-            self._offer(record)
+            try:
+                self._finish_slots(record, done)
+                self._offer(record)
+            except Exception:
+                self.forget(record)
+                raise
         return record.verdict
 
     def _update(self, record: DemandRecord, demand: Demand, done: list[tuple[str, int]]) -> None:
         if demand.attempt > record.body.attempt:
             self._forget_slots(record)
         if self._finish_slots(record, done) or demand != record.body or record.set_aside:
+            before, record.body = record.body, demand
+            try:
+                self._offer(record)
+            except Exception:
+                record.body = before
+                raise
             if not record.of_service:
-                self._quota.remove(record.body)
+                self._quota.remove(before)
                 self._quota.add(demand)
-            record.body = demand
-            self._offer(record)
 
     def _offer(self, record: DemandRecord) -> None:
         demand = record.for_engine()
         if record.set_aside:
             demand = replace(demand, queue=record.verdict.queue, allow_shorter_lifetime=True)
-            record.set_aside = False
         verdict = self._engine.put_demand(demand)
+        record.set_aside = False
         if verdict.state is not engine.DemandState.ACCEPTED:
             self._engine.remove_demand(record.key, message=verdict.message)
         self.judge(record, wire.verdict_message(record.body.id, verdict))
+
+    def fail(self, record: DemandRecord, cause: str) -> None:
+        """End a demand without the engine, which must be made anew afterwards."""
+        if record.accepted:
+            self.judge(record, wire.rejection(record.body.id, cause))
+            self.failed.append(record)
+
+    def store(self) -> None:
+        """Write the demands that have changed. Call it last before each commit."""
+        for key, standing in self._engine.take_standings().items():
+            if (record := self._by_key.get(key)) and record.standing != standing:
+                record.standing = standing
+                self._save(record)
+        for record in self._unsaved:
+            flags = record.of_service, record.started, record.set_aside
+            body = record.body.SerializeToString(deterministic=True)
+            verdict = record.verdict.SerializeToString()
+            kept = record.standing and msgspec.json.encode(record.standing)
+            progress = record.start_time, record.wait_time, kept
+            self._out.put(DEMANDS, record.serial, record.owner, *flags, body, verdict, *progress)
+        self._unsaved.clear()
 
     def judge(self, record: DemandRecord, verdict: Verdict) -> None:
         """Record a verdict that the engine has acted on already."""
@@ -214,6 +286,10 @@ class Demands:
         self._engine.remove_demand(record.key, cause, message)
         self.touched.add(record)
         self._bury(record)
+        self.forget(record)
+
+    def forget(self, record: DemandRecord) -> None:
+        self._unsaved.pop(record, None)
         self._forget_slots(record)
         self._out.delete(DEMANDS, record.serial)
         del self._by_key[record.key], self._by_owner[record.owner][record.body.id]
@@ -225,7 +301,7 @@ class Demands:
     def set_aside(self, record: DemandRecord) -> None:
         """Stop scheduling a demand that has no grant, until its owner puts it again."""
         self._engine.remove_demand(record.key)
-        record.set_aside = True
+        record.set_aside, record.standing = True, None
         self._save(record)
 
     def start(self, record: DemandRecord, now: float) -> None:
@@ -289,11 +365,7 @@ class Demands:
             self._quota.add(record.body)
 
     def _save(self, record: DemandRecord) -> None:
-        flags = record.of_service, record.started, record.set_aside
-        body = record.body.SerializeToString(deterministic=True)
-        verdict = record.verdict.SerializeToString()
-        times = record.start_time, record.wait_time
-        self._out.put(DEMANDS, record.serial, record.owner, *flags, body, verdict, *times)
+        self._unsaved[record] = None
 
     def _save_slot(self, record: DemandRecord, request_id: str, index: int) -> None:
         done = index in record.done.get(request_id, ())
@@ -308,7 +380,37 @@ def _slot_key(record: DemandRecord, request_id: str, index: int) -> str:
 
 def _take_done(demand: Demand) -> list[tuple[str, int]]:
     """Move the done slots out of a demand. They have rows of their own, as they come one by one."""
-    done = [(request.id, index) for request in demand.requests for index in request.done]
-    for request in demand.requests if done else ():
-        request.ClearField("done")
+    done: list[tuple[str, int]] = []
+    for request in demand.requests:
+        if request.done:
+            done += [(request.id, index) for index in request.done if index < request.count]
+            request.ClearField("done")
     return done
+
+
+def _without_done(demand: Demand) -> Demand:
+    copy = Demand()
+    copy.CopyFrom(demand)
+    for request in copy.requests:
+        request.ClearField("done")
+    return copy
+
+
+def _asks_the_same(demand: Demand, accepted: Demand) -> bool:
+    """Apart from its attempt, its done slots and a shorter grace."""
+    if not 0 <= demand.grace_seconds <= accepted.grace_seconds:
+        return False
+    if any(each.done and max(each.done) >= each.count for each in demand.requests):
+        return False
+    plain = _without_done(demand)
+    plain.attempt, plain.grace_seconds = accepted.attempt, accepted.grace_seconds
+    return plain == accepted
+
+
+def _id_in(body: bytes, verdict: bytes) -> str:
+    """Of a stored demand, from whichever of its messages can be read."""
+    with suppress(DecodeError, TypeError):
+        return Demand.FromString(body).id
+    with suppress(DecodeError, TypeError):
+        return Verdict.FromString(verdict).demand_id
+    return ""

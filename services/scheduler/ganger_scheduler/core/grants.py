@@ -12,6 +12,8 @@ from ganger_common.timers import Timers
 from ganger_scheduler import engine
 from ganger_scheduler.core import metrics, wire
 from ganger_scheduler.core.demands import DemandRecord, Demands
+from ganger_scheduler.core.faults import report
+from ganger_scheduler.core.past import Past
 from ganger_scheduler.core.ports import Ports
 from ganger_scheduler.core.tables import COUNTERS, GRANTS, counter
 
@@ -34,6 +36,7 @@ class Grants:
         peers: Peers,
         demands: Demands,
         ports: Ports,
+        past: Past,
         unused_seconds: float,
     ) -> None:
         self._out = out
@@ -41,14 +44,22 @@ class Grants:
         self._peers = peers
         self._demands = demands
         self._ports = ports
+        self._past = past
         self._unused_seconds = unused_seconds
         self._last_id = counter(stored, "grant")
         self._records: dict[int, _Record] = {}
         self._by_owner: dict[str, dict[int, Grant]] = {}
         self._expiries: Timers[int] = Timers()
-        for _, serial, borrowed, loan, claimant, body in stored.rows(GRANTS):
-            grant = Grant.FromString(body)
-            decided = wire.engine_grant(grant, str(serial), bool(borrowed), bool(loan), claimant)
+        for grant_id, serial, borrowed, loan, claimant, body, ticket in stored.rows(GRANTS):
+            try:
+                grant = Grant.FromString(body)
+                private = bool(borrowed), bool(loan), claimant, ticket
+                decided = wire.engine_grant(grant, str(serial), *private)
+            except Exception as error:
+                # Nodes stops a task whose grant has gone, and its slot waits again.
+                report(out, f"grant {grant_id}", error)
+                out.delete(GRANTS, grant_id)
+                continue
             self._index(_Record(grant, decided))
             if decided.ports:
                 ports.hold(grant.address, grant.node, grant.ports)
@@ -59,6 +70,15 @@ class Grants:
 
     def to_restore(self) -> list[engine.Grant]:
         return [record.decided for record in self._records.values()]
+
+    def epoch_of(self, node: str) -> int:
+        """As its grants have it."""
+        bodies = (record.body for record in self._records.values())
+        return next((grant.node_epoch for grant in bodies if grant.node == node), 0)
+
+    def demand_of(self, grant_id: int) -> DemandRecord | None:
+        record = self._records.get(grant_id)
+        return self._demands.get(record.decided.demand_id) if record else None
 
     def snapshot(self, peer: str) -> GrantUpdate:
         """All grants for the nodes service, and its own for an owner."""
@@ -91,6 +111,7 @@ class Grants:
             create_time=decided.create_time,
             expire_time=None if demand.of_service else decided.create_time + self._unused_seconds,
             node_epoch=node.epoch,
+            run_start_time=decided.run_since,
         )
         record = _Record(grant, decided)
         self._index(record)
@@ -106,7 +127,25 @@ class Grants:
         if self._restate(self._records[decided.id], decided):
             self._publish(self._records[decided.id])
 
-    def remove(self, decided: engine.Grant) -> None:
+    def free(self, decisions: engine.Decisions) -> None:
+        """Record the grants that have ended, and the slots that they finished."""
+        for slot in decisions.done:
+            self._demands.finish(slot)
+        if not (ended := [grant for grant in decisions.removed if grant.id in self._records]):
+            return
+        try:
+            self._past.grants_ended(ended, decisions.done)
+        except Exception as error:
+            report(self._out, "the history of some grants", error)
+        for grant in ended:
+            self._remove(grant)
+
+    def drop(self, grants: list[engine.Grant], *, slots_done: bool = False) -> None:
+        """End grants without the engine, which must be made anew afterwards."""
+        slots = [engine.Slot(g.demand_id, g.attempt, g.request_id, g.index) for g in grants]
+        self.free(engine.Decisions(removed=grants, done=slots if slots_done else []))
+
+    def _remove(self, decided: engine.Grant) -> None:
         record = self._records.pop(decided.id)
         grant, owner = record.body, record.body.owner
         del self._by_owner[owner][decided.id]
@@ -161,6 +200,7 @@ class Grants:
                 message += ", nor on the one before, so its slot gets no other in this attempt"
                 spent[demand] = None
             self._engine.release_grant(grant_id, engine.StopCause.EXPIRED, message)
+            self._follow(grant_id)
         for demand in spent:
             self._demands.give_up_unused(demand)
 
@@ -181,7 +221,8 @@ class Grants:
         grant, decided = record.body, record.decided
         claimant = decided.stop.claimant if decided.stop else ""
         private = int(decided.demand_id), decided.borrowed, decided.loan, claimant
-        self._out.put(GRANTS, decided.id, *private, grant.SerializeToString(deterministic=True))
+        body = grant.SerializeToString(deterministic=True)
+        self._out.put(GRANTS, decided.id, *private, body, decided.ticket)
         for update in self._updates(grant.owner, NODES_PEER):
             update.grants.append(grant)
 

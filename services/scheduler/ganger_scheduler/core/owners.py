@@ -1,6 +1,7 @@
 """The owners' streams, and what becomes of a client's demands while it has none."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from ganger.errors import GangerError, Reason
 from ganger.units import format_duration
@@ -12,8 +13,11 @@ from ganger_common.demand_checks import require_name
 from ganger_common.identity import Identity, Role
 from ganger_common.peers import Peers
 from ganger_common.timers import Timers
-from ganger_scheduler.core.demands import Demands
+from ganger_scheduler.core import wire
+from ganger_scheduler.core.demands import DemandRecord, Demands
 from ganger_scheduler.core.grants import Grants
+from ganger_scheduler.core.quota import LIMITS
+from ganger_scheduler.core.recovery import Recovery
 from ganger_scheduler.core.tables import ABSENCES
 from ganger_scheduler.engine import StopCause
 
@@ -30,6 +34,7 @@ class Owners:
         peers: Peers,
         demands: Demands,
         grants: Grants,
+        recovery: Recovery,
         settings: SchedulerSettings,
         now: float,
     ) -> None:
@@ -37,6 +42,7 @@ class Owners:
         self._peers = peers
         self._demands = demands
         self._grants = grants
+        self._recovery = recovery
         self._settings = settings
         self._away_times: dict[str, float] = {}
         self._asides: Timers[str] = Timers()
@@ -53,14 +59,14 @@ class Owners:
 
     def admit(self, link: Link, update: OwnerUpdate) -> None:
         assert link.caller is not None
-        _check_names(update)
+        _check(link.caller, update)
         owner = link.caller.owner_name(update.owner)
         self._peers.admit(link, owner, update.frame, pin=link.caller.role is Role.SERVICE)
 
     def received(self, link: Link, update: OwnerUpdate, now: float) -> None:
         caller, owner = link.caller, self._peers.name(link)
         assert caller is not None
-        _check_names(update)
+        _check(caller, update)
         if not update.frame.snapshot:
             if verdicts := self._apply(caller, owner, update, now):
                 self._out.changes(link, GrantUpdate).verdicts.extend(verdicts)
@@ -80,15 +86,45 @@ class Owners:
     def _apply(
         self, caller: Identity, owner: str, update: OwnerUpdate, now: float
     ) -> list[Verdict]:
-        of_service = caller.role is Role.SERVICE
-        verdicts = [
-            self._demands.put(owner, of_service, as_asked_by(caller, demand, now))
-            for demand in update.demands
-        ]
+        verdicts = [self._put(caller, owner, demand, now) for demand in update.demands]
         for grant_id in update.released_grants:
-            self._grants.release(owner, grant_id)
+            release = partial(self._grants.release, owner, grant_id)
+            self._recovery.alone(f"grant {grant_id}", release, partial(self._fail_holder, grant_id))
         self._remove(owner, update.removed_demands)
         return verdicts
+
+    def _put(self, caller: Identity, owner: str, demand: Demand, now: float) -> Verdict:
+        def put() -> Verdict:
+            of_service = caller.role is Role.SERVICE
+            return self._demands.put(owner, of_service, as_asked_by(caller, demand, now))
+
+        def fail(cause: str) -> Verdict:
+            if record := self._demands.of(owner).get(demand.id):
+                self._demands.fail(record, cause)
+            return wire.rejection(demand.id, cause)
+
+        return self._recovery.alone(f"demand {demand.id}", put, fail)
+
+    def _fail_holder(self, grant_id: int, cause: str) -> None:
+        if record := self._grants.demand_of(grant_id):
+            self._demands.fail(record, cause)
+
+    def _change(self, record: DemandRecord, change: Callable[[], None]) -> bool:
+        """Return whether it was made. If not, the demand has failed and left the engine."""
+
+        def act() -> bool:
+            change()
+            return True
+
+        def fail(cause: str) -> bool:
+            self._demands.fail(record, cause)
+            return False
+
+        return self._recovery.alone(f"demand {record.body.id}", act, fail)
+
+    def _end(self, record: DemandRecord, cause: StopCause, message: str) -> None:
+        if not self._change(record, partial(self._demands.remove, record, cause, message)):
+            self._demands.forget(record)
 
     def closed(self, link: Link, owner: str, now: float) -> None:
         assert link.caller is not None
@@ -107,12 +143,12 @@ class Owners:
             self._out.put(ABSENCES, owner, self._away_times[owner])
             for record in self._demands.of(owner).values():
                 if record.in_engine and not record.grants:
-                    self._demands.set_aside(record)
+                    self._change(record, partial(self._demands.set_aside, record))
         for owner in self._lapses.due(now):
             away = format_duration(self._settings.absent_owner_seconds)
             self._out.note("an absent owner's demands lapse", owner=owner)
             for record in list(self._demands.of(owner).values()):
-                self._demands.remove(record, StopCause.EXPIRED, f"its owner was away for {away}")
+                self._end(record, StopCause.EXPIRED, f"its owner was away for {away}")
             self._end_absence(owner)
 
     def _await_return(self, owner: str, away_time: float, now: float) -> None:
@@ -132,7 +168,7 @@ class Owners:
     def _remove(self, owner: str, demand_ids: Iterable[str]) -> None:
         for demand_id in demand_ids:
             if (record := self._demands.of(owner).get(demand_id)) is not None:
-                self._demands.remove(record, StopCause.OWNER, "its owner removed the demand")
+                self._end(record, StopCause.OWNER, "its owner removed the demand")
 
 
 def as_asked_by(caller: Identity, sent: Demand, now: float) -> Demand:
@@ -146,7 +182,8 @@ def as_asked_by(caller: Identity, sent: Demand, now: float) -> Demand:
     return demand
 
 
-def _check_names(update: OwnerUpdate) -> None:
+def _check(caller: Identity, update: OwnerUpdate) -> None:
     require_name("the owner's name", update.owner, optional=True)
-    for demand in update.demands:
-        require_name("a demand's id", demand.id)
+    # Some over the limit get a verdict each. A flood would hold up everybody else.
+    if caller.role is not Role.SERVICE and len(update.demands) > (most := 2 * LIMITS["demands"]):
+        raise GangerError(Reason.TOO_LARGE, f"an update has {most:,} demands at most")

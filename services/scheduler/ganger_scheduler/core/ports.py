@@ -89,7 +89,7 @@ class Ports:
     def give_back(self, home: str, ports: Iterable[int]) -> None:
         address = self._addresses[home]
         for port in ports:
-            del address.holders[port]
+            address.holders.pop(port, None)
         if address.uneven or not address.ranges:
             self._stale.add(home)
 

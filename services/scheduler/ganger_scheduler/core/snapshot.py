@@ -11,6 +11,7 @@ from ganger.v1.scheduler_pb2 import NodeCapacity
 from ganger_common.core import Row
 from ganger_scheduler.core.demands import DemandRecord
 from ganger_scheduler.engine import Grant
+from ganger_scheduler.engine.memory import Memory
 from ganger_scheduler.queues import QueueConfig
 
 
@@ -24,6 +25,7 @@ class Snapshot:
     nodes: Sequence[NodeCapacity]
     node_start_times: Mapping[str, float]
     ports: Mapping[str, int]
+    learnt: Memory
     hears_nodes: bool
     last_past_id: int
     """Rows of the history after this one repeat what is listed here, or came later."""

@@ -7,13 +7,14 @@ from ganger_scheduler.queues import upgrade_stored_text
 COUNTERS = Table("counters", ("name", "value"))
 QUEUE_FILE = Table("queue_file", ("id", "file_name", "text", "in_force"))
 NODES = Table("nodes", ("name", "body", "start_time"))
-_TIMES = ("start_time", "wait_time")
+_PROGRESS = ("start_time", "wait_time", "standing")
 DEMANDS = Table(
     "demands",
-    ("serial", "owner", "of_service", "started", "set_aside", "body", "verdict", *_TIMES),
+    ("serial", "owner", "of_service", "started", "set_aside", "body", "verdict", *_PROGRESS),
 )
 SLOTS = Table("slots", ("key", "demand", "request_id", "slot_index", "done", "times_unused"))
-GRANTS = Table("grants", ("id", "demand", "borrowed", "loan", "claimant", "body"))
+GRANTS = Table("grants", ("id", "demand", "borrowed", "loan", "claimant", "body", "ticket"))
+LEARNT = Table("learnt", ("key", "value"))
 ABSENCES = Table("absences", ("owner", "away_time"))
 
 _PAST = ("id", "start_time", "end_time")
@@ -109,10 +110,18 @@ UPDATE queue_file SET
     in_force = upgrade_stored_text(in_force, 'queues.yaml');
 """
 
+_VERSION_4 = """
+-- The engine's `Standing`, as JSON. Null until the engine has reported one.
+ALTER TABLE demands ADD COLUMN standing BLOB;
+ALTER TABLE grants ADD COLUMN ticket INTEGER NOT NULL DEFAULT 0;
+-- What placement has learnt: see engine/memory.py.
+CREATE TABLE learnt (key TEXT PRIMARY KEY, value BLOB NOT NULL);
+"""
+
 SCHEMA = Schema(
     "scheduler",
-    [_VERSION_1, _VERSION_2, _VERSION_3],
-    [COUNTERS, QUEUE_FILE, NODES, DEMANDS, SLOTS, GRANTS, ABSENCES, *HISTORY],
+    [_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4],
+    [COUNTERS, QUEUE_FILE, NODES, DEMANDS, SLOTS, GRANTS, ABSENCES, LEARNT, *HISTORY],
     functions=[upgrade_stored_text],
 )
 

@@ -91,7 +91,7 @@ def engine_node(node: scheduler_pb2.NodeCapacity, ports: int) -> engine.Node:
 
 
 def engine_grant(
-    grant: grant_pb2.Grant, demand_key: str, borrowed: bool, loan: bool, claimant: str
+    grant: grant_pb2.Grant, demand_key: str, borrowed: bool, loan: bool, claimant: str, ticket: int
 ) -> engine.Grant:
     stop = None
     if grant.HasField("stop"):
@@ -116,6 +116,8 @@ def engine_grant(
         loan=loan,
         state=_ENGINE_GRANT_STATES[grant.state],
         stop=stop,
+        ticket=ticket,
+        run_since=grant.run_start_time,
     )
 
 

@@ -1,8 +1,8 @@
 """Whether a demand is taken, and what its owner should know at once."""
 
 import math
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from ganger.errors import GangerError, Reason
@@ -12,37 +12,47 @@ from ganger_scheduler.engine.cluster import Cluster
 from ganger_scheduler.engine.inputs import Demand, Request
 from ganger_scheduler.engine.jobs import Job
 from ganger_scheduler.engine.limits import beyond_maximum
-from ganger_scheduler.engine.outputs import DemandState, Verdict
+from ganger_scheduler.engine.outputs import DemandState, Explanation, Verdict
 from ganger_scheduler.engine.placement import Reach, could_ever_fit
-from ganger_scheduler.engine.shapes import Shape, remember, request_key
+from ganger_scheduler.engine.shapes import Shape, Unit, request_key, weight_of
 from ganger_scheduler.engine.shortage import never
 from ganger_scheduler.queues import Admission, Ask, Queue, admit
 
-Census = defaultdict[tuple[str, ...], int]
+NODES_DESCRIBED = 50_000
+"""How many nodes all warnings between two passes may go over. The rest get a short one."""
+Census = Counter[tuple[str, ...]]
 """Jobs in the cluster, in a leaf, and of a user in a leaf."""
+_TOO_LARGE = Explanation(
+    message="it needs more than its queue or the nodes have", remedy="see `ganger why`"
+)
 
 
 class Gate:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._census: Census = defaultdict(int)
+        self._census: Census = Counter()
         self._admitted: dict[Hashable, Admission] = {}
+        self.weight = 0
+        """Of the answers that it remembers."""
+        self.nodes_described = 0
 
-    def check(self, demands: Sequence[Demand]) -> list[Verdict]:
-        coming: Census = defaultdict(int)
-        verdicts = []
-        for demand in demands:
-            known = self._cluster.jobs.get(demand.id)
-            verdicts.append(known.verdict if known else self.judge(demand, coming))
-            if not known and verdicts[-1].state is DemandState.ACCEPTED:
-                for key in _census_keys(verdicts[-1].queue, demand.user):
-                    coming[key] += 1
-        return verdicts
+    def check(self, demand: Demand, coming: Census) -> Verdict:
+        if known := self._cluster.jobs.get(demand.id):
+            return known.verdict
+        verdict = self.judge(demand, coming)
+        if verdict.state is DemandState.ACCEPTED:
+            coming.update(_census_keys(verdict.queue, demand.user))
+        return verdict
 
     def count(self, job: Job, step: int) -> None:
         """Count a job as waiting or running, or no longer."""
         for key in _census_keys(job.queue, job.user):
             self._census[key] += step
+            if not self._census[key]:
+                del self._census[key]
+
+    def forget(self) -> None:
+        self._admitted, self.weight = {}, 0
 
     def judge(self, demand: Demand, coming: Census | None = None) -> Verdict:
         try:
@@ -55,7 +65,8 @@ class Gate:
             forbidden = error.reason is Reason.FORBIDDEN
             state = DemandState.FORBIDDEN if forbidden else DemandState.REJECTED
             return Verdict(demand.id, state, message=error.message)
-        terms = leaf.path, admission.priority, "", warnings, lifetime_in(leaf, demand)
+        lifetime = lifetime_in(leaf, timed=demand.time_limit is not None)
+        terms = leaf.path, admission.priority, "", warnings, lifetime
         return Verdict(demand.id, DemandState.ACCEPTED, *terms)
 
     def _admit(self, demand: Demand) -> Admission:
@@ -77,7 +88,10 @@ class Gate:
         )
         if doubts := tuple(self._doubts(demand, admission.queue)):
             admission = replace(admission, warnings=admission.warnings + doubts)
-        return remember(self._admitted, key, admission)
+        if self.nodes_described < NODES_DESCRIBED:
+            self._admitted[key] = admission
+            self.weight += 1 + len(demand.groups) + sum(map(weight_of, demand.requests))
+        return admission
 
     def _check_counts(self, path: str, user: str, coming: dict[tuple[str, ...], int]) -> None:
         config = self._cluster.config
@@ -97,14 +111,20 @@ class Gate:
         if not could_ever_fit(cluster, gang, reach) or (
             not cluster.lenders and beyond_maximum(cluster, path, gang)
         ):
-            why = never(cluster, path, gang)
+            why = self._never(path, gang)
             yield f"it cannot start as things stand: {why.message}. To start it, {why.remedy}"
             return
         for request, shape, _ in shapes:
             unit = cluster.catalogue.unit(((shape, 1),))
             if request.count and not could_ever_fit(cluster, unit, reach):
-                yield f"its {request.id} will wait: {never(cluster, path, unit).message}"
+                yield f"its {request.id} will wait: {self._never(path, unit).message}"
                 return
+
+    def _never(self, path: str, unit: Unit) -> Explanation:
+        if self.nodes_described >= NODES_DESCRIBED:
+            return _TOO_LARGE
+        self.nodes_described += len(self._cluster.machines)
+        return never(self._cluster, path, unit)
 
     def shape(self, request: Request, path: str) -> Shape:
         cluster, asked = self._cluster, request.partition
@@ -123,12 +143,13 @@ class Gate:
             queue=job.queue,
             priority=demand.priority,
             asks=[Ask(request.resources, request.partition) for request in demand.requests],
+            node_partitions=list(self._cluster.pools),
         ).priority
 
 
-def lifetime_in(leaf: Queue, demand: Demand) -> float:
+def lifetime_in(leaf: Queue, *, timed: bool) -> float:
     """Zero is none. The default is only for a demand that states no time limit."""
-    return (leaf.default_lifetime if demand.time_limit is None else leaf.max_lifetime) or 0
+    return (leaf.max_lifetime if timed else leaf.default_lifetime) or 0
 
 
 def _check_time_limit(leaf: Queue, demand: Demand) -> tuple[str, ...]:
@@ -159,12 +180,12 @@ def cores(demand: Demand) -> Iterator[tuple[Request, int]]:
         left -= min(left, request.count)
 
 
-def validate(demand: Demand) -> None:
+def validate(demand: Demand, most_slots: int = MAX_SLOTS) -> None:
     def refuse(message: str) -> GangerError:
         return GangerError(Reason.INVALID_ARGUMENT, message)
 
     slots = sum([request.count for request in demand.requests])
-    if not 0 < slots <= MAX_SLOTS:
+    if not 0 < slots <= most_slots:
         raise refuse(f"a demand must have from 1 to {MAX_SLOTS:,} slots, and this has {slots:,}")
     if demand.minimum > slots:
         raise refuse(f"its minimum of {demand.minimum} is more than its {slots} slots")

@@ -11,6 +11,10 @@ GPU = "gpu"
 MEMORY = "memory"
 PORTS = "<ports>"
 """Counted on nodes like any resource, and never in a queue's share."""
+SMALL_TASKS = "<small-task slots>"
+"""Likewise. A task takes one if it asks for so little that a node would hold any number."""
+MAX_SMALL_TASKS = 2000
+NODE_COUNTS = (PORTS, SMALL_TASKS)
 
 Ask = tuple[tuple[str, int], ...]
 """What is asked for, by resource name. No amount is zero."""
@@ -31,7 +35,7 @@ def add(total: Tally, ask: Ask, times: int = 1) -> None:
 
 
 def public(amounts: Mapping[str, float]) -> dict[str, float]:
-    return {name: amount / ONE for name, amount in amounts.items() if amount and name != PORTS}
+    return {name: n / ONE for name, n in amounts.items() if n and name not in NODE_COUNTS}
 
 
 def describe(ask: Ask) -> str:
@@ -40,6 +44,6 @@ def describe(ask: Ask) -> str:
 
 def figure(name: str, amount: float) -> str:
     """One amount for a message, such as `gpu=4`."""
-    if name == PORTS:
-        return f"ports={amount / ONE:g}"
+    if name in NODE_COUNTS:
+        return f"{name.strip('<>')}={amount / ONE:g}"
     return f"{name}={format_amount(name, max(amount, 0) / ONE)}"

@@ -39,7 +39,8 @@ def stake(cluster: Cluster, job: Job, unit: Unit, members: Members, plan: Plan, 
                 claim.marked[task] = None
             task.claim, claim.victims[task] = claim, None
     cluster.hold(claim)
-    _set_due(cluster, claim)
+    cluster.effort_left -= 10 * len(plan.spots) + len(claim.victims) + len(job.parts) / 10
+    set_due(cluster, claim)
     cluster.refile_all([job, *(task.job for task in claim.victims)])
     if not claim.victims:
         _try_start(cluster, claim)
@@ -88,7 +89,7 @@ def revoke_due(cluster: Cluster) -> float:
             assert task.grant.stop
             stop, grace = task.grant.stop, cluster.grace_of(task.job)
             cluster.revoke(task, cluster.stop_now(stop.cause, stop.message, grace, stop.claimant))
-        _set_due(cluster, claim)
+        set_due(cluster, claim)
         cluster.refile_all(task.job for task in due)
     return min((claim.due for claim in cluster.claims), default=math.inf)
 
@@ -98,7 +99,7 @@ def _deadline(task: Task) -> float:
     return stop.kill_time if stop and stop.kill_time is not None else math.inf
 
 
-def _set_due(cluster: Cluster, claim: Claim) -> None:
+def set_due(cluster: Cluster, claim: Claim) -> None:
     # Lazy victims run on until taking them all would let the claimant start.
     pick = max if cluster.config.preemption.lazy else min
     claim.due = pick(map(_deadline, claim.marked), default=math.inf)

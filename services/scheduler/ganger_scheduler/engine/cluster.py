@@ -7,7 +7,6 @@ import math
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterable
-from heapq import heappush
 
 from ganger_scheduler.engine.accounts import Account, Usage
 from ganger_scheduler.engine.amounts import add
@@ -36,6 +35,7 @@ class Cluster:
         self.journal = Journal()
         self.last_grant_id = 0
         self.last_serial = 0
+        self.last_claim = 0
         self.wounded: dict[Job, None] = {}
         """Running gangs that lack a member."""
         self.restarting: dict[Job, None] = {}
@@ -44,16 +44,25 @@ class Cluster:
         """Jobs whose claims were dropped, and how many they may make again before anyone else."""
         self.reprieved: dict[Task, None] = {}
         """Marked tasks that nothing needs. They keep their deadline if chosen again at once."""
+        self.to_refile: dict[Job, None] = {}
+        """Jobs that have lost tasks since the last pass. Each is refiled once for all of them."""
+        self.restanding: dict[Job, None] = {}
+        """Jobs whose `Standing` may have changed."""
+        self.effort_left = math.inf
+        """In tasks, of what one `advance` may place."""
         self.stirred = True
         """Something else than a task's end happened that may let sleeping work start."""
         self.ended: list[Task] = []
         """Since the last pass. Ends are most of what happens, so they are told from the rest."""
+        self.nodes_removed = False
+        """Since the order of the nodes was last stored."""
         self.claims_in_doubt = False
         self.epoch = 0
         """Rises when nodes or queues change."""
         self.events = 0
         """Rises when work comes or finishes, and with the epoch."""
         self.alarms: list[float] = []
+        """In order."""
         self.configure(config)
 
     def configure(self, config: QueueConfig) -> None:
@@ -85,8 +94,9 @@ class Cluster:
         return self.pools[partition]
 
     def stir_at(self, time: float) -> None:
-        if time not in self.alarms:
-            heappush(self.alarms, time)
+        place = bisect_left(self.alarms, time)
+        if self.alarms[place : place + 1] != [time]:
+            self.alarms.insert(place, time)
 
     def grace_of(self, job: Job) -> float:
         """What its tasks get when they are evicted."""
@@ -188,8 +198,9 @@ class Cluster:
                     number, demand.id, demand.attempt, part.request.id, index, job.user, job.queue,
                     machine.node.name, shape.resources, spot.gpus, shape.ports, self.now,
                     machine.pool.name != shape.partition, loan and not job.starved,
+                    ticket=ticket or number, run_since=job.run_since,
                 )  # fmt: skip
-                task = Task(grant, job, part, spot, ticket or number)
+                task = Task(grant, job, part, spot)
                 self.tasks[number] = part.tasks[index] = task
                 machine.tasks[task] = job.tasks[task] = machine.pool.changed[machine] = None
                 self.journal.granted[number] = grant
@@ -198,7 +209,11 @@ class Cluster:
             add(job.held, shape.ask, count)
             for tasks in made.values():
                 self.book(tasks)
-        self.refile(job)
+        self.effort_left -= len(spots) + len(job.parts) / 100
+        # Refiling after each task would cost a job of many requests the square of their number.
+        if len(job.entries) < 2 or job.claims or not self.waitlist.count_off(job, members):
+            self.effort_left -= len(job.entries) / 10
+            self.refile(job)
 
     def mark(self, task: Task, stop: Stop) -> None:
         if task.grant.stop != stop:
@@ -269,12 +284,15 @@ class Cluster:
     # Held room
 
     def hold(self, claim: Claim) -> None:
-        self.claims[claim] = claim.job.claims[claim] = None
+        self.claims[claim] = claim.job.claims[claim] = self.restanding[claim.job] = None
+        claim.serial = self.last_claim = self.last_claim + 1
         self._pledge(claim, 1)
 
     def release_hold(self, claim: Claim) -> None:
         """Drop a claim. Its marked victims are reprieved."""
         del self.claims[claim], claim.job.claims[claim]
+        if not claim.job.gone:
+            self.restanding[claim.job] = None
         self._pledge(claim, -1)
         for task in claim.victims:
             task.claim = None
@@ -314,6 +332,7 @@ class Cluster:
             self._count_active(job)
         if job.gone:
             return
+        self.restanding[job] = None
         if job.stopping and not job.is_whole:
             if missing and not job.is_running:
                 self.restarting[job] = None
@@ -333,6 +352,10 @@ class Cluster:
     def refile_all(self, jobs: Iterable[Job]) -> None:
         for job in dict.fromkeys(jobs):
             self.refile(job)
+
+    def refile_waiting(self) -> None:
+        jobs, self.to_refile = self.to_refile, {}
+        self.refile_all(jobs)
 
     def _file(self, job: Job, members: Members, stage: Stage) -> None:
         unit = self.catalogue.unit(tuple([(part.shape, count) for part, count in members]))

@@ -26,17 +26,23 @@ class Cycle:
         self.pressure = Pressure(cluster)
         self._epoch = -1
 
-    def run(self, now: float) -> Decisions:
+    def run(self, now: float, effort: float = math.inf) -> Decisions:
         cluster = self._cluster
         now = cluster.now = max(now, cluster.now)
         while cluster.alarms and cluster.alarms[0] <= now:
-            heapq.heappop(cluster.alarms)
+            del cluster.alarms[0]
             cluster.stirred = True
+        cluster.effort_left = effort
+        cluster.refile_waiting()
+        for pool in cluster.pools.values():
+            pool.review_mix()
         self._expire()
         next_time = now
         for _ in range(MAX_PASSES):
             self._pass()
             victims_due = claims.revoke_due(cluster)
+            if cluster.effort_left <= 0:
+                break
             self._time_out()
             if not (cluster.stirred or cluster.waitlist.awake or cluster.wounded):
                 if cluster.waitlist.new and not cluster.alarms:
@@ -120,8 +126,10 @@ class Cycle:
         for job in self._demands.pop_due(self._demands.expiries):
             # Its owner ends the run at its time limit. This bounds an owner that does not.
             latest = job.run_since + job.lifetime
-            if job.is_running and job.keeps_time_limit and latest > self._cluster.now:
-                heapq.heappush(self._demands.expiries, (latest, job.serial, job))
+            if job.is_running and job.keeps_time_limit and job.spared_until <= self._cluster.now:
+                job.spared_until, self._cluster.restanding[job] = latest, None
+            if job.spared_until > self._cluster.now:
+                heapq.heappush(self._demands.expiries, (job.spared_until, job.serial, job))
                 continue
             lifetime = format_duration(job.lifetime)
             message = f"queue {job.queue} ends a job {lifetime} after it was submitted"

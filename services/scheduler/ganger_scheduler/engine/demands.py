@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ganger.errors import GangerError
+from ganger.limits import MAX_SLOTS
 from ganger_scheduler.engine.admission import Gate, cores, lifetime_in, validate
 from ganger_scheduler.engine.cluster import Cluster
 from ganger_scheduler.engine.inputs import Demand, Request
@@ -40,7 +41,8 @@ class Demands:
             cluster.pools[part.shape.partition].observe(part.shape, part.request.count)
         self.gate.count(job, 1)
         if (lifetime := verdict.lifetime) is None:
-            lifetime = lifetime_in(cluster.config.queues[job.queue], demand)
+            leaf = cluster.config.queues[job.queue]
+            lifetime = lifetime_in(leaf, timed=demand.time_limit is not None)
         if lifetime:
             job.expiry = demand.create_time + lifetime
             heapq.heappush(self.expiries, (job.expiry, job.serial, job))
@@ -53,10 +55,16 @@ class Demands:
         cluster = self._cluster
         del cluster.jobs[job.demand.id]
         job.gone = True
+        cluster.restanding.pop(job, None)
         cluster.events += 1
         if job.entries or job.tasks:
             cluster.stirred = True
         self.gate.count(job, -1)
+        for deadlines in (self.timeouts, self.expiries):
+            # An entry waits in its heap until all earlier ones have gone, which may take weeks.
+            if len(deadlines) > 2 * len(cluster.jobs):
+                deadlines[:] = [entry for entry in deadlines if not entry[2].gone]
+                heapq.heapify(deadlines)
         for task in job.tasks:
             cluster.revoke(task, stop)
         cluster.refile(job)
@@ -83,10 +91,11 @@ class Demands:
 
     def _lay_out(self, job: Job, kept: dict[str, Part]) -> None:
         """Make a job's parts from its demand, going on with those that are kept."""
-        ranks = sorted({request.priority for request in job.demand.requests})
+        priorities = sorted({request.priority for request in job.demand.requests})
+        ranks = {priority: rank for rank, priority in enumerate(priorities)}
         job.parts = []
         for request, core in cores(job.demand):
-            rank = ranks.index(request.priority)
+            rank = ranks[request.priority]
             if part := kept.get(request.id):
                 part.revise(request, core, rank)
             job.parts.append(part or Part(request, self.gate.shape(request, job.queue), core, rank))
@@ -100,7 +109,7 @@ class Demands:
         before = {request.id: _terms(request) for request in old.requests}
         same = {r.id for r in demand.requests if before.get(r.id) == _terms(r)}
         try:
-            validate(demand)
+            validate(demand, max(MAX_SLOTS, sum(request.count for request in old.requests)))
             if demand.priority != old.priority or len(same) < len(demand.requests):
                 job.priority = self.gate.readmit(job, demand)
         except GangerError as error:
@@ -115,9 +124,10 @@ class Demands:
             job, {p.request.id: p for p in job.parts if p.request.id in same and not again}
         )
         stop = Stop(StopCause.OWNER, "the job starts again" if again else "it is no longer needed")
+        parts = set(job.parts)
         for task in job.tasks:
             part = task.part
-            if part not in job.parts or part.tasks.get(task.grant.index) is not task:
+            if part not in parts or part.tasks.get(task.grant.index) is not task:
                 cluster.revoke(task, stop)
         if booked != (job.priority, job.rigid, job.end_time()):
             for task in job.tasks:

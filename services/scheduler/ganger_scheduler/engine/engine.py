@@ -1,9 +1,11 @@
 """The engine's one entry point."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable
 
 from ganger.errors import GangerError, Reason
-from ganger_scheduler.engine import inventory
+from ganger_scheduler.engine import inventory, memory
+from ganger_scheduler.engine.admission import Census
 from ganger_scheduler.engine.cluster import Cluster
 from ganger_scheduler.engine.cycle import Cycle
 from ganger_scheduler.engine.demands import Demands
@@ -15,14 +17,16 @@ from ganger_scheduler.engine.outputs import (
     Grant,
     QueueStatus,
     Slot,
+    Standing,
     Stop,
     StopCause,
     StoredDemand,
     Verdict,
 )
 from ganger_scheduler.engine.projection import Projector
-from ganger_scheduler.engine.restore import restore
+from ganger_scheduler.engine.restore import restore, standing_of
 from ganger_scheduler.engine.snapshot import snapshot
+from ganger_scheduler.engine.tidying import Tidier
 from ganger_scheduler.queues import QueueConfig, Refresh, refresh
 
 
@@ -37,10 +41,23 @@ class Engine:
     """
 
     def __init__(self, config: QueueConfig, *, signal_victims: bool = True) -> None:
+        self._build(config, signal_victims)
+
+    def _build(self, config: QueueConfig, signal_victims: bool) -> None:
         self._cluster = Cluster(config, signal_victims)
         self._demands = Demands(self._cluster)
         self._cycle = Cycle(self._cluster, self._demands)
         self._projector = Projector(self._cluster)
+        self._tidier = Tidier(self._cluster, self._demands)
+
+    def reset(self) -> Decisions:
+        """Forget all but the queues, as is needed after an exception. `restore` may follow.
+
+        Returns the ends of grants that `advance` had yet to report.
+        """
+        unreported = self._cluster.journal.decisions
+        self._build(self.config, self._cluster.signal_victims)
+        return Decisions(removed=unreported.removed, done=unreported.done)
 
     @property
     def config(self) -> QueueConfig:
@@ -53,7 +70,11 @@ class Engine:
         return self._cluster.last_grant_id
 
     def restore(
-        self, demands: Iterable[StoredDemand], grants: Iterable[Grant], last_grant_id: int
+        self,
+        demands: Iterable[StoredDemand],
+        grants: Iterable[Grant],
+        last_grant_id: int,
+        learnt: memory.Memory | None = None,
     ) -> None:
         """Take back what was stored. Call it once, before any demand is put.
 
@@ -63,10 +84,15 @@ class Engine:
         """
         self._cluster.last_grant_id = last_grant_id
         restore(self._cluster, self._demands, demands, grants)
+        memory.recall(self._cluster, learnt or {})
 
-    def check_demands(self, demands: Sequence[Demand]) -> list[Verdict]:
-        """The verdicts that these demands would get if they came together. Changes nothing."""
-        return self._demands.gate.check(demands)
+    def check_demand(self, demand: Demand, coming: Census) -> Verdict:
+        """The verdict that a demand would get. Changes nothing but `coming`.
+
+        Demands that are checked with one `Counter` are judged as if they came together.
+        """
+        self._tidier.tidy()
+        return self._demands.gate.check(demand, coming)
 
     def put_demand(self, demand: Demand) -> Verdict:
         """Admit a demand, or bring a known one up to date. A refused one is not kept.
@@ -75,6 +101,7 @@ class Engine:
         lower one is ignored. Within an attempt, done slots stay done. The verdict is not repeated
         in `Decisions`. Do not put a demand again once its verdict is final.
         """
+        self._tidier.tidy()
         return self._demands.put(demand)
 
     def remove_demand(
@@ -90,7 +117,7 @@ class Engine:
         """Revoke a grant that was given back or went unused. Its slot waits again once it ends."""
         if (task := self._cluster.tasks.get(grant_id)) and not task.revoked:
             self._cluster.revoke(task, Stop(cause, message or "its owner gave it back"))
-            self._cluster.refile(task.job)
+            self._cluster.to_refile[task.job] = None
             self._cluster.stirred = True
 
     def end_grant(self, grant_id: int, *, slot_done: bool = False) -> None:
@@ -102,7 +129,7 @@ class Engine:
                 if task.part in task.job.parts:
                     slot = Slot(grant.demand_id, grant.attempt, grant.request_id, grant.index)
                     cluster.journal.decisions.done.append(slot)
-            cluster.refile(task.job)
+            cluster.to_refile[task.job] = None
 
     def put_node(self, node: Node) -> None:
         """Add a node, or replace what is known of it."""
@@ -129,9 +156,23 @@ class Engine:
         inventory.reconfigure(self._cluster, checked.config)
         return checked
 
-    def advance(self, now: float) -> Decisions:
-        """Act on the events so far and on deadlines up to `now`."""
-        return self._cycle.run(now)
+    def advance(self, now: float, effort: float = math.inf) -> Decisions:
+        """Act on the events so far and on deadlines up to `now`.
+
+        Once it has placed about `effort` tasks it stops, and asks to be called again at once.
+        """
+        self._tidier.tidy()
+        self._demands.gate.nodes_described = 0
+        return self._cycle.run(now, effort)
+
+    def take_standings(self) -> dict[str, Standing]:
+        """The standings that may have changed since the last call. Store them for `restore`."""
+        jobs, self._cluster.restanding = self._cluster.restanding, {}
+        return {job.demand.id: standing_of(job) for job in jobs}
+
+    def take_learnt(self, stored: Iterable[memory.Key]) -> dict[memory.Key, bytes | None]:
+        """Changes to what placement has learnt. Store them for `restore`."""
+        return memory.take_changes(self._cluster, stored)
 
     def grant(self, grant_id: int) -> Grant | None:
         """A grant as it stands, or None if it has ended."""

@@ -54,7 +54,7 @@ def _reason(cluster: Cluster, job: Job, projector: Projector | None) -> Explanat
     if obstacle.why is Why.NO_ROOM:
         found = _no_room(cluster, entry)
     elif obstacle.why is Why.RESERVED:
-        found = _reserved(cluster, obstacle)
+        found = _reserved(cluster, job, obstacle)
     elif obstacle.why is Why.PARALLEL_LIMIT:
         found = _parallel(cluster, job, obstacle)
     else:
@@ -214,7 +214,7 @@ def _parallel(cluster: Cluster, job: Job, limit: Obstacle) -> Explanation:
     return Explanation(Why.PARALLEL_LIMIT, message, remedy, limit=figures)
 
 
-def _reserved(cluster: Cluster, obstacle: Obstacle) -> Explanation:
+def _reserved(cluster: Cluster, job: Job, obstacle: Obstacle) -> Explanation:
     gang = obstacle.gang
     assert gang
     message = f"the free room is reserved for job {gang.name} ({gang.user}), which comes before it"
@@ -222,6 +222,6 @@ def _reserved(cluster: Cluster, obstacle: Obstacle) -> Explanation:
     if not start or start.time == math.inf:
         return Explanation(Why.RESERVED, message, f"wait for {gang.name} to start")
     message += f" and is due to start {_in(cluster, start.time)}"
-    gap = format_duration(math.floor(max(start.time - cluster.now, 0)))
+    gap = format_duration(math.floor(max(start.time - cluster.now - job.demand.grace, 0)))
     remedy = f"wait, or submit it with a time limit (--time) under {gap}, so that it ends by then"
     return Explanation(Why.RESERVED, message, remedy)

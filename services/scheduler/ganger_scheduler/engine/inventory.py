@@ -38,15 +38,17 @@ def remove_node(cluster: Cluster, machine: Machine) -> None:
         if not task.revoked:
             removed = cluster.journal.decisions.removed
             removed[-1] = task.grant.in_state(GrantState.REVOKED, stop)
-    cluster.refile_all(task.job for task in tasks)
+    cluster.to_refile.update(dict.fromkeys(task.job for task in tasks))
     machine.pool.remove(machine)
     machine.describe(Node(machine.node.name, {}, schedulable=False))
     del cluster.machines[machine.node.name]
+    cluster.nodes_removed = True
     cluster.reshape()
 
 
 def reconfigure(cluster: Cluster, config: QueueConfig) -> None:
     """Open new accounts, and enter every task and waiting job in them."""
+    cluster.refile_waiting()
     for job in dict.fromkeys(claim.job for claim in cluster.claims):
         cluster.withdraw_claims(job)
     jobs = dict.fromkeys([*cluster.jobs.values(), *(task.job for task in cluster.tasks.values())])

@@ -119,6 +119,8 @@ class Job:
         self.gone = False
         self.run_since = 0.0
         self.expiry = math.inf
+        self.spared_until = 0.0
+        """Set if it was running at its expiry: when that is looked at again."""
         self.give_up_time = math.inf
         self.waits_since_grant = 0
         """The last grant id when its minimum began to wait. Only later ones can be its loans."""
@@ -185,11 +187,17 @@ class Job:
         limit = self.demand.time_limit
         return limit is not None and self.demand.create_time + limit <= self.expiry
 
+    @property
+    def longest_run(self) -> float | None:
+        """How long it may hold room: its time limit, and then the grace that it asked for."""
+        limit = self.demand.time_limit
+        return None if limit is None else limit + self.demand.grace
+
     def end_time(self) -> float:
         """When the current run is over at the latest."""
         if self.keeps_time_limit:
-            return self.run_since + (self.demand.time_limit or 0)
-        return self.expiry
+            return self.run_since + (self.longest_run or 0)
+        return self.expiry + self.demand.grace
 
 
 class Task:
@@ -216,12 +224,12 @@ class Task:
     tier: tuple[bool, int]
     end: float
 
-    def __init__(self, grant: Grant, job: Job, part: Part, spot: Spot, ticket: int) -> None:
+    def __init__(self, grant: Grant, job: Job, part: Part, spot: Spot) -> None:
         self.grant = grant
         self.job = job
         self.part = part
         self.machine, self.shape, self.gpus = spot
-        self.ticket = ticket
+        self.ticket = grant.ticket or grant.id
         """The last grant id when its place was decided."""
         self.claim: Claim | None = None
         """The claim that it is a victim of."""
@@ -245,6 +253,7 @@ class Claim:
     loan: bool
     for_restart: bool = False
     """It only keeps room while the job's own tasks stop. Then the job is placed as usual."""
+    serial: int = 0
     victims: dict[Task, None] = field(default_factory=dict)
     marked: dict[Task, None] = field(default_factory=dict)
     """The victims that can still be spared."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from ganger_scheduler.engine.amounts import GPU, ONE, PORTS, exact
+from ganger_scheduler.engine.amounts import GPU, MAX_SMALL_TASKS, ONE, PORTS, SMALL_TASKS, exact
 from ganger_scheduler.engine.inputs import Node
 from ganger_scheduler.engine.shapes import Shape, selects
 
@@ -103,6 +103,7 @@ def size_of(node: Node) -> dict[str, int]:
     size = {name: exact(amount) for name, amount in node.resources.items()}
     size[GPU] = len(set(node.gpus)) * ONE
     size[PORTS] = node.ports * ONE
+    size[SMALL_TASKS] = MAX_SMALL_TASKS * ONE
     return {name: amount for name, amount in size.items() if amount}
 
 

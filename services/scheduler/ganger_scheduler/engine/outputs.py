@@ -68,13 +68,17 @@ class Grant:
     """It went ahead of a waiting gang, which may call it in."""
     state: GrantState = GrantState.ACTIVE
     stop: Stop | None = None
+    ticket: int = 0
+    """The last grant id when its place was decided, or 0 for its own."""
+    run_since: float = 0
+    """When its job last went from no room to some. A time limit counts from there."""
 
     def in_state(self, state: GrantState, stop: Stop | None) -> "Grant":
         """A copy. `dataclasses.replace` is too slow for thousands of victims."""
         return Grant(
             self.id, self.demand_id, self.attempt, self.request_id, self.index, self.user,
             self.queue, self.node, self.resources, self.gpus, self.ports, self.create_time,
-            self.borrowed, self.loan, state, stop,
+            self.borrowed, self.loan, state, stop, self.ticket, self.run_since,
         )  # fmt: skip
 
 
@@ -127,6 +131,42 @@ class Decisions:
         return [*self.granted, *self.marked, *self.unmarked, *self.revoked]
 
 
+@dataclass(slots=True)
+class StoredClaim:
+    """Room that is held for a demand."""
+
+    serial: int
+    members: list[tuple[str, int]]
+    """How many slots of each request."""
+    spots: list[tuple[str, str, tuple[int, ...]]]
+    """The node, the request and the GPUs of each."""
+    victims: list[int]
+    ticket: int
+    loan: bool
+    for_restart: bool
+
+
+@dataclass(slots=True)
+class Standing:
+    """What a demand has earned by waiting and running. The fields are those of `Job`.
+
+    It is stored as JSON, so a new field needs a default.
+    """
+
+    serial: int
+    attempt: int
+    run_since: float
+    waits_since: float
+    waits_since_grant: int
+    reserved_at: int | None
+    missed_turn_at: float
+    has_run: bool
+    starved: bool
+    overtaken: bool
+    claims: list[StoredClaim]
+    spared_until: float
+
+
 @dataclass(frozen=True, slots=True)
 class StoredDemand:
     """An accepted demand, as `restore` takes it."""
@@ -137,6 +177,8 @@ class StoredDemand:
     """It has had a grant at some time, so its schedule timeout is over."""
     wait_time: float | None = None
     """When it last lost all its room and went back to wait, if it ever has."""
+    standing: Standing | None = None
+    """Without one, it is estimated from `wait_time` and the grants."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,56 +18,80 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 MAX_CLASSES = 128
+MAX_COUNTED = 8 * MAX_CLASSES
+"""Classes. When there are more, the rarer half is dropped."""
+MAX_WEIGHT = 256
+"""A shape with longer lists of names than this is not counted."""
 STARVED_WORTH = 0.7
 """What a free GPU counts for if the node lacks the cores or memory to keep it busy too."""
 MEMORY_SPAN = 20_000
 """Requests after which the older ones count half."""
 
 ClassKey = tuple[int, float, Selector]
+Class = tuple[int, dict[str, int], Selector]
+"""Its count, its mean ask and its selector."""
 
 
 class Mix:
     """How often each class of GPU task was asked for, by GPU share, cores and selector."""
 
     def __init__(self) -> None:
-        self._counts: dict[ClassKey, int] = {}
-        self._sums: defaultdict[ClassKey, Tally] = defaultdict(tally)
-        self._seen = 0
-        self._next_review = 0
+        self.counts: dict[ClassKey, int] = {}
+        self.sums: defaultdict[ClassKey, Tally] = defaultdict(tally)
+        self.seen = 0
+        self.next_review = 0
+        self.review_due = False
+        """Enough has come to make new scores worth their cost."""
+        self.reading: list[Class] = []
+        """The commonest classes at the last review."""
+        self.changed: dict[ClassKey, None] = {}
+        """The classes whose figures have yet to be stored."""
+        self.rewritten = False
+        """All of it has yet to be stored."""
 
-    def observe(self, shape: Shape, count: int) -> bool:
-        """Count a request. Says whether enough has come to make new scores worth their cost."""
-        if not shape.devices or not count:
-            return False
+    def observe(self, shape: Shape, count: int) -> None:
+        if not shape.devices or not count or shape.weight > MAX_WEIGHT:
+            return
         key = (shape.devices * shape.device_share, shape.resources.get("vcores", 0), shape.selector)
-        self._counts[key] = self._counts.get(key, 0) + count
-        add(self._sums[key], shape.ask, count)
-        self._seen += 1
-        if self._seen % MEMORY_SPAN == 0:
+        self.counts[key] = self.counts.get(key, 0) + count
+        add(self.sums[key], shape.ask, count)
+        self.changed[key] = None
+        self.seen += 1
+        if len(self.counts) > MAX_COUNTED:
+            self._keep(dict(self._commonest(MAX_COUNTED // 2)))
+        if self.seen % MEMORY_SPAN == 0:
             self._fade()
-        if self._seen < self._next_review:
-            return False
-        self._next_review = self._seen + min(self._seen // 2, MEMORY_SPAN // 8)
-        return True
+        if self.seen >= self.next_review:
+            self.next_review = self.seen + min(self.seen // 2, MEMORY_SPAN // 8)
+            self.review_due = True
 
-    def classes(self) -> list[tuple[int, dict[str, int], Selector]]:
-        """The commonest classes: each one's count, mean ask and selector."""
-        common = sorted(self._counts.items(), key=lambda item: -item[1])[:MAX_CLASSES]
-        return [
+    def review(self) -> None:
+        self.review_due, self.rewritten = False, True
+        self.reading = [
             (
                 count,
-                {n: total // count for n, total in self._sums[key].items()} | {GPU: key[0]},
+                {n: total // count for n, total in self.sums[key].items()} | {GPU: key[0]},
                 key[2],
             )
-            for key, count in common
+            for key, count in self._commonest(MAX_CLASSES)
         ]
 
+    def label_keys(self) -> set[str]:
+        return {key for *_, selector in self.counts for key, _ in selector}
+
+    def _commonest(self, number: int) -> list[tuple[ClassKey, int]]:
+        return sorted(self.counts.items(), key=lambda item: -item[1])[:number]
+
+    def _keep(self, counts: dict[ClassKey, int]) -> None:
+        self.counts, self.changed, self.rewritten = counts, {}, True
+        self.sums = defaultdict(tally, {key: self.sums[key] for key in counts})
+
     def _fade(self) -> None:
-        old, self._counts = self._counts, {k: n // 2 for k, n in self._counts.items() if n > 1}
-        self._sums = defaultdict(tally, {key: self._sums[key] for key in self._counts})
-        for key, sums in self._sums.items():
+        old = self.counts
+        self._keep({key: n // 2 for key, n in old.items() if n > 1})
+        for key, sums in self.sums.items():
             for name in sums:
-                sums[name] = sums[name] * self._counts[key] // old[key]
+                sums[name] = sums[name] * self.counts[key] // old[key]
 
 
 class Scorer:
@@ -76,7 +100,7 @@ class Scorer:
     def __init__(
         self, mix: Mix, columns: Mapping[str, int], kinds: Sequence[Mapping[str, str]], scale: Ints
     ) -> None:
-        classes = [each for each in mix.classes() if each[1].keys() <= columns.keys()]
+        classes = [each for each in mix.reading if each[1].keys() <= columns.keys()]
         total = sum(count for count, _, _ in classes)
         self._weights = np.array(
             [[n / total * selects(wants, labels) for n, _, wants in classes] for labels in kinds]

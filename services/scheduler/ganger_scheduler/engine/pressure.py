@@ -1,11 +1,12 @@
 """Evictions that a node asks for: it is over-committed, a GPU is retired, or it is drained."""
 
 import math
+from collections import Counter, defaultdict
 from dataclasses import replace
 
-from ganger_scheduler.engine.amounts import PORTS
+from ganger_scheduler.engine.amounts import NODE_COUNTS
 from ganger_scheduler.engine.cluster import Cluster
-from ganger_scheduler.engine.jobs import Task
+from ganger_scheduler.engine.jobs import Job, Part, Task
 from ganger_scheduler.engine.machines import Machine, Room
 from ganger_scheduler.engine.outputs import Stop, StopCause
 
@@ -16,6 +17,8 @@ class Pressure:
         self._watched: dict[Machine, None] = {}
         self.doomed: dict[Task, Stop] = {}
         """The tasks that go at a node's deadline unless things change."""
+        self._going: defaultdict[Part, Counter[float]] = defaultdict(Counter)
+        """During a review, how many of each part's tasks go at each time."""
         self.due = math.inf
 
     def watch(self, machine: Machine) -> None:
@@ -30,6 +33,7 @@ class Pressure:
         self.due, revoked = math.inf, []
         for machine in sorted(self._watched, key=_deadline):
             self._choose(machine)
+        self._going.clear()
         for task in before:
             if task.grant.id in cluster.tasks and not task.revoked and not task.leaving:
                 cluster.reprieved[task] = None
@@ -98,6 +102,9 @@ class Pressure:
         tasks.sort(key=lambda task: (task.shape.coordinator, -task.grant.id))
         spare = {task.part: task.part.live - task.part.needed for task in tasks}
         left = dict.fromkeys(tasks)
+        by_job: defaultdict[Job, list[Task]] = defaultdict(list)
+        for task in tasks:
+            by_job[task.job].append(task)
         chosen: list[list[Task]] = []
         # Tasks on a retired device have to go, so they come before any choice is made.
         for must in (True, False):
@@ -106,7 +113,7 @@ class Pressure:
                 if task in left and (on_retired if must else _in_excess(room, task)):
                     spare[task.part] -= 1
                     whole = spare[task.part] < 0
-                    group = [t for t in left if t.job is task.job] if whole else [task]
+                    group = [t for t in by_job[task.job] if t in left] if whole else [task]
                     for each in group:
                         del left[each]
                         room.give(each.shape, each.gpus)
@@ -131,12 +138,19 @@ class Pressure:
         time, part = stop.kill_time, task.part
         if self._goes_by(task, time):
             return
-        self.doomed[task] = stop
-        gone = part.needed and sum(self._goes_by(other, time) for other in part.tasks.values())
+        self._put(task, stop)
+        gone = part.needed and sum(n for at, n in self._going[part].items() if at <= time)
         if part.live - gone < part.needed:
             for other in task.job.tasks:
                 if not other.revoked and not self._goes_by(other, time):
-                    self.doomed[other] = stop
+                    self._put(other, stop)
+
+    def _put(self, task: Task, stop: Stop) -> None:
+        going = self._going[task.part]
+        if later := self.doomed.get(task):
+            going[later.kill_time or 0] -= 1
+        going[stop.kill_time or 0] += 1
+        self.doomed[task] = stop
 
 
 def _deadline(machine: Machine) -> float:
@@ -146,7 +160,7 @@ def _deadline(machine: Machine) -> float:
 
 def _overdrawn(room: Room) -> bool:
     # Ports are the caller's to settle: a narrower range is no reason to evict.
-    amounts = [free for name, free in room.free.items() if name != PORTS]
+    amounts = [free for name, free in room.free.items() if name not in NODE_COUNTS]
     return min([*amounts, *room.devices.values()], default=0) < 0
 
 

@@ -10,7 +10,7 @@ from ganger_scheduler.engine.cycle import Cycle
 from ganger_scheduler.engine.demands import Demands
 from ganger_scheduler.engine.jobs import Job
 from ganger_scheduler.engine.outputs import Grant, GrantState, Stop, StopCause, StoredDemand
-from ganger_scheduler.engine.restore import restore
+from ganger_scheduler.engine.restore import restore, standing_of
 
 MAX_SIZE = 3000
 """Nodes, jobs and tasks together."""
@@ -53,7 +53,7 @@ class Projection:
             if task := cluster.tasks.get(heapq.heappop(self._kills)[1]):
                 cluster.end(task)
                 cluster.refile(task.job)
-        decisions = self._cycle.run(now)
+        decisions = self._cycle.run(now, MAX_SIZE)
         for grant in decisions.granted:
             self.starts.setdefault(grant.demand_id, now)
         self.ended.update((verdict.demand_id, verdict.message) for verdict in decisions.verdicts)
@@ -90,21 +90,7 @@ class Projection:
             self._cycle.pressure.watch(machine)
         for grant in grants:
             self._expect_end(grant)
-            cluster.tasks[grant.id].ticket = original.tasks[grant.id].ticket
-        # A restart forgets who has been passed over, and for how long. A copy must not.
         cluster.last_serial, cluster.alarms = original.last_serial, original.alarms.copy()
-        for name, job in cluster.jobs.items():
-            was = original.jobs[name]
-            job.serial, job.age, job.starved = was.serial, was.age, was.starved
-            job.waits_since, job.waits_since_grant = was.waits_since, was.waits_since_grant
-            job.reserved_at, job.missed_turn_at = was.reserved_at, was.missed_turn_at
-            job.overtaken = was.overtaken
-            if job.tasks and job.run_since != was.run_since:
-                job.run_since = was.run_since
-                for task in job.tasks:
-                    cluster.unbook(task)
-                    cluster.book([task])
-        cluster.refile_all(cluster.jobs.values())
 
 
 def _stored(job: Job) -> StoredDemand:
@@ -112,7 +98,13 @@ def _stored(job: Job) -> StoredDemand:
     if any(part.done for part in job.parts):
         requests = tuple(replace(part.request, done=frozenset(part.done)) for part in job.parts)
         demand = replace(demand, requests=requests)
-    return StoredDemand(demand, job.verdict, job.started)
+    return StoredDemand(demand, job.verdict, job.started, standing=standing_of(job))
+
+
+def _asks_little(cluster: Cluster) -> bool:
+    """One step may start all that waits."""
+    parts = [part for job in cluster.jobs.values() for part in job.parts]
+    return len(parts) <= 2 * MAX_SIZE and sum(part.needed for part in parts) <= 10 * MAX_SIZE
 
 
 class Projector:
@@ -144,7 +136,7 @@ class Projector:
         age = cluster.now - self._made[1]
         if age < KEEP_SECONDS and state == self._made[0]:
             return self._projection
-        if size <= MAX_SIZE and self._credit >= MAX_EFFORT:
+        if size <= MAX_SIZE and self._credit >= MAX_EFFORT and _asks_little(cluster):
             self._credit -= 2 * size
             self._projection, self._made = Projection(cluster), (state, cluster.now)
         elif age >= STALE_SECONDS:

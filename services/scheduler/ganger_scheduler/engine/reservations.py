@@ -51,6 +51,7 @@ class Reservations:
     def note_missed_turn(self, line: Line, job: Job) -> None:
         if job.reserved_at is None:
             job.reserved_at, job.missed_turn_at = self._cluster.last_serial, self._cluster.now
+            self._cluster.restanding[job] = None
             if line.unit.size > 1 and not line.hopeless and not job.is_starving(self._cluster.now):
                 self._cluster.stir_at(job.waits_since + PATIENCE)
             if self._holders is not None and self._deserves(line):
@@ -71,16 +72,17 @@ class Reservations:
             if not lends and not self._comes_after(job, unit, gang, line):
                 continue
             # A gang that could start has not been passed over: its queue's turn is yet to come.
-            gang.overtaken = gang.overtaken or not (
+            if not gang.overtaken and not (
                 fits(cluster, line.unit) and not limit_in_the_way(cluster, gang, line.unit)
-            )
+            ):
+                gang.overtaken, cluster.restanding[gang] = True, None
             if gang.overtaken:
                 lines.append(line)
         return lines
 
     def binding(self, job: Job, ahead: list[Line]) -> Iterator[tuple[Job, Forecast]]:
         """The reservations that a job must keep out of."""
-        now, limit, callable_ = self._cluster.now, job.demand.time_limit, self._is_callable(job)
+        now, limit, callable_ = self._cluster.now, job.longest_run, self._is_callable(job)
         if callable_ and limit is None:
             return
         for line in ahead:

@@ -71,13 +71,13 @@ class Pass:
             self._take_turns()
 
     def _take_turns(self) -> None:
-        awake, due = self._waitlist.awake, self._due
-        while len(awake) == 1:
+        cluster, awake, due = self._cluster, self._waitlist.awake, self._due
+        while len(awake) == 1 and cluster.effort_left > 0:
             self._turn(awake.popitem()[0])
         if not awake:
             return
         turns = Turns(borrowing=self._borrowing)
-        while True:
+        while cluster.effort_left > 0:
             if len(awake) == 1 and not due:
                 line: Line | None = awake.popitem()[0]
             else:
@@ -91,6 +91,7 @@ class Pass:
                 due.clear()
                 return
             self._turn(line)
+        self._waitlist.wake_all(due)
 
     def _turn(self, line: Line) -> bool:
         self._due.pop(line, None)

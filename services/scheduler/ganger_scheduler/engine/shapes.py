@@ -1,15 +1,29 @@
 """What is placed. Equal shapes and units are one object, so results are shared between jobs."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from typing import TypeVar
 
-from ganger_scheduler.engine.amounts import GPU, ONE, PORTS, Ask, Tally, add, exact, public, tally
+from ganger_scheduler.engine.amounts import (
+    GPU,
+    MEMORY,
+    ONE,
+    PORTS,
+    SMALL_TASKS,
+    Ask,
+    Tally,
+    add,
+    exact,
+    public,
+    tally,
+)
 from ganger_scheduler.engine.inputs import Request
 
 K = TypeVar("K")
 V = TypeVar("V")
 Selector = tuple[tuple[str, frozenset[str]], ...]
+_SMALL = {"vcores": ONE // 10, GPU: ONE // 10, MEMORY: 128 * ONE}
+"""A task is small if it asks for less than this of each."""
 
 
 def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
@@ -28,7 +42,9 @@ class Shape:
         amounts[GPU] = self.devices * self.device_share
         self.ask: Ask = tuple((name, amount) for name, amount in amounts.items() if amount)
         self.need: Ask = self.ask + (((PORTS, request.ports * ONE),) if request.ports else ())
-        """What a node must have: the ask, and ports."""
+        """What a node must have: the ask, ports, and a place among its small tasks."""
+        if all(amounts.get(name, 0) < least for name, least in _SMALL.items()):
+            self.need += ((SMALL_TASKS, ONE),)
         self.needs = frozenset(name for name, _ in self.need)
         self.resources = public(amounts)
         self.ports = request.ports
@@ -41,6 +57,7 @@ class Shape:
         self.strict = request.strict_locality and bool(self.nodes or self.racks)
         self.choosy = self.strict or bool(self.selector)
         self.coordinator = request.coordinator
+        self.weight = weight_of(request)
 
 
 class Unit:
@@ -70,6 +87,13 @@ def _hardest_first(shape: Shape) -> tuple[object, ...]:
     return (not shape.strict, not shape.selector, *sizes, -sum(amounts.values()))
 
 
+def weight_of(request: Request) -> int:
+    """Roughly how many short names it holds, as a measure of the memory that it takes."""
+    names = [*request.resources, *request.nodes, *request.racks, *request.selector]
+    names += [value for values in request.selector.values() for value in values]
+    return 1 + len(names) + sum(map(len, names)) // 64
+
+
 def request_key(request: Request) -> Hashable:
     """Equal for requests whose tasks are alike."""
     selector = request.selector
@@ -86,18 +110,35 @@ def request_key(request: Request) -> Hashable:
 
 
 class Catalogue:
-    """The shapes and units seen lately. A second copy of one costs time, and does no harm."""
+    """The shapes and units that are in use, and those that have been made since the last `keep`."""
 
     def __init__(self) -> None:
         self._shapes: dict[Hashable, Shape] = {}
         self._units: dict[Hashable, Unit] = {}
+        self.weight = 0
 
     def shape(self, request: Request, partition: str) -> Shape:
         key = (partition, request_key(request))
-        return self._shapes.get(key) or remember(self._shapes, key, Shape(request, partition))
+        if (shape := self._shapes.get(key)) is None:
+            shape = self._shapes[key] = Shape(request, partition)
+            self.weight += shape.weight
+        return shape
 
     def unit(self, members: tuple[tuple[Shape, int], ...]) -> Unit:
-        return self._units.get(members) or remember(self._units, members, Unit(members))
+        if (unit := self._units.get(members)) is None:
+            unit = self._units[members] = Unit(members)
+            self.weight += _unit_weight(unit)
+        return unit
+
+    def keep(self, shapes: Container[Shape], units: Container[Unit]) -> None:
+        self._shapes = {key: shape for key, shape in self._shapes.items() if shape in shapes}
+        self._units = {key: unit for key, unit in self._units.items() if unit in units}
+        self.weight = sum(shape.weight for shape in self._shapes.values())
+        self.weight += sum(map(_unit_weight, self._units.values()))
+
+
+def _unit_weight(unit: Unit) -> int:
+    return len(unit.members) + sum(map(len, unit.asks.values()))
 
 
 def remember(memo: dict[K, V], key: K, value: V, most: int = 10_000) -> V:

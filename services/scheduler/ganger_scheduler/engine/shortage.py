@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ganger.runtimes import MOUNTS_LABEL, RUNTIME_LABEL, TAINTS_LABEL
-from ganger_scheduler.engine.amounts import GPU, ONE, PORTS, figure
+from ganger_scheduler.engine.amounts import GPU, NODE_COUNTS, ONE, figure
 from ganger_scheduler.engine.cluster import Cluster
 from ganger_scheduler.engine.limits import beyond_maximum
 from ganger_scheduler.engine.machines import Machine, Room
@@ -83,7 +83,7 @@ def _is_choice(fault: str) -> bool:
 def _scarce(room: Room, shape: Shape, name: str) -> str:
     if name == GPU and room.free.get(GPU, 0) >= shape.devices * shape.device_share:
         return "whole devices" if shape.device_share == ONE else "room on one device"
-    return "ports" if name == PORTS else name
+    return name.strip("<>") if name in NODE_COUNTS else name
 
 
 def never(cluster: Cluster, queue: str, unit: Unit) -> Explanation:

@@ -6,12 +6,12 @@ is placed without a look at the nodes: it is enough to know which states some no
 """
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping
 from itertools import repeat
 
 import numpy as np
 
-from ganger_scheduler.engine.amounts import GPU, PORTS
+from ganger_scheduler.engine.amounts import GPU, NODE_COUNTS
 from ganger_scheduler.engine.machines import PLENTY, Machine, Room
 from ganger_scheduler.engine.packing import Floats, Ints, Mix, Scorer
 from ganger_scheduler.engine.shapes import Shape, remember
@@ -46,7 +46,7 @@ class _Survey:
     def __init__(self, occupied: bytes) -> None:
         self.states = np.frombuffer(occupied, np.bool_).nonzero()[0]
         self.most: dict[Shape, int] = {}
-        self.choices: dict[tuple[Shape, int, bool], int] = {}
+        self.choices: dict[tuple[Shape, int, bool], list[int]] = {}
 
 
 class States:
@@ -141,18 +141,21 @@ class States:
             remember(survey.most, shape, most, 64)
         return most
 
-    def choose(self, shape: Shape, count: int, without_gpus: bool) -> int:
-        """The best state of a node that takes all these tasks, or CLOSED if there is none."""
+    def choose(self, shape: Shape, count: int, without_gpus: bool) -> list[int]:
+        """Of the states of nodes that take all these tasks, those with the best score."""
         survey, key = self._survey or self._look(), (shape, count, without_gpus)
-        state = survey.choices.get(key)
-        if state is None:
+        chosen = survey.choices.get(key)
+        if chosen is None:
             suitable = self.copies(shape).take(survey.states) >= count
             if without_gpus:
                 suitable &= self.free[:, self.columns[GPU]].take(survey.states) <= 0
             states = survey.states[suitable]
-            state = int(states[self.best(shape, states)]) if len(states) else CLOSED
-            remember(survey.choices, key, state, 64)
-        return state
+            if len(states) > 1:
+                best = self.best(shape, states)
+                scores = self._fits[shape].scores.take(states)
+                states = states[scores == scores[best]]
+            chosen = remember(survey.choices, key, states.tolist(), 64)
+        return chosen
 
     def copies(self, shape: Shape) -> Ints:
         """How many such tasks fit, by state."""
@@ -195,6 +198,11 @@ class States:
         self._surveys.clear()
         self._survey = None
 
+    def keep(self, shapes: Container[Shape]) -> None:
+        self._fits = {shape: fit for shape, fit in self._fits.items() if shape in shapes}
+        self._surveys.clear()
+        self._survey = None
+
     def _look(self) -> _Survey:
         key = bytes(self._occupied)
         known, most = self._surveys.get(key), MAX_SURVEYED // len(key)
@@ -223,13 +231,13 @@ class States:
                 {key: value for key, value in zip(self._label_keys, kind, strict=True) if value}
                 for kind in self._kinds
             ]
-            scale = [2**62 if name == PORTS else most for name, most in self.largest.items()]
+            scale = [2**62 if name in NODE_COUNTS else n for name, n in self.largest.items()]
             self._scorer = Scorer(self._mix, self.columns, kinds, np.array(scale))
         new = rows[np.isnan(self._worth[rows])]
         if len(new):
             worth = self._scorer.worth(self.free[new], self._devices[new], self._kind[new])
             self._worth[new] = worth
-        fit.scores[rows], fit.device[rows] = self._scorer.score(
+        scores, fit.device[rows] = self._scorer.score(
             shape,
             fit.need,
             self.free[rows],
@@ -237,6 +245,8 @@ class States:
             self._kind[rows],
             self._worth[rows],
         )
+        # The last digits depend on the order of the sums, and must not break a tie.
+        fit.scores[rows] = scores.round(12)
 
     def _grow(self) -> None:
         self.free = np.concatenate([self.free, np.zeros_like(self.free)])

@@ -77,7 +77,7 @@ class Waitlist:
 
     def file(self, job: Job, account: Account, unit: Unit, members: Members, stage: Stage) -> None:
         demand = job.demand
-        key = (account, unit, job.user, stage, demand.time_limit, demand.schedule_timeout)
+        key = (account, unit, job.user, stage, job.longest_run, demand.schedule_timeout)
         line = self.lines.get(key)
         if line is None:
             line = self.lines[key] = Line(key, account, unit, job.user, stage)
@@ -96,6 +96,21 @@ class Waitlist:
         job.entries.append(entry)
         if line.entries[0] is entry:
             self.wake(line)
+
+    def count_off(self, job: Job, members: Members) -> bool:
+        """One more task of a growing job has started. Says whether its places still hold."""
+        entry = next((each for each in job.entries if each.members is members), None)
+        if entry is None or entry.line.stage is not Stage.GROWING or not members[0][0].waiting:
+            return False
+        line = entry.line
+        if line.account.queue.job_order is not JobOrder.FIFO:
+            return False
+        less = entry._replace(volume=entry.volume - 1)
+        line.entries[bisect_left(line.entries, (entry.rank,))] = less
+        job.entries[int(entry.rank[-1])] = less
+        line.volume -= 1
+        self.wake(line)
+        return True
 
     def unfile(self, job: Job) -> None:
         for entry in job.entries:
