@@ -130,19 +130,41 @@ class Supervisor:
                 _say(f"{name} exited with code {code}; starting it again")
             if code > 0 and not self._stopping:
                 await asyncio.sleep(min(0.1 * quick_deaths**2, 2))
-            child = self._spawn(name, arguments)
+            if (successor := await self._respawn(name, arguments)) is None:
+                return
+            child = successor
+
+    async def _respawn(self, name: str, arguments: Sequence[str]) -> Child | None:
+        """The host may be out of memory, processes or disk for a while."""
+        pause = 0.1
+        while True:
+            try:
+                return self._spawn(name, arguments)
+            except OSError as error:
+                _say(f"{name} cannot be started: {error}")
+                if self._stopping:
+                    return None
+                if not self.ready:
+                    if not self.failure.done():
+                        self.failure.set_exception(error)
+                    return None
+            await asyncio.sleep(pause := min(2 * pause, HEALTHY_SECONDS))
 
     async def _watch(self, name: str, child: Child) -> int:
         pid_file = self._pids / f"{name}.pid"
         try:
-            write_private(pid_file, f"{child.pid}\n".encode(), sync=False)
+            try:
+                write_private(pid_file, f"{child.pid}\n".encode(), sync=False)
+            except GangerError as error:
+                _say(f"warning: {error}")
             return await asyncio.shield(child.exit_code)
         finally:
             if not child.exit_code.done():
                 os.kill(child.pid, signal.SIGKILL)
                 await child.exit_code
             if self._stopping:
-                pid_file.unlink(missing_ok=True)
+                with suppress(OSError):
+                    pid_file.unlink()
 
     def _start_error(self, name: str) -> GangerError:
         log = self.log(name)

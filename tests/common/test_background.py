@@ -1,13 +1,19 @@
 import asyncio
+import os
+import signal
 import sqlite3
+import subprocess
+from dataclasses import replace
 
 import pytest
 from structlog.testing import capture_logs
 
+import ganger
 from ganger_common import streams
 from ganger_common.cluster import Cluster
 from ganger_jobs import service
 from ganger_jobs.archive import Archive
+from tests.cluster import GANGER
 
 
 async def fail():
@@ -64,3 +70,25 @@ async def test_the_sweeper_outlives_a_failed_query(tmp_path, monkeypatch):
         async with service.running(Cluster.create(tmp_path, anywhere)):
             assert (await logged(lines))["work"] == "Sweeper.run"
             await swept.wait()
+
+
+def test_a_service_that_cannot_be_started_again_is_reported_and_retried(tmp_path):
+    command = [*GANGER, "up", f"--dir={tmp_path}", "--nodes=0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as up:
+        try:
+            up.stdout.readline()
+            log, pid_file = tmp_path / "logs/jobs.log", tmp_path / "pids/jobs.pid"
+            pid = int(pid_file.read_text())
+            log.unlink()
+            log.mkdir()
+            os.kill(pid, signal.SIGKILL)
+            assert any("jobs cannot be started" in line for line in up.stderr)
+            pid_file.unlink()
+            pid_file.mkdir()
+            log.rmdir()
+            assert any("jobs.pid" in line for line in up.stderr)
+            config = replace(ganger.ClientConfig.load(tmp_path / "client.toml"), retries=200)
+            with ganger.Client(config) as client:
+                assert client.list_jobs() == []
+        finally:
+            up.terminate()
