@@ -1,13 +1,15 @@
 """A machine: its agent, a stand-in for the process runtime, and what truly runs there."""
 
 import math
+from types import SimpleNamespace
 
 from ganger.v1 import task_pb2
 from ganger.v1.agent_pb2 import Gpu, NodeReport
 from ganger_agent.core import AgentCore, Left
+from ganger_agent.orders import Orders
 from ganger_agent.runtime import Adopt, Ended, Extension, Lease, Release, Running, Signal, Start
 from ganger_nodes.liveness import FREEZE_SECONDS
-from tests.faults.process import Process
+from tests.faults.agent import AgentProcess
 
 VCORES, GPUS, PORTS = 6, 2, 8
 SIGTERM_CODE, SIGKILL_CODE = 143, 137
@@ -157,8 +159,8 @@ class Host:
         self.boots = 0
         self.faulty_until = 0
         """Until then, launches fail."""
-        self.agent = Process(clock, name, self._build, audit)
-        self.agent.perform = self._perform
+        self.agent = AgentProcess(clock, name, self._build, audit)
+        self._take_orders()
         self.agent.on_crash.append(self._forget)
         self.audit = audit
         self._lease = _NO_LEASE
@@ -204,7 +206,20 @@ class Host:
             boot_id=f"boot-{self.boots}",
         )
 
+    def _take_orders(self):
+        runtime = SimpleNamespace(perform=(passed := []).append)
+        orders = Orders(self.agent, runtime, self._observe)
+
+        def perform(order):
+            """Outside `Orders`, which would catch the audit's failures."""
+            orders.perform(order)
+            while passed:
+                self._perform(passed.pop(0))
+
+        self.agent.perform = perform
+
     def _forget(self):
+        self._take_orders()
         self.watched, self._lease, self._unleased = set(), _NO_LEASE, {}
 
     def _observe(self, event):

@@ -18,7 +18,7 @@ class Mishaps:
     def kinds(self):
         return [
             *[self.crash, self.aim_crash] * 2,
-            *(self.fill_disk, self.slow_disk, self.freeze),
+            *(self.fill_disk, self.fill_hosts_disk, self.slow_disk, self.freeze),
             *(self.drop, self.flap, self.delay, self.repeat, self.partition, self.cut_off_host),
             *(self.reboot, self.kill_keeper, self.fail_launches, self.shut_down_agent),
             *(self.cut_off_host_until_an_outage, self.crash_and_remove_agent),
@@ -56,6 +56,9 @@ class Mishaps:
 
     def fill_disk(self):
         self._process().disk_full_until = self._until("the disk is full", 0.05, 3)
+
+    def fill_hosts_disk(self):
+        self._host().agent.disk_full_until = self._until("a host's disk is full", 0.5, 40)
 
     def slow_disk(self):
         self._process().disk_slow_until = self._until("a disk is slow", 1, 30)

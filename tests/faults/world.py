@@ -147,7 +147,7 @@ class World:
         now = self.clock.now
         up = all(each.core and not each.frozen_until for each in self.processes)
         linked = all(route.steady for route in self.routes)
-        if not (up and linked) or any(host.live for host in self.hosts):
+        if not (up and linked) or any(host.live or host.agent.fault for host in self.hosts):
             return False
         commits = self._commits
         slow = any(
