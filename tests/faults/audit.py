@@ -209,7 +209,10 @@ class Audit:
             self.tally[f"stops: {grant_pb2.StopCause.Name(stop.cause)}"] += 1
             require(self._justified(run, stop), "a task was stopped for nothing", task_id, stop)
             job = self.jobs[job_of(run.grant)]
-            cut_short = self.altered or "force" in job.controls
+            # An agent that leaves does not thaw a task whose lease has run out.
+            leaving = stop.cause == grant_pb2.STOP_CAUSE_NODE_LOST
+            frozen = leaving and run.expire_time <= row["stop_time"]
+            cut_short = self.altered or "force" in job.controls or frozen
             had = row["kill_time"] - row["stop_time"] + 0.001
             require(cut_short or had >= job.spec.grace_seconds, "a grace was cut short", task_id)
 
