@@ -65,11 +65,18 @@ async def test_any_grace_period_can_be_stopped(node, grace):
     assert (await node.ended(task)).outcome == pb.TASK_OUTCOME_STOPPED
 
 
-async def test_a_task_that_kills_its_keeper_is_not_the_nodes_fault(node):
-    for _ in range(2):
-        status = await node.ended(node.assign(sh("kill -9 $PPID; sleep 1000")))
-        assert status.outcome == pb.TASK_OUTCOME_LOST
-        assert status.message == "the task's keeper process was killed"
+@pytest.mark.parametrize(
+    ("number", "excused"), [(9, pb.TASK_OUTCOME_LOST), (15, pb.TASK_OUTCOME_STOPPED)]
+)
+async def test_a_replica_that_keeps_killing_its_keeper_fails(node, number, excused):
+    async def attempt(name):
+        return await node.ended(node.assign(sh(f"kill -{number} $PPID; sleep 1000"), name=name))
+
+    for name in ("a", "a", "b"):
+        assert (await attempt(name)).outcome == excused
+    status = await attempt("a")
+    assert (status.outcome, status.exit_code) == (pb.TASK_OUTCOME_EXITED, 137)
+    assert "keeper process was killed 3 times in a row" in status.message
 
 
 def test_a_message_is_short_valid_and_keeps_its_cause():

@@ -25,6 +25,7 @@ from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.accounts import only_user, require_served
 from ganger_agent.process.execs import Exec
+from ganger_agent.process.keeper_kills import KeeperKills
 from ganger_agent.process.keepers import Keepers
 from ganger_agent.process.logs import TASK_ID, Logs
 from ganger_agent.process.mounts import can_mount
@@ -81,6 +82,7 @@ class ProcessRuntime:
         self._slow: set[Watched] = set()
         """Those that had a keeper and had not started, at the last check."""
         self._unprobed = True
+        self._keeper_kills = KeeperKills()
         self._chores = Chores()
 
     def nodes(self) -> Sequence[NodeReport]:
@@ -346,7 +348,7 @@ class ProcessRuntime:
     async def _mourn(self, task: Watched, journal: Message) -> None:
         message = "the node restarted while the task ran"
         if journal.get("boot", self.boot_id) == self.boot_id:
-            message = "the task's keeper process was killed"
+            message, task.keeper_killed = "the task's keeper process was killed", True
             await clear_remains(journal, self._cgroups)
         self._fail(task, "LOST", message)
 
@@ -364,6 +366,8 @@ class ProcessRuntime:
     def _finish(self, task: Watched, facts: Message) -> None:
         self._let_go(task, reuse=task.launched)
         result = self._memory.explain(task, facts)
+        hit = task.kill_time is None and bool(task.keeper_killed or result.get("signalled"))
+        result = self._keeper_kills.judge(task.assignment, result, keeper_hit=hit)
         del self._tasks[task.id]
         size = facts["log_size"] if "log_size" in facts else self._logs.weigh(task.id)
         self._logs.hold(task.id, size)

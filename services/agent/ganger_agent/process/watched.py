@@ -23,6 +23,7 @@ class Watched:
     """By this agent, and not by an earlier one whose keepers may be of another version."""
     candidates: list[str] | None = None
     """The keepers that are still to be asked for it, since its journal names none."""
+    keeper_killed: bool = False
     start_time: float | None = None
     kill_time: float | None = None
     news: asyncio.Event = field(default_factory=asyncio.Event)
