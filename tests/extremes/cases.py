@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 
 import grpc
 
@@ -42,6 +43,7 @@ class Cases:
         self._admin_client = admin
         self._job = jobs_pb2.JobRef(name="none")
         self._owners = 0
+        self._queues = documents.plain_queues()
         self.note = ""
 
     def choose(self, rng):
@@ -72,10 +74,27 @@ class Cases:
         name, text, self.note, harmless = _mostly_readable(rng, documents.queue_file, _read_queues)
         config, scheduler = {"file_name": name, "text": text}, self._admin.scheduler
         request = scheduler_pb2.ApplyQueueConfigRequest(config=config, validate_only=not harmless)
+        if harmless:
+            await self._restore_queues()
         await _call(self._admin, scheduler.ApplyQueueConfig, request)
-        if not harmless:
+        if harmless:
+            self._queues = json.loads(text)
+        else:
             preview = scheduler_pb2.PreviewChangeRequest(config=config)
             await _call(self._admin, scheduler.PreviewChange, preview)
+
+    async def _restore_queues(self):
+        """A queue has to be stopped before it is removed, and then stays so until it is told."""
+        self._queues["queues"]["odd"]["state"] = "stopped"
+        plain = documents.plain_queues()
+        for queue in (odd := plain["queues"]["odd"], *odd["queues"].values()):
+            queue["state"] = "running"
+        with contextlib.suppress(GangerError):
+            for file in (self._queues, plain):
+                config = {"file_name": "queues.yaml", "text": json.dumps(file)}
+                request = scheduler_pb2.ApplyQueueConfigRequest(config=config)
+                await _call(self._admin, self._admin.scheduler.ApplyQueueConfig, request)
+            self._queues = documents.plain_queues()
 
     async def node_report(self, rng):
         self.note = self._agent.report(rng)

@@ -78,15 +78,15 @@ class Trial:
         case, began, fault = cases.choose(rng), time.monotonic(), ""
         try:
             await case(rng)
-            outcome = "accepted"
+            outcome, cause = "accepted", ""
         except GangerError as error:
-            outcome = "refused"
+            outcome, cause = "refused", f": {error.message!r:.150}"
             fault = f"{error.reason}: {error}" * (error.reason in _FAULTY_REASONS)
         except Exception:
-            outcome, fault = "crashed", traceback.format_exc()
+            outcome, cause, fault = "crashed", "", traceback.format_exc()
         self.tally[f"{case.__name__} {outcome}"] += 1
         where = f"case {number}, {case.__name__} ({cases.note:.300})"
-        self._trace(f"{time.monotonic() - began:6.2f} s {outcome:8} {where}")
+        self._trace(f"{time.monotonic() - began:6.2f} s {outcome:8} {where}{cause}")
         self._found(where, fault)
         self._inspect(where)
 
