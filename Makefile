@@ -19,7 +19,7 @@ OLD_SQLITE = LD_PRELOAD=".tools/sqlite/lib/libsqlite3.so.0 $$(ls /usr/lib/*/libs
 # A cluster is many short Python processes, and compiling is most of their start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: peers bench bench-docs bench-memory install demo test lint test-system test-minimum test-long protos screenshot
+.PHONY: peers bench bench-docs bench-memory install demo test lint test-system test-minimum test-long test-extremes protos screenshot
 
 install: .venv/.installed
 
@@ -86,6 +86,9 @@ test-minimum: .tools/python3.15/bin/python .tools/sqlite/lib/libsqlite3.so.0
 test-long: .venv/.frameworks
 	SAVE_SECONDS=45 $(BIN)/pytest tests/system/test_checkpointing.py -k every_stop
 	$(BIN)/python -m tests.faults --seeds 20000
+
+test-extremes: .venv/.installed
+	$(BIN)/python -m tests.extremes --seconds 3600
 
 test: .venv/.installed
 	$(BIN)/pytest --numprocesses 3 --ignore tests/system

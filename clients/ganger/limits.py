@@ -34,5 +34,9 @@ MAX_VARIABLES = 2_000
 MAX_WORD_BYTES = 128 * 2**10 - 1
 """Linux refuses to start a program with a longer argument or variable."""
 MAX_SCRIPT_BYTES = 2**20
+MAX_SCRIPT_MENTIONS = 512
+"""Of one command. Each costs the agent a pass over its argument."""
+MAX_TASK_FILES = 4096
+"""The agent does nothing else while it writes them."""
 MAX_TASK_BYTES = 7 * 2**19
 """With its grant it fits the smallest `limits.message_mib`."""

@@ -37,7 +37,7 @@ MISTAKES = [
     (sh("true", mounts=[{"host_path": f"/{LONG}", "path": "/m"}]), {}, "mount"),
     (sh("true", mounts=[{"host_path": "/tmp", "path": "/\0"}]), {}, "null"),
     (sh("true", scripts=[script(path="/\0")]), {}, "null"),
-    (sh("true", scripts=[script(mentions=[{}] * 1000)]), {}, "at most 256 times"),
+    (sh("true", scripts=[script(mentions=[{}] * 1000)]), {}, "at most 512 times"),
     (sh("true"), {"resources": {"memory": math.nan}}, "NaN"),
     (sh("true"), {"ports": [2**20]}, "port"),
 ]

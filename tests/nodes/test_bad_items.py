@@ -13,7 +13,7 @@ from ganger_common.core import Link
 from ganger_common.identity import Identity, Role
 from ganger_common.limits import GRACE_SECONDS
 from ganger_nodes import quota
-from ganger_nodes.core import OWNER
+from ganger_nodes.core import AGENT, OWNER
 from ganger_nodes.tables import TASKS
 from tests.nodes.rig import Rig, ended, running, snapshot
 
@@ -90,6 +90,14 @@ def test_a_senseless_report_takes_only_its_own_node_out_of_use(rig):
     assert (sick.state, other.state) == (nodes_pb2.NODE_STATE_UNHEALTHY, nodes_pb2.NODE_STATE_READY)
     assert "gpu must be" in sick.state_reason and sick.configured["gpu"] == 4
     assert rig.status("a").state == task_pb2.TASK_STATE_RUNNING
+
+
+def test_a_node_that_is_anothers_is_left_out_of_an_agents_many(rig):
+    link, nodes = Link(AGENT, Identity("k", Role.AGENT, scope="[kn]*")), ["n", "k-1", "foreign"]
+    reports = [NodeReport(name=name, address="theirs") for name in nodes]
+    rig.send(link, AgentUpdate(frame=snapshot("k-db"), agent="k", nodes=reports))
+    listed = rig.core.list_nodes(nodes_pb2.ListNodesRequest()).nodes
+    assert {node.name: node.reported.address for node in listed} == {"k-1": "theirs", "n": ""}
 
 
 def test_what_an_agent_says_of_a_task_is_cut_to_size(rig):

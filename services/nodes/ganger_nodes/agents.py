@@ -10,9 +10,10 @@ from ganger.v1 import task_pb2
 from ganger.v1.agent_pb2 import AgentOrders, AgentUpdate, Call, NodeReport
 from ganger.v1.task_pb2 import TaskStatus
 from ganger_common.core import Link, Outbox
+from ganger_common.identity import Identity
 from ganger_common.peers import Peers
 from ganger_common.timers import Timers
-from ganger_nodes.checks import check_name, check_report
+from ganger_nodes.checks import check_name
 from ganger_nodes.grants import Grants
 from ganger_nodes.inventory import Inventory
 from ganger_nodes.liveness import Liveness
@@ -163,24 +164,34 @@ class Agents:
     def _check(self, link: Link, agent: str, database: str, update: AgentUpdate) -> None:
         assert link.caller is not None
         check_name("agent", agent)
-        for name in (agent, *(report.name for report in update.nodes)):
-            if name != link.caller.scope and not fnmatchcase(name, link.caller.scope):
-                message = f"this token is for the node {link.caller.scope}, not for {name}"
-                raise GangerError(Reason.FORBIDDEN, message)
+        _require_scope(link.caller, agent)
         if self._databases.get(agent, database) != database:
             message = f"another agent called {agent} is connected: give this one a --name"
             raise GangerError(Reason.ALREADY_EXISTS, message)
-        for report in update.nodes:
-            check_report(report)
-            node = self._inventory.get(report.name)
-            if node is None or (node.agent, node.agent_database) == (agent, database):
-                continue
-            if node.connected or self._relay.on(node.name):
-                raise GangerError(
-                    Reason.ALREADY_EXISTS,
-                    f"{node.name} has another agent, or tasks that one with another directory "
-                    "started: this one is refused until the node is lost or removed",
-                )
+        refusals: dict[int, GangerError] = {}
+        for place, report in enumerate(update.nodes):
+            try:
+                _require_scope(link.caller, report.name)
+                self._require_free(report.name, agent, database)
+            except GangerError as error:
+                refusals[place] = error
+        if refusals and update.frame.snapshot and len(refusals) == len(update.nodes):
+            raise refusals[0]
+        # An agent with many nodes goes on with the others.
+        for place, refusal in reversed(refusals.items()):
+            self._out.note("a node is refused", agent=agent, cause=refusal.message)
+            del update.nodes[place]
+
+    def _require_free(self, name: str, agent: str, database: str) -> None:
+        node = self._inventory.get(name)
+        if node is None or (node.agent, node.agent_database) == (agent, database):
+            return
+        if node.connected or self._relay.on(node.name):
+            raise GangerError(
+                Reason.ALREADY_EXISTS,
+                f"{node.name} has another agent, or tasks that one with another directory "
+                "started: this one is refused until the node is lost or removed",
+            )
 
     def _is_unsteady(self, agent: str) -> bool:
         return self._registrations[agent] > FAILED_REGISTRATIONS
@@ -270,3 +281,9 @@ class Agents:
         node.cleaning = False
         if not node.unsteady:
             self._liveness.went_away(node, now)
+
+
+def _require_scope(caller: Identity, name: str) -> None:
+    if name != caller.scope and not fnmatchcase(name, caller.scope):
+        message = f"this token is for the node {caller.scope}, not for {name}"
+        raise GangerError(Reason.FORBIDDEN, message)

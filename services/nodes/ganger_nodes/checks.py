@@ -13,6 +13,7 @@ from ganger.limits import (
     MAX_REMARK,
     MAX_SECONDS,
     MAX_TASK_BYTES,
+    MAX_TASK_FILES,
 )
 from ganger.v1.agent_pb2 import NodeReport
 from ganger.v1.grant_pb2 import STOP_CAUSE_OWNER, Stop
@@ -119,6 +120,8 @@ def check_task(task: Task, caller: Identity) -> None:
         raise invalid("it names no grant")
     if len(task.name) > MAX_NAME:
         raise invalid(f"its name is over {MAX_NAME} characters")
+    if len(task.files) > MAX_TASK_FILES:
+        raise invalid(f"it has over {MAX_TASK_FILES:,} files")
     if task.ByteSize() > MAX_TASK_BYTES:
         raise invalid(f"it is over the limit of {MAX_TASK_BYTES:,} bytes")
     if not task.grace_seconds >= 0:

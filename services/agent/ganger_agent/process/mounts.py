@@ -9,13 +9,12 @@ from pathlib import Path
 import structlog
 
 import ganger_agent.keeper
+from ganger.limits import MAX_SCRIPT_MENTIONS
 from ganger.v1.task_pb2 import Container, Mount, Script
 from ganger_agent.keeper.linux import LINUX
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
 
-MAX_MENTIONS = 256
-"""Each costs the agent a pass over its argument."""
 _PREFIX = re.compile(r"\.[\w.-]{1,64}", re.ASCII)
 
 log = structlog.get_logger()
@@ -59,8 +58,8 @@ def files_plan(container: Container, fill: Callable[[str], str], *, can_mount: b
     if not (container.mounts or container.scripts or container.read_only_root):
         return {}
     mounts = [mount_plan(each, fill) for each in container.mounts]
-    if sum(len(script.mentions) for script in container.scripts) > MAX_MENTIONS:
-        raise StartError(f"a command may name its scripts at most {MAX_MENTIONS} times")
+    if sum(len(script.mentions) for script in container.scripts) > MAX_SCRIPT_MENTIONS:
+        raise StartError(f"a command may name its scripts at most {MAX_SCRIPT_MENTIONS} times")
     isolated = container.read_only_root or any(
         each["read_only"] or each["source"] != each["target"] for each in mounts
     )

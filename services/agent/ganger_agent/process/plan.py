@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from ganger.limits import MAX_AMOUNT
+from ganger.limits import MAX_AMOUNT, MAX_TASK_FILES
 from ganger.v1.agent_pb2 import Assignment
 from ganger.v1.task_pb2 import Container, TaskFile
 from ganger_agent.keeper.spawn import StartError, node_fault
@@ -23,8 +23,6 @@ from ganger_agent.process.run_as import account_of
 
 TASK_DIR = "{GANGER_TASK_DIR}"
 PYTHON = "{GANGER_PYTHON}"
-MAX_FILES = 4096
-"""The agent does nothing else while it writes them."""
 VOLUMES_CONTAINER = "ganger-volumes"
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MAX_NAME_BYTES = 255
@@ -151,8 +149,8 @@ def _write_files(directory: Path, files: Iterable[TaskFile], account: Account, p
     directory.mkdir(mode=0o700)
     paths: list[Path] = []
     for file in files:
-        if len(paths) == MAX_FILES:
-            raise StartError(f"a task has at most {MAX_FILES:,} files")
+        if len(paths) == MAX_TASK_FILES:
+            raise StartError(f"a task has at most {MAX_TASK_FILES:,} files")
         name = file.name
         if (
             name in ("", ".", "..")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from ganger.limits import MAX_SCRIPT_MENTIONS
 from ganger_jobs.pods.shell_words import Step, Word, steps_of
 
 _MAX_NESTING = 8
@@ -50,7 +51,8 @@ def find_scripts(command: Sequence[str], directory: str) -> Found:
     """Only what is plain without running anything. The files need not exist, or be text."""
     found = Found([], [])
     words = [Word(text, number, 0, text) for number, text in enumerate(command)]
-    found.scripts.extend(_Finder(found.shell_texts).command(words, directory, 0))
+    mentions = _Finder(found.shell_texts).command(words, directory, 0)
+    found.scripts.extend(islice(mentions, MAX_SCRIPT_MENTIONS))
     return found
 
 
