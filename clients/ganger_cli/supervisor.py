@@ -155,8 +155,8 @@ class Supervisor:
         try:
             try:
                 write_private(pid_file, f"{child.pid}\n".encode(), sync=False)
-            except GangerError as error:
-                _say(f"warning: {error}")
+            except OSError as error:
+                _say(f"warning: cannot write {pid_file}: {error.strerror}")
             return await asyncio.shield(child.exit_code)
         finally:
             if not child.exit_code.done():
