@@ -212,7 +212,7 @@ class Cluster:
         self.effort_left -= len(spots) + len(job.parts) / 100
         # Refiling after each task would cost a job of many requests the square of their number.
         if len(job.entries) < 2 or job.claims or not self.waitlist.count_off(job, members):
-            self.effort_left -= len(job.entries) / 10
+            self.effort_left -= len(job.entries) / 5
             self.refile(job)
 
     def mark(self, task: Task, stop: Stop) -> None:
@@ -346,8 +346,9 @@ class Cluster:
                 job.waits_since, job.overtaken = max(self.now, job.waits_since), False
             self._file(job, missing, Stage.NEW)
         elif (waiting := [part for part in job.parts if part.waiting]) and not job.is_doomed:
+            stage = Stage.GROWING if job.is_whole else Stage.CLAIMING
             for part in waiting:
-                self._file(job, [(part, 1)], Stage.GROWING if job.is_whole else Stage.CLAIMING)
+                self._file(job, [(part, 1)], stage)
 
     def refile_all(self, jobs: Iterable[Job]) -> None:
         for job in dict.fromkeys(jobs):

@@ -57,7 +57,8 @@ class Pressure:
         cluster, stop = self._cluster, self.doomed[task]
         assert stop.kill_time is not None
         extra = cluster.grace_of(task.job) - cluster.config.preemption.grace
-        return replace(stop, kill_time=stop.kill_time - extra) if cluster.signal_victims else stop
+        early = extra and cluster.signal_victims
+        return replace(stop, kill_time=stop.kill_time - extra) if early else stop
 
     def _hasten(self, tasks: list[Task], deadline: float) -> None:
         """A deadline also binds those that are stopping already, with a long grace period."""
