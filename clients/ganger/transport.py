@@ -29,7 +29,7 @@ KEEPALIVE_OPTIONS: list[tuple[str, Any]] = [
 WINDOW_OPTIONS: list[tuple[str, Any]] = [
     # What a stream takes in ahead of its reader. Left to gRPC, that grows to many MiB for each.
     ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 128 * 2**10),
+    ("grpc.http2.lookahead_bytes", 256 * 2**10),
 ]
 _CHANNEL_OPTIONS = [
     *KEEPALIVE_OPTIONS,
