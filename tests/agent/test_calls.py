@@ -83,7 +83,9 @@ async def test_a_command_has_the_main_containers_setting_and_its_own_streams(nod
 
 async def test_a_command_may_have_a_terminal(node):
     task = node.assign()
-    script = "stty size </dev/tty; read line; stty size; echo got $line; exec sleep 60"
+    # The last program answers, since a shell that is about to exec would lose the interrupt.
+    answer = """awk -v line=$line 'BEGIN { print "got " line; fflush(); getline }'"""
+    script = f"stty size </dev/tty; read line; stty size; exec {answer}"
     call = node.exec(task, script, terminal=TerminalSize(rows=24, columns=80))
     await call.until("24 80")
     call.inputs.put_nowait(ExecInput(resize=TerminalSize(rows=50, columns=132), stdin=b"hi\n"))
