@@ -1,5 +1,6 @@
 """Manifests and queue files, with any of their fields driven to extremes."""
 
+import copy
 import json
 import math
 from xml.sax.saxutils import escape
@@ -38,14 +39,14 @@ def _multiply(rng, holder):
     body = json.dumps(holder[key])
     times = values.count(rng, MOST_BYTES // (len(body) + len(str(key))))
     for index in range(times):
-        copy = json.loads(body)
-        for name in ("name", "mountPath", "path", "key") if isinstance(copy, dict) else ():
-            if isinstance(copy.get(name), str):
-                copy[name] = f"{copy[name]}{index}"
+        item = json.loads(body)
+        for name in ("name", "mountPath", "path", "key") if isinstance(item, dict) else ():
+            if isinstance(item.get(name), str):
+                item[name] = f"{item[name]}{index}"
         if isinstance(holder, dict):
-            holder[values.numbered(key, index)] = copy
+            holder[values.numbered(key, index)] = item
         else:
-            holder.append(copy)
+            holder.append(item)
     return f"*{times}"
 
 
@@ -142,7 +143,7 @@ _QUEUE_FIELDS = {
 def plain_queues():
     leaves = {"default": {"weight": 1}, "other": {"weight": 1}, "third": {"weight": 1}}
     odd = {"weight": 1, "queues": leaves}
-    return {"preemption": {"grace": "1s"}, "queues": {"calm": dict(CALM), "odd": odd}}
+    return {"preemption": {"grace": "1s"}, "queues": {"calm": copy.deepcopy(CALM), "odd": odd}}
 
 
 def queue_file(rng):
