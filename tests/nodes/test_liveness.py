@@ -77,6 +77,16 @@ def test_a_head_that_hears_no_other_host_gives_up_none():
     assert rig.ends() == {1: False}
 
 
+def test_a_head_that_is_back_just_in_time_waits_for_the_hosts_behind_the_first():
+    rig = busy(address="192.0.2.2")
+    rig.core.closed(other(rig, "far", "192.0.2.3"), rig.now)
+    rig.disconnect_agent()
+    wait(rig, GIVEN_UP_AFTER - 1)
+    other(rig, "far", "192.0.2.3")
+    wait(rig, 5)
+    assert rig.ends() == {}
+
+
 def test_the_only_other_host_is_given_up_for_the_heads_own_agent():
     rig = busy(address="192.0.2.2")
     other(rig, "on-the-head", "127.0.0.1")

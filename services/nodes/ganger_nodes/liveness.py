@@ -4,6 +4,7 @@ Each ping of an agent gets a lease, and its tasks are frozen when the last lease
 is given after the stream has closed, so a little more than one lease later they cannot write.
 """
 
+import math
 from collections.abc import Callable, Container, Iterator
 
 from ganger.transport import KEEPALIVE_SECONDS, is_loopback
@@ -40,6 +41,8 @@ class Liveness:
         self._away_times: dict[str, float] = {}
         self._doubted: dict[str, Node] = {}
         """Overdue nodes that are kept because the head may be the one that is cut off."""
+        self._remote_time = -math.inf
+        """When any other host was last heard."""
 
     def patience(self, node: Node) -> float:
         lease = max(self.lease_seconds, node.reported.fence_seconds)
@@ -64,8 +67,11 @@ class Liveness:
         self._doubt_no_more(node, now)
 
     def _doubt_no_more(self, heard: Node, now: float) -> None:
-        if self._doubted and self._is_remote(heard):
-            # The others may be only a moment behind.
+        if not self._is_remote(heard):
+            return
+        silence, self._remote_time = now - self._remote_time, now
+        if self._doubted or silence > self.lease_seconds / 2:
+            # The head may have been cut off, and the others only a moment behind.
             for name in list(self._deadlines):
                 self.wait_again(self._inventory.find(name), now)
 
