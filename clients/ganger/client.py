@@ -41,7 +41,7 @@ def _request_id() -> str:
 
 
 def _is_over(job: Job) -> bool:
-    """Whoever waits for a success goes on to read what the ranks have written."""
+    """Whoever waits for a job goes on to read what the ranks have written."""
     return finished(job) and not job.finishing
 
 
@@ -148,7 +148,7 @@ class AsyncClient:
     async def wait(self, job: JobName, timeout: float | None = None) -> Job:
         """The job, once it has succeeded, failed or been deleted.
 
-        After a success it also waits for ranks that are `finishing`, as far as the timeout allows.
+        It also waits for ranks that are `finishing`, as far as the timeout allows.
         """
         [ended] = await self.wait_all([job], timeout)
         return ended

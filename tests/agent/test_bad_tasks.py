@@ -79,6 +79,13 @@ async def test_a_replica_that_keeps_killing_its_keeper_fails(node, number, excus
     assert "keeper process was killed 3 times in a row" in status.message
 
 
+async def test_a_task_that_stops_its_keeper_can_still_be_stopped(node):
+    task = node.assign(sh(f"kill -STOP $PPID; {FOR_EVER}"))
+    await node.pids(task)
+    node.stop(task)
+    assert (await node.ended(task)).outcome == pb.TASK_OUTCOME_STOPPED
+
+
 def test_a_message_is_short_valid_and_keeps_its_cause():
     text = reportable(f"cannot run \udcff\x1b{LONG}:\nFile name too long")
     assert text.encode().startswith("cannot run \ufffd\ufffdx".encode())

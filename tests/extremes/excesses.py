@@ -174,6 +174,9 @@ EXCESSES = {
         "67,108,864 bytes",
     ),
     "a script": _submit(_job, "1,048,576", scripts=lambda: [{"content": b"x" * (MIB + 1)}]),
+    "mentions of scripts": _submit(
+        lambda: _job(command=["sh", "-c", "sh /a.sh;" * 513]), "512 times"
+    ),
     "a working directory": _submit(_job, "longer than", working_directory=lambda: "/a" * MIB),
     "a selector": _submit(
         lambda: _job(pod={"nodeSelector": {"a": "x" * 2 * MIB}}), "asks of nodes is over"

@@ -22,7 +22,7 @@ from tests.faults.world import LOST_AFTER_SECONDS, run_seeds
 
 def caught(promise):
     with pytest.raises(Violation, match=promise):
-        run_seeds(range(300))
+        run_seeds(range(1000))
 
 
 def test_an_agent_that_spawns_without_recording_its_intent(monkeypatch):

@@ -29,9 +29,9 @@ def reasons(cluster, name):
 def test_a_cancelled_job_saves_and_keeps_its_record_and_logs(cluster, tmp_path):
     name = start(cluster, tmp_path, "--grace=10m")
     assert cluster.ganger("cancel", name).stdout == f"{name} cancelled\n"
-    assert "cancelled by" in cluster.ganger("wait", name, expect=1).stderr
+    assert cluster.client.wait(name, timeout=0.1).finishing == 1
     (tmp_path / "gate").touch()
-    cluster.until_job(name, lambda job: job.settled)
+    assert "cancelled by" in cluster.ganger("wait", name, expect=1).stderr
     assert (tmp_path / "saved").exists() and cluster.log(name) == "up\nasked\n"
     last = cluster.json("get", name)["status"]["conditions"][-1]
     assert (last["type"], last["reason"]) == ("Failed", "CommandJobCancelled")

@@ -139,7 +139,7 @@ class Job(_message.Message):
     settled: _builtins.bool
     """It has no processes and no grants left. A finished job's replicas may take their grace period."""
     finishing: _builtins.int
-    """Of a job that has succeeded: how many of its ranks have yet to end, and may still be saving."""
+    """Of a job that is over: how many of its ranks have yet to end, and may still be saving."""
     @_builtins.property
     def conditions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Condition]:
         """Kubeflow's conditions. The last is the latest."""

@@ -1,7 +1,7 @@
 """The answers to recent writes, so that a client can repeat one whose answer it missed."""
 
 import hashlib
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -38,8 +38,13 @@ class Replies:
     def __init__(self, stored: Stored, out: Outbox) -> None:
         self._out = out
         rows = sorted(stored.rows(REPLIES), key=lambda row: row[1])
-        self._replies = OrderedDict((row[0], _Reply(*row[1:])) for row in rows)
-        self._size = sum(reply.size for reply in self._replies.values())
+        self._replies: OrderedDict[str, _Reply] = OrderedDict()
+        self._keys: dict[str, OrderedDict[str, None]] = {}
+        self._sizes: Counter[str] = Counter()
+        """With `_keys`, by user."""
+        self._size = 0
+        for row in rows:
+            self._keep(row[0], _Reply(*row[1:]))
 
     def recall(self, caller: Identity, method: str, request: Write, kind: type[M]) -> M | None:
         """The answer that this request already had, if it is a repeat."""
@@ -70,19 +75,38 @@ class Replies:
             self._forget_old(now)
             key = _key(caller, request)
             reply = _Reply(now, _digest(method, request), answer.SerializeToString())
-            self._replies[key] = reply
-            self._size += reply.size
+            self._keep(key, reply)
             self._out.put(REPLIES, key, *reply)
         return answer
+
+    def _keep(self, key: str, reply: _Reply) -> None:
+        self._replies[key] = reply
+        self._keys.setdefault(user := _user(key), OrderedDict())[key] = None
+        self._sizes[user] += reply.size
+        self._size += reply.size
 
     def _forget_old(self, now: float) -> None:
         while self._replies:
             key, oldest = next(iter(self._replies.items()))
-            if now - oldest.create_time < KEPT_SECONDS and self._size < KEPT_BYTES:
-                return
-            del self._replies[key]
-            self._size -= oldest.size
-            self._out.delete(REPLIES, key)
+            if now - oldest.create_time < KEPT_SECONDS:
+                break
+            self._forget(key)
+        # Whoever fills the room loses their own answers, and nobody else's.
+        while self._size >= KEPT_BYTES:
+            self._forget(next(iter(self._keys[max(self._sizes, key=self._sizes.__getitem__)])))
+
+    def _forget(self, key: str) -> None:
+        size, user = self._replies.pop(key).size, _user(key)
+        self._size -= size
+        self._sizes[user] -= size
+        del self._keys[user][key]
+        if not self._keys[user]:
+            del self._keys[user], self._sizes[user]
+        self._out.delete(REPLIES, key)
+
+
+def _user(key: str) -> str:
+    return key.partition("/")[0]
 
 
 def _key(caller: Identity, request: Write) -> str:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from ganger_common.limits import GRACE_SECONDS
 from tests.jobs.manifests.builders import (
     ids,
     main_of,
@@ -276,3 +277,8 @@ def test_mpi_workers_run_no_sshd(command, waits):
 )
 def test_what_a_kind_refuses(document, message):
     assert message in refusal(document)
+
+
+def test_torchrun_leaves_the_kill_of_its_workers_to_the_grace_period():
+    variables = main_of(manifest("PyTorchJob", {"Worker": 2})).env
+    assert float(variables["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"]) > GRACE_SECONDS

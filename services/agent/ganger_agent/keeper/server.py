@@ -85,8 +85,12 @@ class ForkServer:
 
     def _reap(self) -> None:
         with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if keeper := self._keepers.pop(ended[0], None):
+            while (ended := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+                if os.WIFSTOPPED(ended[1]):
+                    # A stopped keeper could neither end its task nor freeze it.
+                    if ended[0] in self._keepers:
+                        os.kill(ended[0], signal.SIGCONT)
+                elif keeper := self._keepers.pop(ended[0], None):
                     self._departed.append(keeper)
                     self._suspicious |= ended[1] != 0
 

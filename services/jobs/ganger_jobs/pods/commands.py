@@ -10,7 +10,7 @@ from ganger.limits import MAX_SCRIPT_MENTIONS
 from ganger_jobs.pods.shell_words import Step, Word, steps_of
 
 _MAX_NESTING = 8
-_MAX_STEPS = 500
+_MAX_STEPS = 2000
 _MAX_PATH = 4096
 _SHELL = re.compile(r"(a|ba|c|da|k|tc|z)?sh")
 _PYTHON = re.compile(r"(i?python|pypy)[\d.]*t?")
@@ -52,7 +52,7 @@ def find_scripts(command: Sequence[str], directory: str) -> Found:
     found = Found([], [])
     words = [Word(text, number, 0, text) for number, text in enumerate(command)]
     mentions = _Finder(found.shell_texts).command(words, directory, 0)
-    found.scripts.extend(islice(mentions, MAX_SCRIPT_MENTIONS))
+    found.scripts.extend(islice(mentions, MAX_SCRIPT_MENTIONS + 1))
     return found
 
 

@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import replace
 
-from ganger.limits import MAX_SCRIPT_BYTES
+from ganger.limits import MAX_SCRIPT_BYTES, MAX_SCRIPT_MENTIONS
 from ganger.slurm import refuse_batch_script
 from ganger.v1 import task_pb2
 from ganger_jobs.manifests.fields import Fields
@@ -15,7 +15,6 @@ from ganger_jobs.pods.volumes import is_within
 
 MAX_KEPT_BYTES = 64 * 2**20
 """Of the copies in all of a submission's replicas."""
-MAX_SCRIPTS = 1_000
 
 
 def with_scripts(
@@ -74,8 +73,8 @@ def _paths(container: Container, spec: JobSpec, document: Fields) -> list[str]:
     for text in found.shell_texts if document.notes.to_run else ():
         refuse_batch_script(f"{document.notes.source}: the shell's text", text)
     paths = dict.fromkeys(mention.path for mention in found.scripts)
-    if len(paths) > MAX_SCRIPTS:
-        limit = f"more than the limit of {MAX_SCRIPTS:,} scripts"
+    if len(found.scripts) > MAX_SCRIPT_MENTIONS:
+        limit = f"scripts more than {MAX_SCRIPT_MENTIONS} times: put it in a script of its own"
         raise document.error(f"the command of container {container.name!r} names {limit}")
     return [path for path in paths if _is_the_hosts(path, container)]
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import ClassVar
 
+from ganger.limits import MAX_SCRIPT_MENTIONS
 from ganger.v1 import task_pb2
 from ganger_jobs.frameworks import Framework
 from ganger_jobs.frameworks.network import TASK_DIR, Network, Placement
@@ -119,6 +120,7 @@ class TaskBuilder:
         self, built: task_pb2.Container, replica: ReplicaId, container: Container
     ) -> None:
         mentions = find_scripts(built.command, built.working_directory).scripts
+        del mentions[MAX_SCRIPT_MENTIONS:]  # Of a job that was stored under another limit.
         # A replica's copies are its own to remove, unless another's command has to name them.
         shared = self._framework.commander is not None
         rank = 0 if shared else self._framework.rank(replica)

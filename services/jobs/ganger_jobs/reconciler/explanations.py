@@ -35,7 +35,8 @@ def explain(job: Job, now: float) -> Explanation | None:
             outlook="unknown until it has ended",
         )
     if job.over:
-        return _finishing(job) if job.view.finishing else explain_end(job.view)
+        saving = job.view.state == job_pb2.JOB_STATE_SUCCEEDED and any(not r.done for r in job.live)
+        return _finishing(job) if saving and job.view.finishing else explain_end(job.view)
     if job.suspended:
         return Explanation(
             reason="SUSPENDED",

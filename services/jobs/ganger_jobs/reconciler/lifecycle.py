@@ -97,6 +97,7 @@ def cancel(job: Job, user: str, now: float) -> None:
         job.view.state, job.view.completion_time = job_pb2.JOB_STATE_FAILED, now
         job.events.add(now, CANCELLED, why)
     _stop_all(job, f"the job was {why}")
+    job.view.finishing = len(job.live)
 
 
 def give_up(job: Job, cause: str, now: float) -> None:
@@ -121,7 +122,7 @@ def require_unfinished(job: job_pb2.Job, action: str) -> None:
 def reconcile(job: Job, rules: Rules, now: float) -> float | None:
     """Bring a job to what it should be. Return when to look at it again, if no news comes."""
     if job.given_up:
-        job.view.finishing, job.view.settled = 0, not job.live and not job.grants
+        job.view.finishing, job.view.settled = len(job.live), not job.live and not job.grants
         return None
     if not job.over:
         follow_evictions(job)
@@ -235,7 +236,7 @@ def _wind_down(job: Job, rules: Rules, now: float) -> None:
         else:
             job.set_phase(replica, _PHASES_AFTER_THE_END.get(replica.end, Phase.WAITING))
     ranks = (each for each in job.live if not each.done and not job.framework.lingers(each.id))
-    job.view.finishing = sum(1 for _ in ranks) if succeeded else 0
+    job.view.finishing = sum(1 for _ in ranks) if succeeded else len(job.live)
     job.view.settled = not job.live and not job.grants
 
 
