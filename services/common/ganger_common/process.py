@@ -1,7 +1,10 @@
 """The life of a service's or an agent's process: its start, and its end."""
 
+import ctypes
 import gc
 import sys
+import threading
+import time
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
@@ -10,6 +13,8 @@ import uvloop
 
 from ganger_common.logs import logging_as
 from ganger_common.stopping import StopRequest
+
+TRIM_SECONDS = 5
 
 log = structlog.get_logger()
 
@@ -23,9 +28,18 @@ def run_until_stopped(
 
     async def run() -> None:
         stop = StopRequest()
+        threading.Thread(target=_return_free_memory, name="trim", daemon=True).start()
         async with component(stop):
             await stop.made.wait()
         log.info("stopped")
 
     with logging_as(name):
         uvloop.run(run())
+
+
+def _return_free_memory() -> None:
+    """glibc keeps what is freed inside its heaps, so a process would stay as large as its peak."""
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    while trim is not None:
+        time.sleep(TRIM_SECONDS)
+        trim(0)
