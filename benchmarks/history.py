@@ -16,7 +16,7 @@ from pathlib import Path
 
 import ganger
 from ganger.v1.job_pb2 import Job
-from ganger_jobs.reconciler.tables import JOBS
+from ganger_jobs.reconciler.storage.tables import JOBS
 
 _TRUE = ganger.command_job(["/bin/true"])
 

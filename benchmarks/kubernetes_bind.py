@@ -27,7 +27,7 @@ import uvloop
 from ganger_agent.kubernetes.api import Api, Json, path_of
 from ganger_agent.kubernetes.mirror import Mirror
 from ganger_agent.kubernetes.objects import POD_CALLS, Objects
-from ganger_common.streams import alongside
+from ganger_common.rpc.streams import alongside
 from tests.system.kubernetes.testbed import agents_kubeconfig, kubectl
 from tests.system.runtimes import RuntimeCluster, image_job
 

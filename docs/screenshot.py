@@ -18,7 +18,7 @@ from playwright.async_api import async_playwright, expect
 
 import ganger
 from benchmarks.light_agents import Fleet
-from ganger_common.cluster import Cluster
+from ganger_common.config.cluster_dir import Cluster
 from ganger_dashboard.app import Dashboard
 from ganger_dashboard.serving import serving
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 import ganger
-from ganger_common.cluster import Cluster
+from ganger_common.config.cluster_dir import Cluster
 from ganger_common.identity import Identity, Role
 
 GANGER = [sys.executable, "-m", "ganger_cli"]

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from ganger.blocking import Client
     from ganger.client import AsyncClient
     from ganger.config import ClientConfig
+    from ganger.jobs.manifests import command_job
+    from ganger.jobs.status import as_manifest, finished, succeeded
     from ganger.local import local_cluster
-    from ganger.manifests import command_job
-    from ganger.status import as_manifest, finished, succeeded
 
 # gRPC takes these only from the environment, when it is first used. Its own resolver skips the
 # name service switch, and so mDNS, LDAP and NIS. Its fork handlers race with its asyncio threads.
@@ -44,11 +44,11 @@ _MODULES = {
     "AsyncClient": "client",
     "Client": "blocking",
     "ClientConfig": "config",
-    "as_manifest": "status",
-    "command_job": "manifests",
-    "finished": "status",
+    "as_manifest": "jobs.status",
+    "command_job": "jobs.manifests",
+    "finished": "jobs.status",
     "local_cluster": "local",
-    "succeeded": "status",
+    "succeeded": "jobs.status",
 }
 
 

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from ganger.client import AsyncClient
 from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
-from ganger.forks import require_unforked
+from ganger.system.forks import require_unforked
 
 P = ParamSpec("P")
 T = TypeVar("T")

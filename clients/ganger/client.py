@@ -13,10 +13,10 @@ from ganger.connection import Connection
 from ganger.duplex import exchange, input_pieces
 from ganger.errors import GangerError, Reason
 from ganger.frames import joined
-from ganger.job_logs import LogPiece, all_logs, one_log
-from ganger.manifests import Manifest, manifest_file
-from ganger.scripts import add_scripts
-from ganger.status import finished, state_name
+from ganger.jobs.logs import LogPiece, all_logs, one_log
+from ganger.jobs.manifests import Manifest, manifest_file
+from ganger.jobs.scripts import add_scripts
+from ganger.jobs.status import finished, state_name
 from ganger.v1 import history_pb2, jobs_pb2, nodes_pb2, scheduler_pb2, tokens_pb2
 from ganger.v1.demand_pb2 import Explanation
 from ganger.v1.job_pb2 import Event, Job, JobState

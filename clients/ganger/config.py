@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ganger.errors import GangerError, Reason
-from ganger.files import write_private
-from ganger.settings import read_settings
+from ganger.system.files import write_private
+from ganger.system.toml_files import read_settings
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import grpc
 
 from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
-from ganger.forks import is_forked, require_unforked
+from ganger.system.forks import is_forked, require_unforked
 from ganger.transport import bearer, error_from, last_error, open_channel
 from ganger.v1 import (
     history_pb2_grpc,

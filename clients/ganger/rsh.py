@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from ganger.attach import attach
 from ganger.client import AsyncClient
 from ganger.errors import GangerError, Reason
-from ganger.printable import printable
+from ganger.system.printable import printable
 from ganger.v1.jobs_pb2 import JobRef
 
 FAILED = 255

@@ -11,8 +11,8 @@ from grpc_status import rpc_status
 
 from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
-from ganger.forks import note_channel, require_unforked
 from ganger.limits import MAX_MESSAGE_BYTES
+from ganger.system.forks import note_channel, require_unforked
 
 ERROR_DOMAIN = "ganger"
 _DETAILS_KEY = "grpc-status-details-bin"

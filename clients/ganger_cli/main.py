@@ -11,7 +11,7 @@ import sys
 from typing import TYPE_CHECKING, NoReturn
 
 from ganger.errors import GangerError, Reason
-from ganger.printable import printable
+from ganger.system.printable import printable
 from ganger_common.lean import import_without_extras
 
 if TYPE_CHECKING:
@@ -19,36 +19,36 @@ if TYPE_CHECKING:
 
 # Subcommand: its module in `ganger_cli.commands`, and the function or Typer group there.
 COMMANDS = {
-    "run": "run:run",
-    "up": "up:up",
-    "down": "up:down",
-    "submit": "submit:submit",
-    "wait": "wait:wait",
-    "get": "inspect:get",
-    "list": "inspect:list_jobs",
-    "events": "inspect:events",
-    "why": "inspect:why",
-    "logs": "logs:logs",
-    "exec": "exec:exec_replica",
-    "suspend": "control:suspend",
-    "resume": "control:resume",
-    "cancel": "control:cancel",
-    "delete": "control:delete",
-    "render": "render:render",
-    "queues": "queues:app",
-    "nodes": "nodes:app",
-    "simulate": "simulate:simulate",
-    "usage": "usage:usage",
-    "dashboard": "dashboard:dashboard",
-    "doctor": "doctor:doctor",
-    "login": "login:login",
-    "tokens": "tokens:app",
-    "init": "init:init",
-    "certificate": "init:certificate",
-    "backup": "backup:backup",
-    "restore": "backup:restore",
-    "serve": "serve:serve",
-    "agent": "agent:agent",
+    "run": "jobs.run:run",
+    "up": "setup.up:up",
+    "down": "setup.up:down",
+    "submit": "jobs.submit:submit",
+    "wait": "jobs.wait:wait",
+    "get": "jobs.inspect:get",
+    "list": "jobs.inspect:list_jobs",
+    "events": "jobs.inspect:events",
+    "why": "jobs.inspect:why",
+    "logs": "jobs.logs:logs",
+    "exec": "jobs.exec:exec_replica",
+    "suspend": "jobs.control:suspend",
+    "resume": "jobs.control:resume",
+    "cancel": "jobs.control:cancel",
+    "delete": "jobs.control:delete",
+    "render": "jobs.render:render",
+    "queues": "cluster.queues:app",
+    "nodes": "cluster.nodes:app",
+    "simulate": "cluster.simulate:simulate",
+    "usage": "cluster.usage:usage",
+    "dashboard": "cluster.dashboard:dashboard",
+    "doctor": "setup.doctor:doctor",
+    "login": "setup.login:login",
+    "tokens": "setup.tokens:app",
+    "init": "setup.init:init",
+    "certificate": "setup.init:certificate",
+    "backup": "setup.backup:backup",
+    "restore": "setup.backup:restore",
+    "serve": "setup.serve:serve",
+    "agent": "setup.agent:agent",
 }
 EXIT_CODES = {Reason.UNREACHABLE: 3, Reason.TIMED_OUT: 124}
 EXIT_REFUSED = 2

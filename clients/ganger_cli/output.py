@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ganger.printable import printable
+from ganger.system.printable import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

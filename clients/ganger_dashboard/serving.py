@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from ganger.errors import GangerError, Reason
-from ganger.files import read_text
+from ganger.system.files import read_text
 from ganger.transport import is_loopback
 from ganger_dashboard.app import Dashboard
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from ganger.status import attempt_state, state_name
+from ganger.jobs.status import attempt_state, state_name
 from ganger.v1 import grant_pb2, nodes_pb2
 from ganger.v1.demand_pb2 import Explanation
 from ganger.v1.job_pb2 import Attempt, Event, Job

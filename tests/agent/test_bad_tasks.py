@@ -10,7 +10,7 @@ from ganger.errors import GangerError
 from ganger.v1 import task_pb2 as pb
 from ganger.v1.task_pb2 import Container, ExecInput, TaskFile
 from ganger_agent import calls
-from ganger_agent.process.logs import Logs
+from ganger_agent.process.logs.directories import Logs
 from ganger_agent.records import MAX_MESSAGE_CHARACTERS, reportable
 from tests.agent.harness import alive, eventually, sh
 

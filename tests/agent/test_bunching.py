@@ -1,7 +1,7 @@
 import asyncio
 
 from ganger.v1 import task_pb2
-from ganger_agent.bunching import BUNCH, Bunching
+from ganger_agent.end_batching import BUNCH, Bunching
 from ganger_agent.runtime import Ended, Running
 
 

@@ -8,7 +8,7 @@ from ganger.v1 import task_pb2 as pb
 from ganger.v1.agent_pb2 import AgentOrders, Assignment, NodeReport
 from ganger_agent.core import AgentCore
 from ganger_agent.runtime import Adopt, Ended, Extension, Lease, Order, Signal, Start
-from ganger_common.core import Link, Stored
+from ganger_common.core.interface import Link, Stored
 
 PREEMPTED = {"cause": grant_pb2.STOP_CAUSE_PREEMPTED}
 

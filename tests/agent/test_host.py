@@ -14,7 +14,7 @@ from ganger_agent.host.gpus import Survey, cuda_names, offered_gpus, survey_gpus
 from ganger_agent.host.health import check_health
 from ganger_agent.host.memory import Pool, read_memory
 from ganger_agent.keeper.limits import Limits
-from ganger_cli.commands.agent import agent
+from ganger_cli.commands.setup.agent import agent
 from tests.agent.nvml import play_nvml
 
 FOUND = [Gpu(index=index, uuid=f"GPU-{letter}1") for index, letter in enumerate("abc")]

@@ -8,8 +8,8 @@ import pytest
 
 from ganger.errors import GangerError, Reason
 from ganger_agent.keeper.segments import SegmentWriter, list_segments
-from ganger_agent.process.logs import Logs
-from ganger_common.streams import alongside
+from ganger_agent.process.logs.directories import Logs
+from ganger_common.rpc.streams import alongside
 from tests.agent.harness import eventually
 
 BUDGET = 2**20

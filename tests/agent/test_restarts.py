@@ -8,8 +8,8 @@ import pytest
 
 from ganger.v1 import grant_pb2
 from ganger.v1 import task_pb2 as pb
-from ganger_agent.process.journal import read_journal
 from ganger_agent.process.keepers import Connection
+from ganger_agent.process.logs.journal import read_journal
 from tests.agent.harness import alive, eventually, kill, sh
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs a subreaper")

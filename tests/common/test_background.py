@@ -9,8 +9,8 @@ import pytest
 from structlog.testing import capture_logs
 
 import ganger
-from ganger_common import streams
-from ganger_common.cluster import Cluster
+from ganger_common.config.cluster_dir import Cluster
+from ganger_common.rpc import streams
 from ganger_jobs import service
 from ganger_jobs.archive import Archive
 from tests.cluster import GANGER

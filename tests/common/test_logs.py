@@ -8,8 +8,8 @@ from contextlib import suppress
 TEXT = "\x1b[2J\x7f\x9b\u202e\nFAKE"
 PREAMBLE = """
 import logging, sys
-from ganger_common.core import Note
-from ganger_common.logs import log, log_notes, logging_as
+from ganger_common.core.interface import Note
+from ganger_common.process.logs import log, log_notes, logging_as
 with logging_as("test"):
 """
 EVERY_WAY = f"""{PREAMBLE}

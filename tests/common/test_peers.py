@@ -2,8 +2,8 @@ import pytest
 
 from ganger import GangerError, Reason
 from ganger.v1.stream_pb2 import Frame
-from ganger_common.core import Link, Outbox, Stored
-from ganger_common.peers import Peers
+from ganger_common.core.interface import Link, Outbox, Stored
+from ganger_common.core.peers import Peers
 
 SNAPSHOT = Frame(snapshot=True, database_id="theirs")
 

@@ -1,7 +1,7 @@
 from ganger.v1.jobs_pb2 import JobRef, SubmitJobsRequest
-from ganger_common.core import Outbox, Stored
+from ganger_common.core.idempotency import KEPT_BYTES, KEPT_SECONDS, Replies
+from ganger_common.core.interface import Outbox, Stored
 from ganger_common.identity import Identity, Role
-from ganger_common.replies import KEPT_BYTES, KEPT_SECONDS, Replies
 
 
 def test_a_user_who_fills_the_room_loses_only_their_own_answers():

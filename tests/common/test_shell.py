@@ -4,10 +4,10 @@ import pytest
 
 from ganger import GangerError, Reason
 from ganger.v1.task_pb2 import LogChunk
-from ganger_common.core import Link, Outbox
-from ganger_common.mailbox import MAX_BACKLOG_BYTES
-from ganger_common.shell import running_shell
-from ganger_common.store import open_store
+from ganger_common.core.interface import Link, Outbox
+from ganger_common.shell.mailbox import MAX_BACKLOG_BYTES
+from ganger_common.shell.shell import running_shell
+from ganger_common.storage.store import open_store
 from tests.common.test_store import SCHEMA, THINGS
 
 

@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from ganger import GangerError
-from ganger_common.core import Table
-from ganger_common.store import Schema, open_store
+from ganger_common.core.interface import Table
+from ganger_common.storage.store import Schema, open_store
 
 THINGS = Table("things", ("name", "size"))
 FIRST = "CREATE TABLE things (name TEXT PRIMARY KEY, size INTEGER NOT NULL);"

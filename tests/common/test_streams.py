@@ -8,10 +8,10 @@ import pytest
 from ganger import GangerError, Reason
 from ganger.transport import status_of
 from ganger.v1.agent_pb2 import AgentUpdate
-from ganger_common import streams
-from ganger_common.core import Link
-from ganger_common.shell import running_shell
-from ganger_common.store import open_store
+from ganger_common.core.interface import Link
+from ganger_common.rpc import streams
+from ganger_common.shell.shell import running_shell
+from ganger_common.storage.store import open_store
 from tests.common.test_shell import Things
 from tests.common.test_store import SCHEMA
 

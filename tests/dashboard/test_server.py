@@ -11,7 +11,7 @@ import pytest
 
 from ganger import ClientConfig, GangerError
 from ganger.invitations import write_invitation
-from ganger_cli import certificates
+from ganger_cli.admin import certificates
 from ganger_common.identity import Role
 from ganger_dashboard.app import STATIC, Dashboard
 from ganger_dashboard.feeds import FEEDS

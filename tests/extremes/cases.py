@@ -14,9 +14,9 @@ from ganger.transport import translated
 from ganger.v1 import history_pb2, jobs_pb2, nodes_pb2, scheduler_pb2, task_pb2, tokens_pb2
 from ganger.v1.demand_pb2 import Demand
 from ganger.v1.stream_pb2 import Frame
-from ganger_common.limits import GRACE_SECONDS
-from ganger_jobs.manifests.fleet import Fleet
+from ganger_common.access.rate_limits import GRACE_SECONDS
 from ganger_jobs.manifests.reader import SubmitOptions, read_manifests
+from ganger_jobs.model.fleet import Fleet
 from ganger_jobs.site import Site
 from ganger_scheduler import queues
 from tests.extremes import documents, hosts, parsers
@@ -56,13 +56,13 @@ class Cases:
         await self._submit(jobs_pb2.SubmitJobsRequest(files=[{"name": "odd.json", "text": text}]))
 
     async def options(self, rng):
-        file = ganger.manifests.manifest_file(ganger.command_job(["true"]))
+        file = ganger.jobs.manifests.manifest_file(ganger.command_job(["true"]))
         request = jobs_pb2.SubmitJobsRequest(files=[file], working_directory="/")
         self.note = distort(rng, request)
         if len(request.files) > documents.MOST_REAL_REPLICAS:
             crowd = ganger.command_job(["true"], node_selector={"odd": "yes"})
             for each in request.files:
-                each.text = ganger.manifests.manifest_file(crowd).text
+                each.text = ganger.jobs.manifests.manifest_file(crowd).text
         await self._submit(request)
 
     async def _submit(self, request):

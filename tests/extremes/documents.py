@@ -7,9 +7,9 @@ from xml.sax.saxutils import escape
 
 from defusedxml import ElementTree
 
+from ganger_jobs.documents.schema import shapes
 from ganger_jobs.frameworks import FRAMEWORKS
-from ganger_jobs.manifests.schema import shapes
-from ganger_scheduler.queues import yaml_keys
+from ganger_scheduler.queues.yaml import keys as yaml_keys
 from tests.cluster import REPOSITORY
 from tests.extremes import values
 from tests.extremes.messages import MOST_BYTES, brief

@@ -4,7 +4,7 @@ import threading
 import time
 
 import ganger
-from ganger.status import state_name
+from ganger.jobs.status import state_name
 
 PATIENCE = 60
 

@@ -12,12 +12,12 @@ from ganger import units
 from ganger.config import ClientConfig
 from ganger.errors import GangerError
 from ganger.invitations import read_invitation, write_invitation
-from ganger.slurm import refuse_batch_script
+from ganger.jobs.slurm import refuse_batch_script
 from ganger.v1.nodes_pb2 import TasksWanted
-from ganger_cli.dynamic_resources import read_sizes
 from ganger_cli.periods import read_period
+from ganger_cli.planning.yarn_node_sizes import read_sizes
+from ganger_common.access.message_size import weight_of
 from ganger_common.documents import load_documents
-from ganger_common.weights import weight_of
 from ganger_jobs.manifests.reader import SubmitOptions, read_manifests
 from ganger_jobs.pods.commands import find_scripts
 from ganger_jobs.pods.expansion import escape, expand

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from ganger.v1 import grant_pb2, job_pb2, task_pb2
 from ganger_agent import records as agent_tables
-from ganger_jobs.manifests.spec import JobSpec, RestartPolicy
-from ganger_jobs.reconciler import tables as jobs_tables
-from ganger_jobs.reconciler.job import FINISHED
-from ganger_nodes import tables as nodes_tables
-from ganger_scheduler.core import tables as scheduler_tables
+from ganger_jobs.model.spec import JobSpec, RestartPolicy
+from ganger_jobs.reconciler.model.job import FINISHED
+from ganger_jobs.reconciler.storage import tables as jobs_tables
+from ganger_nodes.core import tables as nodes_tables
+from ganger_scheduler.core.storage import tables as scheduler_tables
 from tests.faults.clock import require
 from tests.faults.host import VCORES
 from tests.faults.workload import collective_of, job_of, replica_of

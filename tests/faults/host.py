@@ -8,7 +8,7 @@ from ganger.v1.agent_pb2 import Gpu, NodeReport
 from ganger_agent.core import AgentCore, Left
 from ganger_agent.orders import Orders
 from ganger_agent.runtime import Adopt, Ended, Extension, Lease, Release, Running, Signal, Start
-from ganger_nodes.liveness import FREEZE_SECONDS
+from ganger_nodes.core.liveness import FREEZE_SECONDS
 from tests.faults.agent import AgentProcess
 
 VCORES, GPUS, PORTS = 6, 2, 8

@@ -5,11 +5,11 @@ from types import FunctionType, ModuleType, NoneType
 
 from ganger.v1.grant_pb2 import Grant
 from ganger_agent.records import Record
-from ganger_common.core import Link
-from ganger_jobs.reconciler.job import Job
-from ganger_nodes.relay import Run
+from ganger_common.core.interface import Link
+from ganger_jobs.reconciler.model.job import Job
+from ganger_nodes.core.relay import Run
 from ganger_scheduler.core.demands import DemandRecord
-from ganger_scheduler.engine.jobs import Task
+from ganger_scheduler.engine.state.jobs import Task
 from tests.faults.clock import require
 
 MAX_ALARMS = 50

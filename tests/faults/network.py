@@ -1,11 +1,11 @@
-"""Streams as `ganger_common.streams` carries them: in order, for as long as they last."""
+"""Streams as `ganger_common.rpc.streams` carries them: in order, for as long as they last."""
 
 from collections import deque
 
 from ganger.errors import GangerError, Reason
 from ganger.transport import KEEPALIVE_SECONDS
-from ganger_common.core import Link
-from ganger_common.streams import MAX_REDIAL_SECONDS
+from ganger_common.core.interface import Link
+from ganger_common.rpc.streams import MAX_REDIAL_SECONDS
 from tests.faults.clock import require
 
 SILENCE_SECONDS = 2 * KEEPALIVE_SECONDS

@@ -5,12 +5,12 @@ import itertools
 from ganger.errors import GangerError, Reason
 from ganger.v1 import job_pb2, jobs_pb2, nodes_pb2
 from ganger_common.identity import Identity, Role
-from ganger_jobs.reconciler.records import Entry
-from ganger_jobs.reconciler.registry import Found
-from ganger_jobs.reconciler.rights import Rights
+from ganger_jobs.reconciler.permissions import Rights
+from ganger_jobs.reconciler.storage.records import Entry
+from ganger_jobs.reconciler.storage.registry import Found
+from ganger_jobs.reconciler.storage.tables import JOBS
 from ganger_jobs.reconciler.submissions import Submission
-from ganger_jobs.reconciler.tables import JOBS
-from ganger_nodes.admin import Admin
+from ganger_nodes.core.admin import Admin
 from tests.faults.clock import require
 from tests.faults.host import GPUS, VCORES
 from tests.faults.workload import random_manifest

@@ -1,11 +1,11 @@
-"""A core, its disk and its shell. It mirrors `ganger_common.shell`, step for step."""
+"""A core, its disk and its shell. It mirrors `ganger_common.shell.shell`, step for step."""
 
 from collections import defaultdict
 from enum import StrEnum
 
 from ganger.errors import GangerError
-from ganger_common.core import Note, Stored
-from ganger_common.shell import RETRY_SECONDS
+from ganger_common.core.interface import Note, Stored
+from ganger_common.shell.shell import RETRY_SECONDS
 from tests.faults.clock import require
 
 MAX_IDLE_TURNS = 200

@@ -8,13 +8,13 @@ from ganger.v1 import task_pb2
 from ganger_agent import records
 from ganger_agent.fence import Fence
 from ganger_agent.runtime import Lease
-from ganger_common.core import Outbox
-from ganger_common.replies import Replies
-from ganger_jobs.reconciler import replica
-from ganger_jobs.reconciler.registry import Registry
-from ganger_nodes.agents import Agents
-from ganger_nodes.grants import Grants
-from ganger_nodes.liveness import Liveness
+from ganger_common.core.idempotency import Replies
+from ganger_common.core.interface import Outbox
+from ganger_jobs.reconciler.model import replica
+from ganger_jobs.reconciler.storage.registry import Registry
+from ganger_nodes.core.agents import Agents
+from ganger_nodes.core.grants import Grants
+from ganger_nodes.core.liveness import Liveness
 from ganger_scheduler.core.ports import Ports
 from tests.faults.clock import Violation
 from tests.faults.world import LOST_AFTER_SECONDS, run_seeds

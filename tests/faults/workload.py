@@ -6,7 +6,7 @@ from functools import cache
 
 from ganger_jobs.frameworks import framework_of
 from ganger_jobs.manifests.reader import SubmitOptions, read_manifests
-from ganger_jobs.manifests.spec import ReplicaId, RunPolicy
+from ganger_jobs.model.spec import ReplicaId, RunPolicy
 from ganger_jobs.site import Site
 
 QUEUES = ("a", "b", "c")

@@ -12,7 +12,7 @@ import pytest
 
 from ganger import GangerError, imru
 from ganger.imru import program
-from ganger.imru.checkpoint_files import default_path
+from ganger.imru.caller.checkpoint_files import default_path
 from ganger.imru.mapper_state import TrackedMapper
 from tests.cluster import environment, until
 from tests.imru.jobs import Rounds, die, job

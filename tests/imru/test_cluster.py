@@ -8,7 +8,7 @@ import pytest
 
 import ganger
 from ganger import imru
-from ganger.status import state_name
+from ganger.jobs.status import state_name
 from tests.imru.jobs import Rounds, job
 
 

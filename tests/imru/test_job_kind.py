@@ -3,7 +3,8 @@
 import pytest
 
 from ganger import imru
-from ganger.imru import hosting, messages
+from ganger.imru import messages
+from ganger.imru.caller import hosting
 from ganger.v1 import grant_pb2, job_pb2, task_pb2
 from tests.jobs.manifests.builders import read, refusal, tasks
 from tests.jobs.reconciler.world import World

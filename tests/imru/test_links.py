@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 
 from ganger import imru
-from ganger.imru import handshake
 from ganger.imru.branches import Branches
 from ganger.imru.buffers import PIECE_BYTES
-from ganger.imru.handshake import GREETING, MAX_UNPROVEN, Dialler, Listener
-from ganger.imru.links import LinkBroken
 from ganger.imru.messages import Begin
+from ganger.imru.network import handshake
+from ganger.imru.network.handshake import GREETING, MAX_UNPROVEN, Dialler, Listener
+from ganger.imru.network.links import LinkBroken
 
 SECRET = b"s" * 32
 

@@ -3,12 +3,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ganger import imru
-from ganger.imru import outbox
+from ganger.imru.caller import result_queue
 
 
 def test_a_job_waits_for_a_caller_that_falls_behind(monkeypatch):
-    monkeypatch.setattr(outbox, "MAX_WAITING_BYTES", 3000)
-    box, result = outbox.Outbox(), [memoryview(bytes(2000))]
+    monkeypatch.setattr(result_queue, "MAX_WAITING_BYTES", 3000)
+    box, result = result_queue.Outbox(), [memoryview(bytes(2000))]
     box.put(result)
     with ThreadPoolExecutor() as pool:
         second = pool.submit(box.put, result)
@@ -23,7 +23,7 @@ def test_a_job_waits_for_a_caller_that_falls_behind(monkeypatch):
 
 
 def test_a_failure_after_the_final_result_is_ignored():
-    box = outbox.Outbox()
+    box = result_queue.Outbox()
     box.put([], last=True)
     box.end(imru.JobFailed("too late"))
     assert (box.take(), box.take()) == ([], None)

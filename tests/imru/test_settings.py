@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ganger import GangerError, imru
-from ganger.imru import driver
+from ganger.imru.caller import driver
 from tests.imru.jobs import Once, job
 
 

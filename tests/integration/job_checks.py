@@ -2,7 +2,7 @@
 
 import shlex
 
-from ganger.status import state_name
+from ganger.jobs.status import state_name
 from tests.cluster import until
 
 FOREVER = "exec sleep 600"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ganger.status import state_name
+from ganger.jobs.status import state_name
 from tests.cluster import until
 
 SHIM = """

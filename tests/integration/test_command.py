@@ -15,7 +15,7 @@ import yaml
 
 import ganger
 from ganger.v1.jobs_pb2 import ManifestFile
-from ganger_cli.fitted_cluster import for_any_node
+from ganger_cli.submit.temporary_cluster import for_any_node
 from tests.cluster import GANGER, REPOSITORY, alive, environment, run_ganger, unique, until
 
 HELLO = (REPOSITORY / "examples/hello.yaml").read_text()

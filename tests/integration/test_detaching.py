@@ -7,7 +7,7 @@ import subprocess
 import psutil
 
 from ganger.errors import Reason
-from ganger_cli.detaching import bring_down
+from ganger_cli.local.daemon import bring_down
 from tests.cluster import alive, run_ganger
 from tests.operations.head import command, refused
 
@@ -31,7 +31,7 @@ def test_a_detached_cluster_outlives_the_command_until_down(tmp_path):
 
 
 def test_down_signals_no_stranger(tmp_path, monkeypatch):
-    monkeypatch.setattr("ganger_cli.detaching.PID_SECONDS", 0)
+    monkeypatch.setattr("ganger_cli.local.daemon.PID_SECONDS", 0)
     with refused(Reason.NOT_FOUND, "has never run in"):
         bring_down(tmp_path)
     with (

@@ -2,7 +2,7 @@
 
 import re
 
-from ganger.status import state_name
+from ganger.jobs.status import state_name
 from tests.extremes.excesses import EXCESSES, send
 
 

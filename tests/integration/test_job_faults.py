@@ -10,7 +10,7 @@ import time
 import pytest
 
 from ganger import GangerError, Reason
-from ganger.status import state_name
+from ganger.jobs.status import state_name
 from tests.cluster import NODE_SIZE, alive, unique, until
 from tests.integration.job_checks import (
     FOREVER,

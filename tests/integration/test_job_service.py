@@ -9,8 +9,8 @@ import pytest
 
 import ganger
 from ganger import GangerError, Reason
-from ganger.manifests import manifest_file
-from ganger.status import state_name
+from ganger.jobs.manifests import manifest_file
+from ganger.jobs.status import state_name
 from ganger.v1 import job_pb2, jobs_pb2, task_pb2
 from tests.cluster import environment, unique, until
 from tests.integration.job_checks import (

@@ -8,7 +8,7 @@ import pytest
 
 import ganger
 from ganger import GangerError, Reason
-from ganger.status import state_name
+from ganger.jobs.status import state_name
 from tests.cluster import LocalCluster, unique, until
 from tests.integration.job_checks import FOREVER, attempts, by_index, log, settled, submit, wait_for
 from tests.jobs.reconciler.manifests import manifest, replicas

@@ -7,7 +7,7 @@ import pytest
 import ganger
 from ganger import GangerError, Reason
 from ganger.v1 import job_pb2, nodes_pb2
-from ganger_cli.dynamic_resources import PREFIX
+from ganger_cli.planning.yarn_node_sizes import PREFIX
 from tests.cluster import LocalCluster, alive, until
 
 SIZE = {"vcores": 8, "memory": 8192, "gpu": 4}

@@ -12,8 +12,8 @@ from ganger import GangerError, Reason
 from ganger.transport import error_from
 from ganger.v1.jobs_pb2 import ExecReplicaRequest, JobRef, ReadLogRequest, ReplicaCommand
 from ganger.v1.task_pb2 import ExecInput, ExecOutput, LogChunk
-from ganger_common import stalls
 from ganger_common.identity import Identity, Role
+from ganger_common.rpc import stalls
 
 LOG_BYTES = 20_000_000
 ANN, BOB = Identity("ann", Role.USER), Identity("bob", Role.USER)

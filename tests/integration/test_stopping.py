@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import ganger
-from ganger.status import state_name
+from ganger.jobs.status import state_name
 from tests.cluster import GANGER, environment, run_ganger, unique, until
 
 

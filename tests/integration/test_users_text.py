@@ -6,10 +6,13 @@ import unicodedata
 
 import pytest
 
-from ganger.printable import printable
+from ganger.system.printable import printable
 from ganger.v1.history_pb2 import Usage, UsageEntry
 from ganger.v1.nodes_pb2 import Node, NodeChange
-from ganger_cli import follow, node_views, output, usage_views
+from ganger_cli import output
+from ganger_cli.submit import follow
+from ganger_cli.views import nodes as node_views
+from ganger_cli.views import usage as usage_views
 from tests.cluster import run_ganger
 from tests.operations.head import command
 

@@ -8,7 +8,7 @@ from datetime import datetime
 import pytest
 
 import ganger
-from ganger_scheduler.engine.reasons import Why
+from ganger_scheduler.engine.state.obstacles import Why
 from tests.cluster import NODE_SIZE, REPOSITORY, unique
 from tests.operations.head import command
 

@@ -3,10 +3,10 @@ import pytest
 from ganger import GangerError, Reason
 from ganger.v1 import grant_pb2, nodes_pb2, task_pb2
 from ganger.v1.scheduler_pb2 import GrantUpdate
-from ganger_common.core import Link
+from ganger_common.core.interface import Link
 from ganger_common.identity import Identity, Role
-from ganger_nodes.core import OWNER, WATCH
-from ganger_nodes.tables import GRANT_ENDS, TASKS
+from ganger_nodes.core.core import OWNER, WATCH
+from ganger_nodes.core.tables import GRANT_ENDS, TASKS
 from tests.nodes.rig import GIVEN_UP_AFTER, LOST_AFTER, Rig, ended, running, snapshot
 
 KEEP = task_pb2.KEEP_GRANT_UNLESS_SUCCEEDED

@@ -4,9 +4,9 @@ from ganger.errors import GangerError
 from ganger.v1 import task_pb2
 from ganger.v1.agent_pb2 import AgentUpdate, NodeReport
 from ganger.v1.nodes_pb2 import TasksWanted, WatchRuntimesRequest
-from ganger_common.core import Link
+from ganger_common.core.interface import Link
 from ganger_common.identity import Identity, Role
-from ganger_nodes.core import OWNER, RUNTIMES
+from ganger_nodes.core.core import OWNER, RUNTIMES
 from tests.nodes.rig import GIVEN_UP_AFTER, Rig, snapshot
 
 

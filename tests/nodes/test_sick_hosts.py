@@ -2,7 +2,7 @@
 
 from ganger.v1 import nodes_pb2, task_pb2
 from ganger.v1.agent_pb2 import AgentUpdate, NodeReport
-from ganger_nodes.agents import FAILED_REGISTRATIONS, TAKEN_PORTS_BEFORE_QUARANTINE
+from ganger_nodes.core.agents import FAILED_REGISTRATIONS, TAKEN_PORTS_BEFORE_QUARANTINE
 from tests.nodes.rig import GIVEN_UP_AFTER, Rig, ended, running, snapshot
 
 

@@ -15,9 +15,9 @@ from typer.testing import CliRunner
 import ganger
 from ganger.invitations import read_invitation
 from ganger.v1 import nodes_pb2
-from ganger_cli.local_cluster import SERVICE_PORTS
+from ganger_cli.local.cluster import SERVICE_PORTS
 from ganger_cli.main import build_app
-from ganger_common.cluster import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, Cluster
 from tests.cluster import GANGER, environment, unique, until
 
 

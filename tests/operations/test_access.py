@@ -15,7 +15,7 @@ import ganger
 from ganger.duplex import exchange
 from ganger.transport import open_channel, translated
 from ganger.v1.job_pb2 import JOB_STATE_RUNNING
-from ganger_common.cluster import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, Cluster
 from ganger_common.identity import Identity, Role
 from tests.cluster import until
 

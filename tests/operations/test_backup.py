@@ -10,8 +10,8 @@ import ganger
 from ganger import Reason
 from ganger.invitations import read_invitation
 from ganger.v1.job_pb2 import JOB_STATE_RUNNING, JOB_STATE_SUSPENDED
-from ganger_cli.joining import join
-from ganger_common.cluster import SERVICES, Cluster
+from ganger_cli.admin.join import join
+from ganger_common.config.cluster_dir import SERVICES, Cluster
 from tests.cluster import alive, until
 from tests.operations.head import Head, command, refused
 

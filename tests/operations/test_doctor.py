@@ -8,9 +8,9 @@ from contextlib import closing
 
 import pytest
 
-from ganger_cli import certificates
+from ganger_cli.admin import certificates
 from ganger_cli.doctor import files
-from ganger_common.cluster import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, Cluster
 from tests.cluster import until
 from tests.operations.doctor import examine
 from tests.operations.head import Head
@@ -159,7 +159,7 @@ def test_a_network_disk_and_a_full_one(home, tmp_path, monkeypatch):
     device = home.stat().st_dev
     mount = f"1 0 {os.major(device)}:{os.minor(device)} / / rw - nfs4 server:/ rw\n"
     (tmp_path / "mounts").write_text(mount)
-    monkeypatch.setattr("ganger_common.disks.MOUNTS", tmp_path / "mounts")
+    monkeypatch.setattr("ganger_common.storage.disks.MOUNTS", tmp_path / "mounts")
     assert "local disk" in examine(home, expect=3).only("disk", "is on NFS", besides=SERVICES)
 
 

@@ -5,8 +5,8 @@ import pytest
 
 import ganger
 from ganger import Reason
-from ganger_common import store
-from ganger_common.cluster import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, Cluster
+from ganger_common.storage import store
 from tests.common.test_store import SCHEMA
 from tests.operations.head import Head, command, refused
 
@@ -65,7 +65,7 @@ async def test_a_database_on_nfs_is_refused(tmp_path, monkeypatch):
     device = tmp_path.stat().st_dev
     number = f"{os.major(device)}:{os.minor(device)}"
     (tmp_path / "mounts").write_text(f"36 1 {number} / /home rw shared:1 - nfs4 filer:/home rw\n")
-    monkeypatch.setattr("ganger_common.disks.MOUNTS", tmp_path / "mounts")
+    monkeypatch.setattr("ganger_common.storage.disks.MOUNTS", tmp_path / "mounts")
     with refused(Reason.STORAGE_FAILED, "is on NFS"):
         async with store.open_store(tmp_path / "test.db", SCHEMA):
             pass

@@ -15,8 +15,8 @@ from ganger.transport import bearer, open_channel
 from ganger.v1.agent_pb2 import AgentUpdate, NodeReport
 from ganger.v1.agent_pb2_grpc import AgentServiceStub
 from ganger_agent.host.node import address_towards
-from ganger_cli import systemd
-from ganger_cli.joining import join
+from ganger_cli.admin import systemd
+from ganger_cli.admin.join import join
 from tests.operations.head import command, refused
 
 

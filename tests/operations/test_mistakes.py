@@ -13,10 +13,10 @@ import pytest
 import ganger
 from ganger import Reason
 from ganger.invitations import read_invitation
-from ganger_cli.joining import join
-from ganger_cli.secret_input import take_invitation
-from ganger_common.cluster import SERVICES, Cluster
-from ganger_common.losses import require_database
+from ganger_cli.admin.invitation_input import take_invitation
+from ganger_cli.admin.join import join
+from ganger_common.config.cluster_dir import SERVICES, Cluster
+from ganger_common.config.missing_files import require_database
 from ganger_scheduler.service import running
 from tests.cluster import until
 from tests.operations.head import command, refused, six_free_ports
@@ -91,7 +91,7 @@ def test_a_host_keeps_its_token_when_another_loopback_cluster_invites_it(tmp_pat
 
 
 def test_a_space_in_an_agents_directory_is_warned_of(head, tmp_path, monkeypatch):
-    monkeypatch.setattr("ganger_common.process.run_until_stopped", lambda *_: None)
+    monkeypatch.setattr("ganger_common.process.lifecycle.run_until_stopped", lambda *_: None)
     flags = ("--config", head.root / "gpu-0/agent.toml", "--dir")
     assert "breaks mpirun" in command("agent", *flags, tmp_path / "my agent").stderr
     assert not command("agent", *flags, tmp_path / "agent").stderr

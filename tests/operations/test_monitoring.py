@@ -13,7 +13,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from ganger import ClientConfig
-from ganger_common.cluster import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, Cluster
 from ganger_common.identity import Role
 from tests.cluster import REPOSITORY, LocalCluster, until
 

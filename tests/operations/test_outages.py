@@ -11,9 +11,9 @@ import pytest
 
 from ganger.errors import Reason
 from ganger.transport import bearer, open_channel
-from ganger_cli import certificates
+from ganger_cli.admin import certificates
 from ganger_cli.doctor import credentials, reach, services
-from ganger_common.cluster import Cluster
+from ganger_common.config.cluster_dir import Cluster
 from ganger_common.identity import Identity, Role
 from ganger_jobs import scheduler_calls
 from tests.cluster import until

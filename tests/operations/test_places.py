@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from ganger import Reason
-from ganger_cli import places
-from ganger_common import disks
-from ganger_common.store import open_store
+from ganger_cli.admin import directories
+from ganger_common.storage import disks
+from ganger_common.storage.store import open_store
 from tests.common.test_store import SCHEMA
 from tests.operations.head import refused
 
@@ -32,7 +32,7 @@ def mount(tmp_path, monkeypatch):
 def local(tmp_path, monkeypatch):
     """The place on a local disk of a user who is not root, and whose home is `tmp_path`."""
     with tempfile.TemporaryDirectory(dir="/dev/shm") as shared:
-        monkeypatch.setattr(places, "SHARED_LOCAL", Path(shared))
+        monkeypatch.setattr(directories, "SHARED_LOCAL", Path(shared))
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
         own = Path(shared, f"ganger-{(user := os.geteuid() or 65534)}")
         own.mkdir(mode=0o700)
@@ -67,31 +67,31 @@ async def test_a_database_on_a_shared_file_system_is_refused(tmp_path, mount, ki
 @pytest.mark.parametrize("kind", ["ext4", "xfs", "zfs", "overlay", "fuse.fuse-overlayfs"])
 def test_a_local_home_holds_the_state(tmp_path, mount, local, kind):
     mount(kind)
-    assert places.cluster_directory(None) == tmp_path / "ganger/cluster"
+    assert directories.cluster_directory(None) == tmp_path / "ganger/cluster"
 
 
 @pytest.mark.parametrize("kind", ["nfs4", "lustre"])
 def test_a_shared_home_does_not(mount, local, kind):
     mount(kind)
-    assert places.cluster_directory(None) == local / "cluster"
-    assert places.agent_directory(None) == local / "agent"
+    assert directories.cluster_directory(None) == local / "cluster"
+    assert directories.agent_directory(None) == local / "agent"
 
 
 def test_state_in_a_shared_home_is_not_passed_over_until_it_is_moved(tmp_path, mount, local):
     mount("gpfs")
     (old := tmp_path / "ganger/agent").mkdir(parents=True)
     (old / "agent.db").touch()
-    assert places.agent_directory(None) == old
+    assert directories.agent_directory(None) == old
     (local / "agent").mkdir()
-    assert places.agent_directory(None) == local / "agent"
+    assert directories.agent_directory(None) == local / "agent"
 
 
 def test_a_local_place_that_others_could_change_is_refused(tmp_path, mount, local):
     mount("lustre")
     local.chmod(0o777)
     with refused(Reason.FORBIDDEN, "yours alone"):
-        places.cluster_directory(None)
+        directories.cluster_directory(None)
     local.rmdir()
     local.symlink_to(tmp_path)
     with refused(Reason.FORBIDDEN, "yours alone"):
-        places.cluster_directory(None)
+        directories.cluster_directory(None)

@@ -12,7 +12,7 @@ from ganger import Reason
 from ganger.invitations import read_invitation, write_invitation
 from ganger.v1 import tokens_pb2
 from ganger.v1.job_pb2 import JOB_STATE_RUNNING
-from ganger_common.cluster import Cluster
+from ganger_common.config.cluster_dir import Cluster
 from ganger_common.identity import Identity, Role
 from tests.cluster import until
 from tests.operations.head import Head, command, refused

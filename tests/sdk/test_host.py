@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from ganger import ClientConfig
-from ganger_cli.certificates import make_authority
+from ganger_cli.admin.certificates import make_authority
 from tests.cluster import environment
 
 FORKING = """

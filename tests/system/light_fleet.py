@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.light_agents import Fleet
-from ganger_common.cluster import Cluster
+from ganger_common.config.cluster_dir import Cluster
 
 
 async def attach(directory, count):

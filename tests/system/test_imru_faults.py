@@ -15,7 +15,7 @@ import pytest
 import ganger
 from ganger import imru
 from ganger.imru.messages import FATAL_EXIT_CODE
-from ganger.status import cancelled, state_name
+from ganger.jobs.status import cancelled, state_name
 from tests.cluster import REPOSITORY, alive, environment, until
 from tests.imru.jobs import Gate, Rounds, die, echo, endless, job
 

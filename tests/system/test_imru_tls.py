@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from ganger import imru
-from ganger.imru.links import Link
+from ganger.imru.network.links import Link
 from tests.imru.jobs import Once, job
 
 

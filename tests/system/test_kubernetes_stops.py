@@ -8,7 +8,7 @@ from ganger.v1 import task_pb2
 from ganger_agent.kubernetes import runs
 from ganger_agent.kubernetes.kubelets import OUT_OF_SERVICE
 from ganger_agent.runtime import Adopt, Ended, Running, Signal, Start, Waiting
-from ganger_common import clock
+from ganger_common.shell import clock
 from tests.system.kubernetes.fake_server import HANG_UP, status
 from tests.system.kubernetes.rig import NOON, READY, assignment, main, open_rig
 

@@ -3,7 +3,7 @@
 from hypothesis import settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from ganger_scheduler.engine import jobs
+from ganger_scheduler.engine.state import jobs
 from tests.scheduler.engine import test_state_machine as short_run
 
 

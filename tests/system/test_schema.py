@@ -4,7 +4,7 @@ import re
 
 from kubernetes_asyncio.client import models
 
-from ganger_jobs.manifests.schema import shapes
+from ganger_jobs.documents.schema import shapes
 
 
 def test_the_schema_has_the_fields_of_the_clients_models():

@@ -12,9 +12,9 @@ import pytest
 from ganger.runtimes import Runtime
 from ganger.v1 import task_pb2 as pb
 from ganger_agent.host import cgroups
-from ganger_agent.keeper import processes
 from ganger_agent.keeper.limits import Limits
-from ganger_cli import systemd
+from ganger_agent.keeper.system import processes
+from ganger_cli.admin import systemd
 from tests.agent.harness import PATIENCE, Nodes, alive, eventually, sh
 from tests.system.test_agent_memory import entering, remove_cgroup
 

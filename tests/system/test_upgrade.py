@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 import ganger
-from ganger.status import state_name
+from ganger.jobs.status import state_name
 from tests.cluster import GANGER, REPOSITORY, alive, environment, run_ganger, until
 from tests.operations.head import six_free_ports
 

@@ -5,6 +5,8 @@ for loss in imru.start(job, imru.Cluster(queue="research")):
     print(loss)
 """
 
+from ganger.imru.caller.result_files import ResultWriter, read_results
+from ganger.imru.caller.runs import Run, run, start
 from ganger.imru.chunks import ArrayChunks, Chunker
 from ganger.imru.codecs import Codec, PickleCodec
 from ganger.imru.errors import JobFailed, UserCodeError
@@ -19,8 +21,6 @@ from ganger.imru.model import (
     current_task,
     mapper,
 )
-from ganger.imru.result_files import ResultWriter, read_results
-from ganger.imru.runs import Run, run, start
 from ganger.imru.settings import Cluster, Connection, InProcess, JobSettings, Local, Settings, merge
 
 __all__ = [

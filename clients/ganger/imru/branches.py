@@ -3,9 +3,9 @@
 import functools
 import threading
 
-from ganger.imru.handshake import Listener, derive
-from ganger.imru.links import Link, LinkBroken
 from ganger.imru.messages import Begin
+from ganger.imru.network.handshake import Listener, derive
+from ganger.imru.network.links import Link, LinkBroken
 from ganger.imru.tree import children_of
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ganger.imru.handshake import Dialler
-from ganger.imru.links import Link
+from ganger.imru.network.handshake import Dialler
+from ganger.imru.network.links import Link
 from ganger.imru.pickling import Buffer
 
 KEY_VARIABLE = "GANGER_IMRU_KEY"

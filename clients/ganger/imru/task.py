@@ -20,11 +20,11 @@ from typing import Any, NoReturn
 from ganger.imru import messages, pickling
 from ganger.imru.branches import Branches
 from ganger.imru.buffers import recycle_large_blocks
-from ganger.imru.handshake import Listener, derive
-from ganger.imru.links import Link, LinkBroken, send_to_all
 from ganger.imru.mapper_state import States, TrackedMapper
 from ganger.imru.messages import FATAL_EXIT_CODE, Attachments
 from ganger.imru.model import CURRENT_TASK, Job
+from ganger.imru.network.handshake import Listener, derive
+from ganger.imru.network.links import Link, LinkBroken, send_to_all
 from ganger.imru.program import Outcome, Updater, make_mapper
 from ganger.imru.tree import UPDATE, Reducer, Tag, task_info
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from ganger.config import ClientConfig
 from ganger.errors import GangerError
 from ganger_agent.records import SCHEMA
+from ganger_cli.admin.join import CONFIG_FILE
+from ganger_cli.admin.systemd import AGENT_UNIT, TASKS_UNIT, UNIT_DIRECTORY
 from ganger_cli.doctor import processes
 from ganger_cli.doctor.databases import check_database
 from ganger_cli.doctor.files import check_disk, check_permissions, quoted
 from ganger_cli.doctor.findings import Finding, ok, problem, warning
-from ganger_cli.joining import CONFIG_FILE
-from ganger_cli.systemd import AGENT_UNIT, TASKS_UNIT, UNIT_DIRECTORY
 
 DATABASE = "agent.db"
 JOIN_AGAIN = "`ganger agent --join` with what `ganger tokens issue --join` prints on the head"

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from ganger.config import ClientConfig, default_path
 from ganger.errors import GangerError, Reason
+from ganger_cli.admin.directories import usual_directories
 from ganger_cli.doctor.credentials import check_clock, check_token
 from ganger_cli.doctor.files import account, quoted
 from ganger_cli.doctor.findings import Finding, Level, ok, problem, within
 from ganger_cli.doctor.services import Survey, check_answers, check_streams
-from ganger_cli.places import usual_directories
-from ganger_common.cluster import KEY_FILE, SERVICES, SETTINGS_FILE
+from ganger_common.config.cluster_dir import KEY_FILE, SERVICES, SETTINGS_FILE
 from ganger_common.identity import PEOPLE, Identity, Role
 
 DISK_SECONDS = 10.0

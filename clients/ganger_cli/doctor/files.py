@@ -11,7 +11,7 @@ from pathlib import Path
 from ganger.errors import GangerError
 from ganger.units import MIB, format_amount
 from ganger_cli.doctor.findings import Finding, ok, problem, warning
-from ganger_common.disks import require_local_disk
+from ganger_common.storage.disks import require_local_disk
 
 FULL_BYTES = 8 * MIB
 LOW_BYTES = 512 * MIB

@@ -7,19 +7,19 @@ from pathlib import Path
 
 from ganger.config import ClientConfig
 from ganger.errors import GangerError
-from ganger.files import read_text
-from ganger.settings import read_settings
+from ganger.system.files import read_text
+from ganger.system.toml_files import read_settings
 from ganger_cli.doctor import processes
 from ganger_cli.doctor.databases import check_age, check_database, check_kinship
 from ganger_cli.doctor.files import check_disk, check_permissions, quoted
 from ganger_cli.doctor.findings import Finding, ok, problem, warning
 from ganger_cli.doctor.tls import check_tls
-from ganger_common.cluster import KEY_FILE, SERVICES, SETTINGS_FILE, Cluster, Settings
-from ganger_common.ledger import LEDGER_FILE, LEDGER_FILES
-from ganger_jobs.reconciler.tables import SCHEMA as JOBS_SCHEMA
+from ganger_common.access.token_store import LEDGER_FILE, LEDGER_FILES
+from ganger_common.config.cluster_dir import KEY_FILE, SERVICES, SETTINGS_FILE, Cluster, Settings
+from ganger_jobs.reconciler.storage.tables import SCHEMA as JOBS_SCHEMA
 from ganger_jobs.site import read_site
 from ganger_jobs.site_file import SITE_FILE
-from ganger_nodes.tables import SCHEMA as NODES_SCHEMA
+from ganger_nodes.core.tables import SCHEMA as NODES_SCHEMA
 from ganger_scheduler.core import SCHEMA as SCHEDULER_SCHEMA
 
 _SCHEMAS = {"scheduler": SCHEDULER_SCHEMA, "nodes": NODES_SCHEMA, "jobs": JOBS_SCHEMA}

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from ganger_agent.host.systemd import BOOTED_WITH_SYSTEMD
-from ganger_cli.systemd import UNIT_DIRECTORY
+from ganger_cli.admin.systemd import UNIT_DIRECTORY
 
 LOCKS = Path("/proc/locks")
 LOG_TAIL_BYTES = 2**15

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import aclosing, suppress
 
 from ganger.errors import GangerError, Reason
-from ganger.status import finished
+from ganger.jobs.status import finished
 from ganger.v1.job_pb2 import Job
 from ganger.v1.jobs_pb2 import JobRef
 from ganger_dashboard import shapes

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ganger.connection import Connection
 from ganger.errors import GangerError, Reason
-from ganger.job_logs import one_log
+from ganger.jobs.logs import one_log
 from ganger.v1.jobs_pb2 import JobRef, ReadLogRequest
 from ganger_dashboard.viewer import Bell, Json, Viewer, text_field, together
 

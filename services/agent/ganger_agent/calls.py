@@ -13,7 +13,7 @@ from ganger.v1.agent_pb2 import Call, CallAnswer, CallError
 from ganger.v1.task_pb2 import ExecInput
 from ganger_agent.records import reportable
 from ganger_agent.runtime import Driver
-from ganger_common.streams import Chores, alongside
+from ganger_common.rpc.streams import Chores, alongside
 
 Stream = grpc.aio.StreamStreamCall[CallAnswer, ExecInput]
 QUEUED_INPUTS, INPUT_BYTES = 16, 65536

@@ -9,15 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ganger.errors import GangerError, Reason
-from ganger.status import outcome_name
+from ganger.jobs.status import outcome_name
 from ganger.v1 import grant_pb2, task_pb2
 from ganger.v1.agent_pb2 import AgentOrders, AgentUpdate, Assignment, Lease, NodeReport
 from ganger.v1.grant_pb2 import Stop
 from ganger_agent.fence import Fence
 from ganger_agent.records import TASKS, Record, reportable
 from ganger_agent.runtime import Adopt, Ended, Event, Release, Running, Signal, Start, Waiting
-from ganger_common.core import Link, Outbox, Stored
-from ganger_common.peers import Peers
+from ganger_common.core.interface import Link, Outbox, Stored
+from ganger_common.core.peers import Peers
 
 NODES = "the nodes service"
 FAREWELL_SECONDS = 0.5

@@ -7,7 +7,7 @@ import math
 
 from ganger.v1 import agent_pb2
 from ganger_agent.runtime import Extension, Lease
-from ganger_common.core import Outbox
+from ganger_common.core.interface import Outbox
 
 PINGS_PER_LEASE = 6
 

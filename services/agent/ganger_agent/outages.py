@@ -11,8 +11,8 @@ from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
 from ganger.transport import open_channel
 from ganger_agent.core import AgentCore
-from ganger_common import clock
-from ganger_common.shell import Shell
+from ganger_common.shell import clock
+from ganger_common.shell.shell import Shell
 
 PROBE_SECONDS = 0.5
 ANSWER_SECONDS = 2.0

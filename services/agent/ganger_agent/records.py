@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError, Message
 from ganger.v1 import grant_pb2, task_pb2
 from ganger.v1.agent_pb2 import Assignment
 from ganger_agent.runtime import Ended
-from ganger_common.core import Row, Table
-from ganger_common.store import Schema
+from ganger_common.core.interface import Row, Table
+from ganger_common.storage.store import Schema
 
 M = TypeVar("M", bound=Message)
 

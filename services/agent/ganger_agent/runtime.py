@@ -30,7 +30,7 @@ class Signal:
 
     task_id: str
     kill_time: float
-    """As all times in orders, by `ganger_common.clock`. Zero kills even a frozen task."""
+    """As all times in orders, by `ganger_common.shell.clock`. Zero kills even a frozen task."""
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from ganger.transport import bearer, open_channel
 from ganger.v1.agent_pb2 import Call
 from ganger.v1.agent_pb2_grpc import AgentServiceStub
 from ganger.v1.task_pb2 import TASK_OUTCOME_NODE_FAULT
-from ganger_agent.bunching import Bunching
 from ganger_agent.calls import Calls
 from ganger_agent.core import AgentCore, Left
+from ganger_agent.end_batching import Bunching
 from ganger_agent.fitness import Fitness
 from ganger_agent.host import systemd
 from ganger_agent.orders import Orders
@@ -25,10 +25,10 @@ from ganger_agent.process.runtime import open_process_runtime
 from ganger_agent.runtime import Driver, Ended, Event, Listener, Order
 from ganger_agent.settings import AgentSettings
 from ganger_agent.storing import RetryingStore
-from ganger_common import clock
-from ganger_common.core import Stored
-from ganger_common.shell import Shell, running_shell
-from ganger_common.streams import alongside, keep_dialling, kept_up
+from ganger_common.core.interface import Stored
+from ganger_common.rpc.streams import alongside, keep_dialling, kept_up
+from ganger_common.shell import clock
+from ganger_common.shell.shell import Shell, running_shell
 
 RuntimeOpener = Callable[[AgentSettings, Listener], AbstractAsyncContextManager[Driver]]
 LEAVE_SECONDS = 10

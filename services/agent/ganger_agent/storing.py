@@ -14,8 +14,8 @@ from typing import Any
 from ganger.errors import GangerError
 from ganger.units import format_duration
 from ganger_agent.records import SCHEMA
-from ganger_common.core import Row, Stored, Table
-from ganger_common.store import Store, Writes
+from ganger_common.core.interface import Row, Stored, Table
+from ganger_common.storage.store import Store, Writes
 
 SLOW_SECONDS = 30.0
 """A disk that takes this long over a commit counts as failing."""

@@ -8,14 +8,14 @@ from typing import Any
 
 from ganger.errors import GangerError, Reason
 from ganger.v1 import job_pb2, jobs_pb2
-from ganger_common import clock
 from ganger_common.paging import fitting, page_size
-from ganger_common.shell import Shell
+from ganger_common.shell import clock
+from ganger_common.shell.shell import Shell
 from ganger_jobs.reconciler.core import JobsCore
-from ganger_jobs.reconciler.events import Events
-from ganger_jobs.reconciler.job import FINISHED
-from ganger_jobs.reconciler.records import Entry
-from ganger_jobs.reconciler.registry import LOOKUP_SECONDS, Found
+from ganger_jobs.reconciler.model.events import Events
+from ganger_jobs.reconciler.model.job import FINISHED
+from ganger_jobs.reconciler.storage.records import Entry
+from ganger_jobs.reconciler.storage.registry import LOOKUP_SECONDS, Found
 
 
 def read_page_token(token: str) -> int:

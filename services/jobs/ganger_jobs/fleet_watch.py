@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 import grpc
 
 from ganger.v1.nodes_pb2 import WatchRuntimesRequest
-from ganger_jobs.manifests.fleet import Fleet
+from ganger_jobs.model.fleet import Fleet
 from ganger_jobs.scheduler_calls import PATIENCE_SECONDS, Metadata
 
 if TYPE_CHECKING:

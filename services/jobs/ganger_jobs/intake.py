@@ -7,15 +7,15 @@ from weakref import WeakValueDictionary
 
 from ganger.limits import MAX_NAME
 from ganger.v1 import jobs_pb2
-from ganger_common import clock
 from ganger_common.identity import Identity, Role
-from ganger_common.shell import Shell
+from ganger_common.shell import clock
+from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive
 from ganger_jobs.fleet_watch import FleetWatch
 from ganger_jobs.manifests.reader import Manifest, ScriptsWanted, SubmitOptions, read_manifests
 from ganger_jobs.reconciler.core import JobsCore
-from ganger_jobs.reconciler.demands import new_demand, require_sound
-from ganger_jobs.reconciler.rights import Rights
+from ganger_jobs.reconciler.permissions import Rights
+from ganger_jobs.reconciler.streams.scheduler import new_demand, require_sound
 from ganger_jobs.reconciler.submissions import Submission
 from ganger_jobs.scheduler_calls import SchedulerCalls
 from ganger_jobs.site import Site

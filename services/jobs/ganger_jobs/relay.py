@@ -9,17 +9,17 @@ import grpc
 
 from ganger.duplex import exchange
 from ganger.errors import GangerError, Reason
-from ganger.status import replica_rank
+from ganger.jobs.status import replica_rank
 from ganger.transport import translated
 from ganger.v1 import job_pb2, jobs_pb2, nodes_pb2, nodes_pb2_grpc, task_pb2
-from ganger_common.shell import Shell
-from ganger_common.stalls import checked_input
+from ganger_common.rpc.stalls import checked_input
+from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive
 from ganger_jobs.reconciler.core import JobsCore
-from ganger_jobs.reconciler.job import Job
-from ganger_jobs.reconciler.lifecycle import require_unfinished
-from ganger_jobs.reconciler.records import Entry
-from ganger_jobs.reconciler.replica import MAX_ATTEMPTS_KEPT, Replica
+from ganger_jobs.reconciler.lifecycle.reconcile import require_unfinished
+from ganger_jobs.reconciler.model.job import Job
+from ganger_jobs.reconciler.model.replica import MAX_ATTEMPTS_KEPT, Replica
+from ganger_jobs.reconciler.storage.records import Entry
 from ganger_jobs.scheduler_calls import Metadata
 
 

@@ -9,8 +9,8 @@ from ganger.errors import GangerError, Reason
 from ganger.transport import translated
 from ganger.v1 import demand_pb2, job_pb2, scheduler_pb2, scheduler_pb2_grpc
 from ganger_common.identity import Identity, Role
-from ganger_jobs.reconciler.demands import OWNER
-from ganger_jobs.reconciler.rights import Rights
+from ganger_jobs.reconciler.permissions import Rights
+from ganger_jobs.reconciler.streams.scheduler import OWNER
 
 Metadata = tuple[tuple[str, str], ...]
 Verdicts = Sequence[demand_pb2.Verdict]

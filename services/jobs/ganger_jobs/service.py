@@ -6,21 +6,21 @@ from functools import partial
 
 from ganger.transport import bearer, open_channel
 from ganger.v1 import jobs_pb2, jobs_pb2_grpc
-from ganger_common.cluster import Cluster
+from ganger_common.access.tokens import YEAR
+from ganger_common.config.cluster_dir import Cluster
 from ganger_common.identity import Identity, Role
-from ganger_common.serving import serving
-from ganger_common.shell import running_shell
-from ganger_common.store import open_store
-from ganger_common.streams import alongside, keep_dialling, kept_up
-from ganger_common.tokens import YEAR
+from ganger_common.rpc.server import serving
+from ganger_common.rpc.streams import alongside, keep_dialling, kept_up
+from ganger_common.shell.shell import running_shell
+from ganger_common.storage.store import open_store
 from ganger_jobs.fleet_watch import FleetWatch
 from ganger_jobs.intake import Intake
 from ganger_jobs.reconciler.core import Changed, JobsCore
-from ganger_jobs.reconciler.demands import SCHEDULER
-from ganger_jobs.reconciler.lifecycle import Rules
-from ganger_jobs.reconciler.registry import Filed
-from ganger_jobs.reconciler.tables import SCHEMA
-from ganger_jobs.reconciler.tasks import NODES
+from ganger_jobs.reconciler.lifecycle.reconcile import Rules
+from ganger_jobs.reconciler.storage.registry import Filed
+from ganger_jobs.reconciler.storage.tables import SCHEMA
+from ganger_jobs.reconciler.streams.nodes import NODES
+from ganger_jobs.reconciler.streams.scheduler import SCHEDULER
 from ganger_jobs.relay import News, Relay
 from ganger_jobs.scheduler_calls import SchedulerCalls
 from ganger_jobs.servicer import JobsServicer

@@ -6,23 +6,23 @@ from contextlib import aclosing
 from ganger.errors import GangerError, Reason
 from ganger.frames import split
 from ganger.v1 import demand_pb2, job_pb2, jobs_pb2, jobs_pb2_grpc, task_pb2
-from ganger_common import clock
-from ganger_common.cluster import JobsSettings
-from ganger_common.core import Link
-from ganger_common.guard import Context, allow, caller
+from ganger_common.access.interceptor import Context, allow, caller
+from ganger_common.config.cluster_dir import JobsSettings
+from ganger_common.core.interface import Link
 from ganger_common.identity import PEOPLE, Role
 from ganger_common.paging import page_size
-from ganger_common.shell import Shell
-from ganger_common.stalls import Stalls
+from ganger_common.rpc.stalls import Stalls
+from ganger_common.shell import clock
+from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive, read_page_token
 from ganger_jobs.intake import Intake
 from ganger_jobs.reconciler.core import WATCH, JobsCore
-from ganger_jobs.reconciler.demands import new_demand
 from ganger_jobs.reconciler.explanations import completed, notes_on
-from ganger_jobs.reconciler.job import OVER
-from ganger_jobs.reconciler.lifecycle import require_unfinished
-from ganger_jobs.reconciler.records import Entry
-from ganger_jobs.reconciler.rights import Rights
+from ganger_jobs.reconciler.lifecycle.reconcile import require_unfinished
+from ganger_jobs.reconciler.model.job import OVER
+from ganger_jobs.reconciler.permissions import Rights
+from ganger_jobs.reconciler.storage.records import Entry
+from ganger_jobs.reconciler.streams.scheduler import new_demand
 from ganger_jobs.relay import Relay
 from ganger_jobs.scheduler_calls import SchedulerCalls
 

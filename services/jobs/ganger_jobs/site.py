@@ -8,8 +8,8 @@ from functools import partial
 from ganger.errors import GangerError, Reason
 from ganger.runtimes import Runtime
 from ganger_common.documents import load_documents
-from ganger_jobs.manifests.fields import Fields, Notes
-from ganger_jobs.pods.resources import in_ganger_units, read_amounts
+from ganger_jobs.documents.fields import Fields, Notes
+from ganger_jobs.documents.resources import in_ganger_units, read_amounts
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NoReturn
 
-from ganger.files import read_text, write_private
+from ganger.system.files import read_text, write_private
 from ganger_jobs.site import Site, read_site
 
 SITE_FILE = "site.yaml"

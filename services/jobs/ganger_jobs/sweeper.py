@@ -5,12 +5,12 @@ import contextlib
 from typing import NoReturn
 
 from ganger.errors import GangerError
-from ganger_common import clock
-from ganger_common.shell import Shell
+from ganger_common.shell import clock
+from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive
 from ganger_jobs.reconciler.core import JobsCore
-from ganger_jobs.reconciler.job import FINISHED
-from ganger_jobs.reconciler.registry import Filed, Found
+from ganger_jobs.reconciler.model.job import FINISHED
+from ganger_jobs.reconciler.storage.registry import Filed, Found
 
 _BATCH = 1000
 _PAUSE_SECONDS = 0.2

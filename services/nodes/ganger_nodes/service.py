@@ -10,17 +10,17 @@ import psutil
 
 from ganger.connection import Connection
 from ganger.v1 import agent_pb2_grpc, nodes_pb2_grpc, tokens_pb2_grpc
-from ganger_common.cluster import Cluster
-from ganger_common.revocations import Herald
-from ganger_common.serving import serving
-from ganger_common.shell import running_shell
-from ganger_common.store import open_store
-from ganger_common.streams import alongside, keep_dialling, kept_up
-from ganger_nodes.core import SCHEDULER, NodesCore
+from ganger_common.config.cluster_dir import Cluster
+from ganger_common.rpc.revocations import Herald
+from ganger_common.rpc.server import serving
+from ganger_common.rpc.streams import alongside, keep_dialling, kept_up
+from ganger_common.shell.shell import running_shell
+from ganger_common.storage.store import open_store
+from ganger_nodes.agent_calls import Switchboard
+from ganger_nodes.core.core import SCHEDULER, NodesCore
+from ganger_nodes.core.tables import SCHEMA
 from ganger_nodes.servicer import AgentServicer, NodesServicer
-from ganger_nodes.switchboard import Switchboard
-from ganger_nodes.tables import SCHEMA
-from ganger_nodes.tokens import TokensServicer
+from ganger_nodes.tokens_servicer import TokensServicer
 
 _SERVICES = ["ganger.v1.NodesService", "ganger.v1.AgentService", "ganger.v1.TokensService"]
 

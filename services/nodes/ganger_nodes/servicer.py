@@ -9,15 +9,15 @@ from ganger.v1 import agent_pb2_grpc, nodes_pb2, nodes_pb2_grpc
 from ganger.v1.agent_pb2 import AgentOrders, AgentUpdate, Call, CallAnswer
 from ganger.v1.nodes_pb2 import ChangeNodesResponse
 from ganger.v1.task_pb2 import ExecInput, ExecOutput, LogChunk
-from ganger_common.core import Link
-from ganger_common.guard import Context, allow, caller
+from ganger_common.access.interceptor import Context, allow, caller
+from ganger_common.core.idempotency import Write
+from ganger_common.core.interface import Link
 from ganger_common.identity import PEOPLE, Role
-from ganger_common.replies import Write
-from ganger_common.shell import Shell
-from ganger_common.streams import answer_link, answer_watch
-from ganger_nodes.admin import Admin
-from ganger_nodes.core import AGENT, OWNER, RUNTIMES, WATCH, NodesCore
-from ganger_nodes.switchboard import Switchboard
+from ganger_common.rpc.streams import answer_link, answer_watch
+from ganger_common.shell.shell import Shell
+from ganger_nodes.agent_calls import Switchboard
+from ganger_nodes.core.admin import Admin
+from ganger_nodes.core.core import AGENT, OWNER, RUNTIMES, WATCH, NodesCore
 
 W = TypeVar("W", bound=Write)
 

@@ -15,13 +15,13 @@ from ganger.errors import GangerError, Reason
 from ganger.limits import MAX_GPUS, MAX_SECONDS
 from ganger.v1 import scheduler_pb2 as pb
 from ganger_common.demand_checks import is_amount
-from ganger_scheduler.core import wire
+from ganger_scheduler.core import convert
 from ganger_scheduler.core.configuration import read_config
 from ganger_scheduler.core.demands import DemandRecord
-from ganger_scheduler.core.frozen import FrozenEngine
 from ganger_scheduler.core.snapshot import Snapshot
 from ganger_scheduler.engine import Decisions, Engine, Grant, GrantState, Node, StopCause
-from ganger_scheduler.engine.memory import in_order
+from ganger_scheduler.engine.lookahead.clone import FrozenEngine
+from ganger_scheduler.engine.recovery.learnt import in_order
 
 MAX_STEPS = 2000
 MAX_OUTCOMES = 10_000
@@ -112,7 +112,7 @@ def preview(
     snapshot: Snapshot, frozen: FrozenEngine | None, request: pb.PreviewChangeRequest
 ) -> pb.Preview:
     config = read_config(request.config) if "config" in request else None
-    nodes = {n.name: wire.engine_node(n, snapshot.ports.get(n.name, 0)) for n in snapshot.nodes}
+    nodes = {n.name: convert.engine_node(n, snapshot.ports.get(n.name, 0)) for n in snapshot.nodes}
     resized = [_resized(nodes[size.name], size) for size in request.nodes if size.name in nodes]
     records = {record.key: record for record in snapshot.accepted()}
     copy = frozen.thaw if frozen else partial(_rebuilt, snapshot, nodes)
@@ -246,5 +246,5 @@ def _outcome(event: _Event, grants: Sequence[Grant], record: DemandRecord) -> pb
         resources={name: round(amount, 3) for name, amount in resources.items() if amount},
         nodes=sorted({grant.node for grant in grants}),
         time=event.time,
-        stop=wire.stop_message(stop) if stop else None,
+        stop=convert.stop_message(stop) if stop else None,
     )

@@ -1,7 +1,7 @@
 """What the scheduler's database needs when it comes back from a backup."""
 
-from ganger_common.store import Store
-from ganger_scheduler.core.tables import COUNTERS, counter
+from ganger_common.storage.store import Store
+from ganger_scheduler.core.storage.tables import COUNTERS, counter
 
 
 async def skip_grant_ids(store: Store, now: float) -> None:

@@ -11,11 +11,11 @@ from ganger.v1.history_pb2_grpc import add_HistoryServiceServicer_to_server
 from ganger.v1.scheduler_pb2_grpc import (
     add_SchedulerServiceServicer_to_server,
 )
-from ganger_common.cluster import Cluster
-from ganger_common.serving import serving
-from ganger_common.shell import running_shell
-from ganger_common.store import open_store
-from ganger_common.streams import alongside, kept_up
+from ganger_common.config.cluster_dir import Cluster
+from ganger_common.rpc.server import serving
+from ganger_common.rpc.streams import alongside, kept_up
+from ganger_common.shell.shell import running_shell
+from ganger_common.storage.store import open_store
 from ganger_scheduler.core import SCHEMA, SchedulerCore
 from ganger_scheduler.history import HistoryServicer, keep_trimming
 from ganger_scheduler.servicer import SchedulerServicer

@@ -10,11 +10,11 @@ from ganger.v1.demand_pb2 import Explanation, Verdict
 from ganger.v1.scheduler_pb2_grpc import (
     SchedulerServiceServicer,
 )
-from ganger_common.core import Link
-from ganger_common.guard import Context, allow, caller
+from ganger_common.access.interceptor import Context, allow, caller
+from ganger_common.core.interface import Link
 from ganger_common.identity import PEOPLE, Role
-from ganger_common.shell import Shell
-from ganger_common.streams import answer_link
+from ganger_common.rpc.streams import answer_link
+from ganger_common.shell.shell import Shell
 from ganger_scheduler.core import CAPACITY, DEMANDS, SchedulerCore
 from ganger_scheduler.core.configuration import read_config
 from ganger_scheduler.preview import preview

@@ -8,10 +8,10 @@ import pytest
 from ganger.errors import GangerError
 from ganger_jobs.frameworks import FRAMEWORKS, framework_of
 from ganger_jobs.frameworks.network import Placement
-from ganger_jobs.manifests.fleet import Fleet
 from ganger_jobs.manifests.reader import SubmitOptions, read_manifests
 from ganger_jobs.manifests.rendering import render_job
-from ganger_jobs.manifests.spec import ReplicaId
+from ganger_jobs.model.fleet import Fleet
+from ganger_jobs.model.spec import ReplicaId
 from ganger_jobs.runtimes import task_builder
 from ganger_jobs.site import read_site
 

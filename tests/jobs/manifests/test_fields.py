@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ganger_jobs.manifests.schema import shapes
+from ganger_jobs.documents.schema import shapes
 from tests.jobs.manifests import test_runtimes
 from tests.jobs.manifests.builders import env, manifest, read, read_all, refusal, warnings
 

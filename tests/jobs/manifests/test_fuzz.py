@@ -10,7 +10,7 @@ from ganger.errors import GangerError
 from ganger_common.documents import load_documents
 from ganger_jobs.frameworks import FRAMEWORKS, framework_of
 from ganger_jobs.manifests.rendering import render_job
-from ganger_jobs.manifests.stored import dump_spec, load_spec
+from ganger_jobs.model.stored import dump_spec, load_spec
 from ganger_jobs.runtimes import task_builder
 from tests.jobs.manifests.builders import CASES, manifest, placements, read_all
 

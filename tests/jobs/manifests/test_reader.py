@@ -10,8 +10,8 @@ from ganger import GangerError
 from ganger.v1.jobs_pb2 import SubmitJobsRequest
 from ganger_jobs.frameworks import framework_of
 from ganger_jobs.manifests.reader import SubmitOptions, read_manifests
-from ganger_jobs.manifests.spec import RunPolicy
-from ganger_jobs.manifests.stored import dump_spec, load_spec
+from ganger_jobs.model.spec import RunPolicy
+from ganger_jobs.model.stored import dump_spec, load_spec
 from ganger_jobs.site import Site
 from tests.jobs.manifests.builders import (
     CASES,

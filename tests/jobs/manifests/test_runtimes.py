@@ -8,9 +8,9 @@ import pytest
 from ganger.errors import GangerError, Reason
 from ganger_common.documents import load_documents
 from ganger_jobs.frameworks import framework_of
-from ganger_jobs.manifests.fleet import Fleet
 from ganger_jobs.manifests.reader import SubmitOptions, read_manifests
-from ganger_jobs.manifests.stored import dump_spec, load_spec
+from ganger_jobs.model.fleet import Fleet
+from ganger_jobs.model.stored import dump_spec, load_spec
 from ganger_jobs.runtimes import task_builder
 from ganger_jobs.site import read_site
 from tests.jobs.manifests.builders import env, manifest, placements, rendered

@@ -6,12 +6,12 @@ import shlex
 import pytest
 
 from ganger import GangerError
-from ganger.scripts import add_scripts
-from ganger.slurm import refuse_batch_script
+from ganger.jobs.scripts import add_scripts
+from ganger.jobs.slurm import refuse_batch_script
 from ganger.v1.jobs_pb2 import ManifestFile, SubmitJobsRequest
 from ganger.v1.task_pb2 import Script
 from ganger_jobs.manifests.reader import ScriptsWanted
-from ganger_jobs.manifests.stored import dump_spec, load_spec
+from ganger_jobs.model.stored import dump_spec, load_spec
 from ganger_jobs.pods.commands import find_scripts
 from tests.jobs.manifests.builders import env, manifest, read, refusal
 from tests.jobs.manifests.test_volumes import SCRATCH, mounting

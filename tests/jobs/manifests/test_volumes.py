@@ -3,7 +3,7 @@
 import pytest
 
 from ganger_jobs.frameworks import framework_of
-from ganger_jobs.manifests.stored import load_spec
+from ganger_jobs.model.stored import load_spec
 from ganger_jobs.runtimes import task_builder
 from tests.jobs.manifests.builders import (
     CASES,

@@ -9,7 +9,7 @@ from ganger.errors import GangerError, Reason
 from ganger.limits import MAX_MESSAGE_BYTES
 from ganger.v1 import job_pb2, task_pb2
 from ganger_common.identity import Identity, Role
-from ganger_jobs.reconciler import tables
+from ganger_jobs.reconciler.storage import tables
 from tests.jobs.reconciler import world as world_module
 from tests.jobs.reconciler.manifests import manifest, replicas, single
 from tests.jobs.reconciler.world import World

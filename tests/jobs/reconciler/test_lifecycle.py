@@ -4,9 +4,9 @@ import pytest
 
 from ganger.errors import GangerError
 from ganger.v1 import demand_pb2
-from ganger_jobs.reconciler import tables
-from ganger_jobs.reconciler.events import FIRST_EVENTS, MAX_EVENTS
-from ganger_jobs.reconciler.replica import MAX_ATTEMPTS_KEPT
+from ganger_jobs.reconciler.model.events import FIRST_EVENTS, MAX_EVENTS
+from ganger_jobs.reconciler.model.replica import MAX_ATTEMPTS_KEPT
+from ganger_jobs.reconciler.storage import tables
 from tests.jobs.reconciler.manifests import ddp, manifest, replicas, single, with_servers
 from tests.jobs.reconciler.world import World
 

@@ -8,7 +8,7 @@ from ganger.errors import GangerError, Reason
 from ganger.v1.jobs_pb2 import JobRef
 from ganger_common.identity import Identity, Role
 from ganger_jobs.reconciler import submissions
-from ganger_jobs.reconciler.registry import LOOKUP_SECONDS, Found
+from ganger_jobs.reconciler.storage.registry import LOOKUP_SECONDS, Found
 from tests.jobs.reconciler.manifests import single
 from tests.jobs.reconciler.world import World
 

@@ -4,9 +4,9 @@ import pytest
 
 from ganger.errors import GangerError, Reason
 from ganger.v1 import grant_pb2, job_pb2, jobs_pb2, scheduler_pb2
-from ganger_common.core import Link
-from ganger_jobs.reconciler import tables
-from ganger_jobs.reconciler.job import Job
+from ganger_common.core.interface import Link
+from ganger_jobs.reconciler.model.job import Job
+from ganger_jobs.reconciler.storage import tables
 from tests.jobs.reconciler.manifests import ddp, manifest, replicas, single
 from tests.jobs.reconciler.world import World
 

@@ -6,15 +6,15 @@ from collections import defaultdict
 
 from ganger.v1 import demand_pb2, grant_pb2, job_pb2, jobs_pb2, nodes_pb2, scheduler_pb2, task_pb2
 from ganger.v1.stream_pb2 import Frame
-from ganger_common.core import Link, Stored
+from ganger_common.core.interface import Link, Stored
 from ganger_common.identity import Identity, Role
 from ganger_jobs.manifests.reader import SubmitOptions, read_manifests
-from ganger_jobs.reconciler import tables
 from ganger_jobs.reconciler.core import JobsCore
-from ganger_jobs.reconciler.lifecycle import Rules
-from ganger_jobs.reconciler.records import Entry
-from ganger_jobs.reconciler.registry import Found
-from ganger_jobs.reconciler.rights import Rights
+from ganger_jobs.reconciler.lifecycle.reconcile import Rules
+from ganger_jobs.reconciler.permissions import Rights
+from ganger_jobs.reconciler.storage import tables
+from ganger_jobs.reconciler.storage.records import Entry
+from ganger_jobs.reconciler.storage.registry import Found
 from ganger_jobs.reconciler.submissions import Submission
 from ganger_jobs.site import Site
 

@@ -5,7 +5,8 @@ from random import Random
 
 import pytest
 
-from ganger_scheduler.engine import GrantState, projection
+from ganger_scheduler.engine import GrantState
+from ganger_scheduler.engine.lookahead import projection
 from tests.scheduler.engine.harness import Harness, node, queues
 
 SIZES = [(1, 1), (1, 1), (1, 2), (1, 4), (1, 8), (2, 8), (3, 4)]

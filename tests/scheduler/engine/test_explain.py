@@ -7,7 +7,7 @@ import pytest
 from ganger.errors import GangerError
 from ganger_scheduler.engine import Demand, Explanation, Request
 from ganger_scheduler.engine.outputs import Limit, OtherJob
-from ganger_scheduler.engine.reasons import Why
+from ganger_scheduler.engine.state.obstacles import Why
 from tests.scheduler.engine.harness import Harness, node, queues
 
 NEVER = "never, as things stand, and it holds nobody up meanwhile"

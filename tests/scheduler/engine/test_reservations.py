@@ -2,8 +2,8 @@
 
 import pytest
 
-from ganger_scheduler.engine import reservations
-from ganger_scheduler.engine.jobs import LONG_PATIENCE, PATIENCE
+from ganger_scheduler.engine.reservations import holders
+from ganger_scheduler.engine.state.jobs import LONG_PATIENCE, PATIENCE
 from tests.scheduler.engine.harness import Harness, node, queues
 
 
@@ -12,13 +12,13 @@ def test_no_forecast_is_made_beyond_the_first_that_keeps_a_job_out(monkeypatch):
     world.submit("old", count=3, gpu=8, gang=True, time_limit=100)
     for count in (4, 3, 2):
         world.submit(f"gang{count}", count=count, gpu=8, gang=True)
-    forecast, made_for = reservations.forecast, []
+    forecast, made_for = holders.forecast, []
 
     def spy(cluster, gang, unit):
         made_for.append(gang.name)
         return forecast(cluster, gang, unit)
 
-    monkeypatch.setattr(reservations, "forecast", spy)
+    monkeypatch.setattr(holders, "forecast", spy)
     assert not world.submit("long", time_limit=500).granted
     assert made_for == ["gang4"]
     assert world.submit("short", time_limit=50).granted

@@ -13,11 +13,11 @@ import ganger
 from ganger.v1.demand_pb2 import DEMAND_STATE_ACCEPTED, Verdict
 from ganger.v1.grant_pb2 import GRANT_STATE_ACTIVE, Grant
 from ganger.v1.history_pb2 import Usage, UsageEntry
-from ganger_cli.usage_views import print_csv, print_usage
-from ganger_common.core import Table
-from ganger_common.store import open_store
+from ganger_cli.views.usage import print_csv, print_usage
+from ganger_common.core.interface import Table
+from ganger_common.storage.store import open_store
 from ganger_scheduler.core import SCHEMA
-from ganger_scheduler.core.tables import COUNTERS, DEMANDS, GRANTS, PAST_DEMANDS, PAST_RUNS
+from ganger_scheduler.core.storage.tables import COUNTERS, DEMANDS, GRANTS, PAST_DEMANDS, PAST_RUNS
 from tests.scheduler.planning.world import TEAMS, World
 from tests.scheduler.service.builders import ADMIN, JOBS, demand, ends, node
 from tests.scheduler.service.conftest import Scheduler

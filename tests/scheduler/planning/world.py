@@ -5,7 +5,7 @@ from collections import Counter
 
 from ganger.v1.grant_pb2 import GRANT_STATE_REVOKED, STOP_CAUSE_OWNER
 from ganger.v1.history_pb2 import History
-from ganger_common.store import open_store
+from ganger_common.storage.store import open_store
 from ganger_scheduler.core import SCHEMA
 from ganger_scheduler.history import records, usage
 from ganger_scheduler.history.period import Period

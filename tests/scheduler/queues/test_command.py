@@ -3,8 +3,8 @@ import json
 from typer.testing import CliRunner
 
 from ganger.v1.queue_pb2 import Queue, QueueShare
-from ganger_cli import queue_views
-from ganger_cli.commands.queues import app
+from ganger_cli.commands.cluster.queues import app
+from ganger_cli.views import queues as queue_views
 from ganger_scheduler.queues.files import read_file
 from tests.scheduler.queues.configs import EXAMPLES, TWO, from_yaml, xml
 

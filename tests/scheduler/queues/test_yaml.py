@@ -12,11 +12,11 @@ from ganger_scheduler.queues import (
     QueueConfig,
     default_config,
     from_flat_keys,
-    hadoop_unread,
     to_yaml,
-    yaml_keys,
 )
 from ganger_scheduler.queues.files import read_file
+from ganger_scheduler.queues.hadoop import ignored_keys
+from ganger_scheduler.queues.yaml import keys as yaml_keys
 from tests.scheduler.queues.configs import EXAMPLES, from_yaml
 
 YAML_TABLES = [table for name, table in vars(yaml_keys).items() if name.endswith("_KEYS")]
@@ -168,7 +168,7 @@ def test_every_setting_of_the_model_has_a_key():
 def test_every_key_is_documented():
     manual = (EXAMPLES.parents[1] / "docs" / "queues.md").read_text()
     quoted = {word.removeprefix("Q.") for word in re.findall(r"`([^`\n]+)`", manual)}
-    keys = {*hadoop_unread.QUEUE_KEYS, *hadoop_unread.CLUSTER_KEYS}.union(*YAML_TABLES)
+    keys = {*ignored_keys.QUEUE_KEYS, *ignored_keys.CLUSTER_KEYS}.union(*YAML_TABLES)
     assert keys - quoted == set()
 
 

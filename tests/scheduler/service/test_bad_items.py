@@ -6,14 +6,16 @@ from ganger.errors import GangerError
 from ganger.v1.demand_pb2 import DEMAND_STATE_ACCEPTED, DEMAND_STATE_REJECTED
 from ganger.v1.scheduler_pb2 import CheckDemandsRequest, NodeCapacity
 from ganger_common import demand_checks
-from ganger_scheduler.core import tables
 from ganger_scheduler.core.ports import Ports
-from ganger_scheduler.engine import admission, inventory, packing, placement
-from ganger_scheduler.engine.cluster import Cluster
-from ganger_scheduler.engine.demands import Demands
+from ganger_scheduler.core.storage import tables
+from ganger_scheduler.engine.admission import checks
+from ganger_scheduler.engine.admission.demands import Demands
+from ganger_scheduler.engine.cycle.scheduling_pass import Pass
 from ganger_scheduler.engine.engine import Engine
-from ganger_scheduler.engine.serving import Pass
-from ganger_scheduler.engine.states import States
+from ganger_scheduler.engine.placement import propose, scoring
+from ganger_scheduler.engine.state import inventory
+from ganger_scheduler.engine.state.cluster import Cluster
+from ganger_scheduler.engine.state.node_index import States
 from tests.scheduler.service.builders import HALVES, JOBS, demand, ends, node
 from tests.scheduler.service.rig import Rig
 
@@ -56,10 +58,10 @@ def assert_failed(verdict, cause="ZeroDivisionError: planted"):
 
 
 STAGES = {
-    "judged": (admission.Gate, "judge", lambda _, asked, *rest: asked.name == "bad"),
+    "judged": (checks.Gate, "judge", lambda _, asked, *rest: asked.name == "bad"),
     "accepted": (Demands, "accept", lambda _, asked, verdict: asked.name == "bad"),
     "tried": (Pass, "_attempt", lambda _, entry: entry.job.name == "bad"),
-    "placed": (placement, "_spread", lambda _, shape, *rest: shape.resources == BAD),
+    "placed": (propose, "_spread", lambda _, shape, *rest: shape.resources == BAD),
     "booked": (Cluster, "book", lambda _, tasks: tasks[0].job.name == "bad"),
     "given ports": (Ports, "take", lambda _, name, count: count == 3),
 }
@@ -84,7 +86,7 @@ def test_a_demand_that_raises_fails_alone(busy, plant, stage):
 def test_a_demand_that_makes_others_raise_is_the_one_to_fail(busy, plant):
     _, nodes, jobs, _ = busy
     plant(
-        packing.Scorer,
+        scoring.Scorer,
         "__init__",
         lambda _, mix, *rest: any(c[1]["gpu"] > 1e8 for c in mix.reading),
     )
@@ -221,7 +223,7 @@ def test_work_from_under_a_wider_limit_runs_finishes_slots_and_restarts(monkeypa
     rig = Rig()
     rig.nodes(node())
     old = rig.owner(JOBS, demand("old", 4)).active()
-    for module in ("ganger_scheduler.engine.demands", demand_checks.__name__):
+    for module in ("ganger_scheduler.engine.admission.demands", demand_checks.__name__):
         monkeypatch.setattr(f"{module}.MAX_SLOTS", 3)
     rig.crash()
     nodes, jobs = rig.nodes(node()), rig.owner(JOBS, demand("old", 4, done=[0]), demand("new", 4))

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from ganger_scheduler.core.tables import ABSENCES, DEMANDS, GRANTS, SLOTS
+from ganger_scheduler.core.storage.tables import ABSENCES, DEMANDS, GRANTS, SLOTS
 from tests.scheduler.service.builders import ALICE, HALVES, JOBS, demand, ends, node
 from tests.scheduler.service.rig import Rig
 

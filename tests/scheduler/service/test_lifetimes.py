@@ -9,7 +9,7 @@ from ganger.v1.demand_pb2 import (
     Verdict,
 )
 from ganger.v1.scheduler_pb2 import NodeCapacity
-from ganger_scheduler.core.tables import DEMANDS
+from ganger_scheduler.core.storage.tables import DEMANDS
 from tests.scheduler.service.builders import JOBS, demand, ends, node
 from tests.scheduler.service.rig import Rig
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from ganger_common.core import Outbox
-from ganger_common.store import open_store
+from ganger_common.core.interface import Outbox
+from ganger_common.storage.store import open_store
 from ganger_scheduler.core.configuration import stored_config
-from ganger_scheduler.core.tables import QUEUE_FILE, SCHEMA
+from ganger_scheduler.core.storage.tables import QUEUE_FILE, SCHEMA
 from tests.scheduler.queues.configs import TWO, flat, from_yaml, xml
 
 LENIENT = """\ufeff# Ours\r

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from ganger_agent.keeper.linux import read
+from ganger_agent.keeper.system.linux import read
 from ganger_agent.keeper.wire import Message
 
 CONTROLLERS = ("memory", "cpu")

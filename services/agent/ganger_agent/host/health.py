@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 
 from ganger.units import format_duration
-from ganger_agent.keeper.linux import signal_group
+from ganger_agent.keeper.system.linux import signal_group
 
 TIMEOUT_SECONDS = 60.0
 _TAIL_BYTES = 300

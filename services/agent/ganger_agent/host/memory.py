@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ganger.units import MIB
 from ganger_agent.host.cgroups import Cgroup
-from ganger_agent.keeper.linux import read, sizes
+from ganger_agent.keeper.system.linux import read, sizes
 
 _NOT_RECLAIMABLE = {
     1: ("total_active_anon", "total_inactive_anon", "total_unevictable"),

@@ -18,7 +18,7 @@ from ganger_agent.host.confinement import Confinement
 from ganger_agent.host.gpus import cuda_names, offered_gpus, survey_gpus
 from ganger_agent.host.health import check_health
 from ganger_agent.host.memory import kept_for_system
-from ganger_agent.keeper import linux
+from ganger_agent.keeper.system import linux
 from ganger_agent.keeper.wire import Message
 from ganger_agent.runtime import Listener, NodesChanged
 from ganger_agent.settings import AgentSettings

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ganger_agent.keeper.linux import read
+from ganger_agent.keeper.system.linux import read
 
 _FIRST_PID_NAMESPACE = "pid:[4026531836]"
 _CHOSEN = re.compile(r"oom-kill:.*?(?:,oom_memcg=(.*?)|,global_oom),task_memcg=.*,pid=(\d+),")

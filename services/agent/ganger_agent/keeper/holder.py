@@ -16,7 +16,7 @@ from pathlib import Path
 
 sys.path.append(os.path.normpath(f"{__file__}/../../.."))
 
-from ganger_agent.keeper import linux, processes
+from ganger_agent.keeper.system import linux, processes
 
 RECHECK_SECONDS = 0.2
 FROZEN_SECONDS = 1.0

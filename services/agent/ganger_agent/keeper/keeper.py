@@ -7,10 +7,10 @@ import socket
 import time
 from functools import partial
 
-from ganger_agent.keeper.events import Events, uptime
-from ganger_agent.keeper.lasting import LastingExec
 from ganger_agent.keeper.output import Journal, Log
+from ganger_agent.keeper.persistent_exec import LastingExec
 from ganger_agent.keeper.spawn import StartError
+from ganger_agent.keeper.system.events import Events, uptime
 from ganger_agent.keeper.tree import Member, Tree
 from ganger_agent.keeper.wire import Inbox, Message, encode
 

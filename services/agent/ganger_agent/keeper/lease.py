@@ -3,9 +3,9 @@
 import os
 import signal
 
-from ganger_agent.keeper import linux, processes
-from ganger_agent.keeper.events import uptime
-from ganger_agent.keeper.processes import Processes
+from ganger_agent.keeper.system import linux, processes
+from ganger_agent.keeper.system.events import uptime
+from ganger_agent.keeper.system.processes import Processes
 
 _MOST_ROUNDS = 1000
 """A process that is not ours to stop, such as sudo's, may go on forking."""

@@ -9,7 +9,7 @@ import os
 from collections.abc import Collection, Iterator
 from functools import cache
 
-from ganger_agent.keeper import devices, linux
+from ganger_agent.keeper.system import devices, linux
 from ganger_agent.keeper.wire import Message
 
 CPU_PERIOD_MICROSECONDS = 100_000

@@ -8,7 +8,7 @@ import sys
 
 sys.path.append(os.path.normpath(f"{__file__}/../../.."))
 
-from ganger_agent.keeper.namespaces import Namespaces
+from ganger_agent.keeper.mounts.namespaces import Namespaces
 from ganger_agent.keeper.spawn import StartError
 
 directory = sys.argv[1]

@@ -15,9 +15,9 @@ import signal
 import socket
 import sys
 
-from ganger_agent.keeper import linux
-from ganger_agent.keeper.events import Events, uptime
 from ganger_agent.keeper.keeper import Keeper
+from ganger_agent.keeper.system import linux
+from ganger_agent.keeper.system.events import Events, uptime
 from ganger_agent.keeper.wire import NAME_BYTES
 
 SWEEP_SECONDS = 0.05

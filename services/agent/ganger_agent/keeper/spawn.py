@@ -12,8 +12,8 @@ import warnings  # noqa: F401  os.execvpe imports it, by then as a user who may 
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
-from ganger_agent.keeper import mounting
-from ganger_agent.keeper.linux import LINUX
+from ganger_agent.keeper.system import mounting
+from ganger_agent.keeper.system.linux import LINUX
 from ganger_agent.keeper.wire import Message
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)

@@ -14,9 +14,9 @@ import math
 import signal
 from collections.abc import Iterable
 
-from ganger_agent.keeper import linux, processes
-from ganger_agent.keeper.events import uptime
-from ganger_agent.keeper.processes import Processes
+from ganger_agent.keeper.system import linux, processes
+from ganger_agent.keeper.system.events import uptime
+from ganger_agent.keeper.system.processes import Processes
 
 _SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
 _LAUNCHERS = {

@@ -15,13 +15,13 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 
-from ganger_agent.keeper import linux
-from ganger_agent.keeper.events import uptime
 from ganger_agent.keeper.lease import Lease
 from ganger_agent.keeper.limits import Limits, cgroup_prefix, oom_score
-from ganger_agent.keeper.namespaces import Namespaces
+from ganger_agent.keeper.mounts.namespaces import Namespaces
 from ganger_agent.keeper.output import Journal, Log
 from ganger_agent.keeper.spawn import StartError, setup_failure, spawn
+from ganger_agent.keeper.system import linux
+from ganger_agent.keeper.system.events import uptime
 from ganger_agent.keeper.termination import Termination
 from ganger_agent.keeper.wire import Message
 

@@ -15,7 +15,7 @@ from ganger.errors import GangerError, Reason
 from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, TerminalSize
 from ganger_agent.kubernetes.api import Api, ApiError, Json
 from ganger_agent.kubernetes.status import KILLED
-from ganger_common.streams import Chores, alongside
+from ganger_common.rpc.streams import Chores, alongside
 
 _STDIN, _STDOUT, _STDERR, _STATUS, _RESIZE, _CLOSE = (bytes([n]) for n in (0, 1, 2, 3, 4, 255))
 _PROTOCOLS = ("v5.channel.k8s.io", "v4.channel.k8s.io")

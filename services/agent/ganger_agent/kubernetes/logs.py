@@ -20,7 +20,7 @@ import aiohttp
 
 from ganger_agent.keeper.segments import Segment, SegmentWriter, list_segments
 from ganger_agent.kubernetes.api import Api, ApiError, Backoff, Json, parse_time
-from ganger_common.streams import in_background
+from ganger_common.rpc.streams import in_background
 
 PAUSE_SECONDS = 1.0
 IDLE_SECONDS, STALL_SECONDS = 300.0, 30.0

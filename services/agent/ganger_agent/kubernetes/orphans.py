@@ -10,7 +10,7 @@ from ganger_agent.kubernetes.api import ApiError, Json, path_of
 from ganger_agent.kubernetes.kubelets import Kubelet, Kubelets
 from ganger_agent.kubernetes.objects import SECRET_ANNOTATION, TASK_ANNOTATION, Objects, secret_name
 from ganger_agent.kubernetes.status import Status
-from ganger_common.streams import Chores
+from ganger_common.rpc.streams import Chores
 
 RECHECK_SECONDS = 5.0
 

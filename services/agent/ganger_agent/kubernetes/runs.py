@@ -26,10 +26,10 @@ from ganger_agent.kubernetes.orphans import Orphans
 from ganger_agent.kubernetes.status import Status, Trouble
 from ganger_agent.kubernetes.stops import Stop
 from ganger_agent.kubernetes.variables import MissingSourceError
-from ganger_agent.process.logs import Logs
+from ganger_agent.process.logs.directories import Logs
 from ganger_agent.runtime import Listener, Running, Waiting
 from ganger_agent.settings import AgentSettings
-from ganger_common.streams import in_background
+from ganger_common.rpc.streams import in_background
 
 STOP_LOG_SECONDS, DEADLINE_LOG_SECONDS = 10.0, 1.0
 """How long a stop waits for the pod's log to be followed: as a rule, and if it has a deadline."""

@@ -11,7 +11,7 @@ import structlog
 from ganger.errors import GangerError, Reason
 from ganger.v1.agent_pb2 import Assignment, NodeReport
 from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, LogChunk, LogQuery, Task
-from ganger_agent.keeper import linux
+from ganger_agent.keeper.system import linux
 from ganger_agent.keeper.wire import Message
 from ganger_agent.kubernetes.api import Api, ApiError, Json
 from ganger_agent.kubernetes.kubelets import Kubelets
@@ -20,8 +20,8 @@ from ganger_agent.kubernetes.nodes import Nodes
 from ganger_agent.kubernetes.objects import TASK_ANNOTATION, Objects
 from ganger_agent.kubernetes.orphans import Orphans
 from ganger_agent.kubernetes.runs import Run, Surroundings
-from ganger_agent.process.logs import TASK_ID, Logs
-from ganger_agent.process.watched import ending
+from ganger_agent.process.logs.directories import TASK_ID, Logs
+from ganger_agent.process.task_handle import ending
 from ganger_agent.runtime import (
     Adopt,
     Ended,
@@ -34,8 +34,8 @@ from ganger_agent.runtime import (
     Start,
 )
 from ganger_agent.settings import AgentSettings
-from ganger_common import clock
-from ganger_common.streams import Chores, kept_up
+from ganger_common.rpc.streams import Chores, kept_up
+from ganger_common.shell import clock
 
 READ_SECONDS = 20.0
 """How long a reader waits for the copy of a log to catch up."""

@@ -14,7 +14,7 @@ from pathlib import Path
 
 sys.path.append(os.path.normpath(f"{__file__}/../../.."))
 
-from ganger_agent.keeper import mounting
+from ganger_agent.keeper.system import mounting
 from ganger_agent.keeper.wire import Message
 
 FAILED = 125

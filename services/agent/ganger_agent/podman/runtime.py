@@ -37,7 +37,7 @@ from ganger_agent.podman.containers import (
 from ganger_agent.podman.shared_memory import SharedMemory
 from ganger_agent.process.plan import prepare
 from ganger_agent.process.runtime import ProcessRuntime
-from ganger_agent.process.watched import Watched
+from ganger_agent.process.task_handle import Watched
 from ganger_agent.runtime import Listener
 from ganger_agent.settings import AgentSettings
 

@@ -12,7 +12,7 @@ from ganger.errors import GangerError, Reason
 from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, TerminalSize
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.keepers import Connection
-from ganger_common.streams import alongside
+from ganger_common.rpc.streams import alongside
 
 CHUNK_BYTES = 65536
 KILLED = 137

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 import ganger_agent.keeper
-from ganger_agent.keeper.linux import socket_address
+from ganger_agent.keeper.system.linux import socket_address
 from ganger_agent.keeper.wire import NAME_BYTES, Inbox, Message, encode
 
 IDLE_SECONDS = 5.0

@@ -11,8 +11,8 @@ import structlog
 import ganger_agent.keeper
 from ganger.limits import MAX_SCRIPT_MENTIONS
 from ganger.v1.task_pb2 import Container, Mount, Script
-from ganger_agent.keeper.linux import LINUX
 from ganger_agent.keeper.spawn import StartError
+from ganger_agent.keeper.system.linux import LINUX
 from ganger_agent.keeper.wire import Message
 
 _PREFIX = re.compile(r"\.[\w.-]{1,64}", re.ASCII)

@@ -27,13 +27,13 @@ from ganger_agent.process.accounts import only_user, require_served
 from ganger_agent.process.execs import Exec
 from ganger_agent.process.keeper_kills import KeeperKills
 from ganger_agent.process.keepers import Keepers
-from ganger_agent.process.logs import TASK_ID, Logs
+from ganger_agent.process.logs.directories import TASK_ID, Logs
 from ganger_agent.process.mounts import can_mount
+from ganger_agent.process.orphans import clear_remains
 from ganger_agent.process.plan import PortTakenError, deadline_file, prepare
-from ganger_agent.process.remains import clear_remains
 from ganger_agent.process.shortage import MemoryWatcher
+from ganger_agent.process.task_handle import Watched, ending
 from ganger_agent.process.trial import try_a_task
-from ganger_agent.process.watched import Watched, ending
 from ganger_agent.records import reportable
 from ganger_agent.runtime import (
     Adopt,
@@ -49,8 +49,8 @@ from ganger_agent.runtime import (
     Start,
 )
 from ganger_agent.settings import AgentSettings
-from ganger_common import clock
-from ganger_common.streams import Chores, alongside, kept_up
+from ganger_common.rpc.streams import Chores, alongside, kept_up
+from ganger_common.shell import clock
 
 RETRY_SECONDS = 2.0
 _PASSING_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)

@@ -20,13 +20,13 @@ from ganger.units import MIB
 from ganger_agent.host.cgroups import Cgroup
 from ganger_agent.host.memory import Pool, Reading, read_memory
 from ganger_agent.host.oom_kills import OomKill, OomKills
-from ganger_agent.keeper import linux
+from ganger_agent.keeper.system import linux
 from ganger_agent.keeper.wire import Message
 from ganger_agent.podman.containers import CREATING
 from ganger_agent.process import usage as weighing
-from ganger_agent.process.logs import Logs
+from ganger_agent.process.logs.directories import Logs
+from ganger_agent.process.task_handle import Watched
 from ganger_agent.process.usage import Usage
-from ganger_agent.process.watched import Watched
 
 FILL_BYTES_PER_SECOND = 8 * 2**30
 """The next look comes before tasks that grow this fast could take the room."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from ganger.units import format_duration
 from ganger.v1.agent_pb2 import Assignment
 from ganger.v1.task_pb2 import Container, Task
-from ganger_agent.keeper.events import uptime
+from ganger_agent.keeper.system.events import uptime
 from ganger_agent.keeper.wire import JOURNAL, Message
 from ganger_agent.process.keepers import Keepers
 from ganger_agent.process.plan import prepare

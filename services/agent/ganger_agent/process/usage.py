@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ganger_agent.host.cgroups import places_of
-from ganger_agent.keeper import linux
+from ganger_agent.keeper.system import linux
 
 _OFFSET = 0.8
 """The constant, as a part of all memory. It puts tasks before the agent and the host's own

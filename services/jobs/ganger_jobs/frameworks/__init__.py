@@ -9,7 +9,7 @@ from ganger_jobs.frameworks.paddle import Paddle
 from ganger_jobs.frameworks.pytorch import PyTorch
 from ganger_jobs.frameworks.tensorflow import TensorFlow
 from ganger_jobs.frameworks.xgboost import XGBoost
-from ganger_jobs.manifests.spec import JobSpec
+from ganger_jobs.model.spec import JobSpec
 
 __all__ = ["FRAMEWORKS", "Framework", "framework_of"]
 

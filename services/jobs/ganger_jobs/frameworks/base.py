@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from ganger.v1 import task_pb2
+from ganger_jobs.documents.fields import Fields
+from ganger_jobs.frameworks.hostnames import HostNames
 from ganger_jobs.frameworks.network import Network
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import JobSpec, ReplicaGroup, ReplicaId, RestartPolicy
-from ganger_jobs.pods.hostnames import HostNames
+from ganger_jobs.model.spec import JobSpec, ReplicaGroup, ReplicaId, RestartPolicy
 
 NOBODY: frozenset[ReplicaId] = frozenset()
 

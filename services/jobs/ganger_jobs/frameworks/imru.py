@@ -10,10 +10,10 @@ from functools import cached_property
 from typing import Any
 
 from ganger.v1 import task_pb2
+from ganger_jobs.documents.fields import Fields
 from ganger_jobs.frameworks.base import NOBODY, Framework, require_one
 from ganger_jobs.frameworks.network import TASK_DIR, Network
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import ReplicaGroup, ReplicaId, RestartPolicy
+from ganger_jobs.model.spec import ReplicaGroup, ReplicaId, RestartPolicy
 
 # As in `ganger.imru.messages`, which would be slow to import for two constants.
 KEY_VARIABLE = "GANGER_IMRU_KEY"

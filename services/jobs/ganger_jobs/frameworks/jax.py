@@ -2,7 +2,7 @@
 
 from ganger_jobs.frameworks.base import Framework
 from ganger_jobs.frameworks.network import Network
-from ganger_jobs.manifests.spec import ReplicaId
+from ganger_jobs.model.spec import ReplicaId
 
 
 class Jax(Framework):

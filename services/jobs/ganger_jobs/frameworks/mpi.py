@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from ganger.v1 import task_pb2
+from ganger_jobs.documents.fields import Fields
 from ganger_jobs.frameworks.base import NOBODY, Framework, require_one
 from ganger_jobs.frameworks.network import AGENT_PYTHON, TASK_DIR, Network
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import ReplicaGroup, ReplicaId
+from ganger_jobs.model.spec import ReplicaGroup, ReplicaId
 
 _LAUNCHER = ReplicaId("Launcher", 0)
 _SHELL = f"{TASK_DIR}/kubexec.sh"

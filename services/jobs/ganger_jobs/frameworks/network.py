@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from ganger_jobs.manifests.spec import JobSpec, ReplicaId
+from ganger_jobs.model.spec import JobSpec, ReplicaId
 
 TASK_DIR = "{GANGER_TASK_DIR}"
 """The agent replaces this with the path of the task's own directory."""

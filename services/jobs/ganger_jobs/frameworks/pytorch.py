@@ -5,10 +5,10 @@ from collections.abc import Mapping, Set
 from functools import cached_property
 from typing import Any
 
+from ganger_jobs.documents.fields import MAX_WORD_LENGTH, Fields
 from ganger_jobs.frameworks.base import NOBODY, Framework, require_one
 from ganger_jobs.frameworks.network import Network
-from ganger_jobs.manifests.fields import MAX_WORD_LENGTH, Fields
-from ganger_jobs.manifests.spec import ReplicaGroup, ReplicaId, RestartPolicy
+from ganger_jobs.model.spec import ReplicaGroup, ReplicaId, RestartPolicy
 
 _WORKER_0 = ReplicaId("Worker", 0)
 _OWN_RENDEZVOUS = re.compile(r"--rdzv[-_]endpoint|--standalone|is_host=|^PET_RDZV_CONF$")

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Set
 from functools import cached_property
 from typing import Any
 
+from ganger_jobs.documents.fields import Fields
 from ganger_jobs.frameworks.base import NOBODY, Framework
 from ganger_jobs.frameworks.network import Network
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import CleanPodPolicy, ReplicaGroup, ReplicaId
+from ganger_jobs.model.spec import CleanPodPolicy, ReplicaGroup, ReplicaId
 
 
 class TensorFlow(Framework):

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ganger_jobs.documents.fields import Fields
 from ganger_jobs.frameworks.base import Framework, require_one
 from ganger_jobs.frameworks.network import Network
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import ReplicaGroup, ReplicaId
+from ganger_jobs.model.spec import ReplicaGroup, ReplicaId
 
 
 class XGBoost(Framework):

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from ganger.runtimes import Runtime
+from ganger_jobs.documents.fields import Fields, suggestion
+from ganger_jobs.documents.schema import check_job
 from ganger_jobs.frameworks import Framework
-from ganger_jobs.manifests.fields import Fields, suggestion
 from ganger_jobs.manifests.policies import read_minimum, read_priority, read_queue, read_run_policy
-from ganger_jobs.manifests.schema import check_job
-from ganger_jobs.manifests.spec import NAME_SUFFIX_LENGTH, JobSpec, ReplicaId
+from ganger_jobs.model.spec import NAME_SUFFIX_LENGTH, JobSpec, ReplicaId
 from ganger_jobs.pods.scripts import with_scripts
 from ganger_jobs.pods.sizes import check_task_sizes
 from ganger_jobs.pods.sources import Sources

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from ganger.limits import MAX_SECONDS
+from ganger_jobs.documents.fields import Fields
 from ganger_jobs.frameworks import Framework
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import CleanPodPolicy, RunPolicy
+from ganger_jobs.model.spec import CleanPodPolicy, RunPolicy
 from ganger_jobs.pods.sources import Sources
 
 _QUEUE_LABELS = (

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ganger.errors import GangerError, Reason
+from ganger.jobs.slurm import refuse_batch_script
 from ganger.limits import MAX_FILE_BYTES
 from ganger.runtimes import MOUNTS_LABEL, Runtime
-from ganger.slurm import refuse_batch_script
 from ganger_common.documents import Budget, load_documents
+from ganger_jobs.documents.fields import Fields, Notes, suggestion
 from ganger_jobs.frameworks import FRAMEWORKS, Framework
-from ganger_jobs.manifests.fields import Fields, Notes, suggestion
-from ganger_jobs.manifests.fleet import Fleet
 from ganger_jobs.manifests.job import read_job
-from ganger_jobs.manifests.options import SubmitOptions
-from ganger_jobs.manifests.spec import JobSpec
+from ganger_jobs.model.fleet import Fleet
+from ganger_jobs.model.options import SubmitOptions
+from ganger_jobs.model.spec import JobSpec
 from ganger_jobs.pods.sources import Sources
 from ganger_jobs.pods.template import NoImageError
 from ganger_jobs.runtimes import RUNTIMES, runtimes_to_try

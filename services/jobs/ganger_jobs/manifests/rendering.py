@@ -4,7 +4,7 @@ from typing import Any
 
 from ganger_jobs.frameworks import framework_of
 from ganger_jobs.frameworks.network import Network
-from ganger_jobs.manifests.spec import NAME_SUFFIX_LENGTH, JobSpec
+from ganger_jobs.model.spec import NAME_SUFFIX_LENGTH, JobSpec
 
 
 def render_job(spec: JobSpec) -> dict[str, Any]:

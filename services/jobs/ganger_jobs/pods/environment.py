@@ -5,10 +5,10 @@ from decimal import Decimal
 
 from ganger.limits import MAX_VARIABLES
 from ganger.units import resource_name
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import EnvVar, Origin
+from ganger_jobs.documents.fields import Fields
+from ganger_jobs.documents.resources import Amounts, read_quantity
+from ganger_jobs.model.spec import EnvVar, Origin
 from ganger_jobs.pods.references import read_field_path
-from ganger_jobs.pods.resources import Amounts, read_quantity
 from ganger_jobs.pods.sources import ITEM_BYTES, SourceKind, Sources
 
 _WHOLE = {"configMapRef": SourceKind.CONFIG_MAP, "secretRef": SourceKind.SECRET}

@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
+from ganger_jobs.documents.fields import Fields
 from ganger_jobs.frameworks.network import TASK_DIR
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import Container, EnvVar, Origin
+from ganger_jobs.model.spec import Container, EnvVar, Origin
 from ganger_jobs.pods.expansion import escape
 from ganger_jobs.pods.sources import Sources
 from ganger_jobs.pods.volumes import VolumeMount, VolumeReader, mount_line

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ganger.runtimes import RUNTIME_LABEL, Runtime
-from ganger_jobs.manifests.fields import Fields
+from ganger_jobs.documents.fields import Fields
 
 _HOST_LABEL = "kubernetes.io/hostname"
 _NAME_FIELD = "metadata.name"

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
+from ganger_jobs.documents.fields import Fields
 from ganger_jobs.frameworks.network import Placement
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import Pod
+from ganger_jobs.model.spec import Pod
 
 _ADDRESSES = ("status.hostIP", "status.hostIPs", "status.podIP", "status.podIPs")
 _PLAIN = (

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import Container
+from ganger_jobs.documents.fields import Fields
+from ganger_jobs.model.spec import Container
 
 _ORDINARY_RUNTIMES = ("", "crun", "runc")
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from itertools import chain
 
 from ganger.limits import MAX_WORD_BYTES
-from ganger_jobs.manifests.fields import MAX_WORD_LENGTH, Fields
-from ganger_jobs.manifests.spec import Container, JobSpec, Origin
+from ganger_jobs.documents.fields import MAX_WORD_LENGTH, Fields
+from ganger_jobs.model.spec import Container, JobSpec, Origin
 from ganger_jobs.pods.expansion import references
 
 MAX_POD_BYTES = 2 * 2**20

@@ -3,10 +3,10 @@
 import base64
 from enum import StrEnum
 
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.fleet import Fleet
-from ganger_jobs.manifests.options import SubmitOptions
-from ganger_jobs.manifests.schema import check_object
+from ganger_jobs.documents.fields import Fields
+from ganger_jobs.documents.schema import check_object
+from ganger_jobs.model.fleet import Fleet
+from ganger_jobs.model.options import SubmitOptions
 from ganger_jobs.site import Site
 
 MAX_COPIED_BYTES = 64 * 2**20

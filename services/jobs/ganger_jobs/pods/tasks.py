@@ -9,7 +9,7 @@ from ganger.limits import MAX_SCRIPT_MENTIONS
 from ganger.v1 import task_pb2
 from ganger_jobs.frameworks import Framework
 from ganger_jobs.frameworks.network import TASK_DIR, Network, Placement
-from ganger_jobs.manifests.spec import Container, Mount, Origin, Pod, ReplicaId
+from ganger_jobs.model.spec import Container, Mount, Origin, Pod, ReplicaId
 from ganger_jobs.pods.commands import find_scripts
 from ganger_jobs.pods.expansion import expand
 from ganger_jobs.pods.references import pod_fields

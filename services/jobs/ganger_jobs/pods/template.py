@@ -8,20 +8,20 @@ from typing import Any, ClassVar, NamedTuple
 
 from ganger.errors import GangerError, Reason
 from ganger.runtimes import MOUNTS_LABEL, USER_LABEL, Runtime
-from ganger_jobs.frameworks import Framework
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import Container, Pod, ReplicaGroup, RestartPolicy
-from ganger_jobs.pods.environment import EnvironmentReader
-from ganger_jobs.pods.expansion import escape
-from ganger_jobs.pods.moving import MovingVolumeReader
-from ganger_jobs.pods.placement import NodeChoice, read_node_choice
-from ganger_jobs.pods.resources import (
+from ganger_jobs.documents.fields import Fields
+from ganger_jobs.documents.resources import (
     Amounts,
     in_ganger_units,
     pod_requests,
     read_requests,
     with_defaults,
 )
+from ganger_jobs.frameworks import Framework
+from ganger_jobs.model.spec import Container, Pod, ReplicaGroup, RestartPolicy
+from ganger_jobs.pods.environment import EnvironmentReader
+from ganger_jobs.pods.expansion import escape
+from ganger_jobs.pods.moving import MovingVolumeReader
+from ganger_jobs.pods.placement import NodeChoice, read_node_choice
 from ganger_jobs.pods.security import check_runtime_class, with_security
 from ganger_jobs.pods.sources import Sources
 from ganger_jobs.pods.volumes import VolumeReader

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from ganger_jobs.documents.fields import Fields
+from ganger_jobs.documents.resources import read_quantity
 from ganger_jobs.frameworks.network import TASK_DIR
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import Container, Mount, VolumeFile
+from ganger_jobs.model.spec import Container, Mount, VolumeFile
 from ganger_jobs.pods.expansion import references
-from ganger_jobs.pods.resources import read_quantity
 from ganger_jobs.pods.sources import ITEM_BYTES, SourceKind, Sources
 
 MAX_MOUNTS = 100

@@ -6,24 +6,25 @@ from traceback import format_exc
 from typing import Any
 
 from ganger.errors import GangerError, Reason
-from ganger.status import state_name
+from ganger.jobs.status import state_name
 from ganger.v1 import demand_pb2, job_pb2, jobs_pb2
-from ganger_common.core import Link, Outbox, Stored
+from ganger_common.core.idempotency import Replies
+from ganger_common.core.interface import Link, Outbox, Stored
+from ganger_common.core.peers import Peers
+from ganger_common.core.timers import Timers
 from ganger_common.metrics import Samples
-from ganger_common.peers import Peers
-from ganger_common.replies import Replies
-from ganger_common.timers import Timers
-from ganger_jobs.reconciler import lifecycle, metrics
-from ganger_jobs.reconciler.demands import SCHEDULER, Demands
+from ganger_jobs.reconciler import metrics
 from ganger_jobs.reconciler.explanations import explain, explain_end
-from ganger_jobs.reconciler.job import OVER, Job
-from ganger_jobs.reconciler.lifecycle import Rules
-from ganger_jobs.reconciler.records import Entry
-from ganger_jobs.reconciler.registry import Found, Registry
-from ganger_jobs.reconciler.rights import Rights
+from ganger_jobs.reconciler.lifecycle import reconcile
+from ganger_jobs.reconciler.lifecycle.reconcile import Rules
+from ganger_jobs.reconciler.model.job import OVER, Job
+from ganger_jobs.reconciler.permissions import Rights
+from ganger_jobs.reconciler.storage.records import Entry
+from ganger_jobs.reconciler.storage.registry import Found, Registry
+from ganger_jobs.reconciler.streams.nodes import NODES, Tasks
+from ganger_jobs.reconciler.streams.scheduler import SCHEDULER, Demands
+from ganger_jobs.reconciler.streams.watches import Watches
 from ganger_jobs.reconciler.submissions import Submission, choose_names
-from ganger_jobs.reconciler.tasks import NODES, Tasks
-from ganger_jobs.reconciler.watches import Watches
 
 WATCH = "watch"
 
@@ -116,7 +117,7 @@ class JobsCore:
                 self.delete(replaced)
             job.weight = submission.weight
             job.number = self.registry.next_number("submitted")
-            lifecycle.create(job, now)
+            reconcile.create(job, now)
             for warning in submission.verdict.warnings if submission.verdict else ():
                 job.events.add(now, "Warning", warning)
             self.registry.add(job)
@@ -130,7 +131,7 @@ class JobsCore:
     def cancel(self, entry: Entry, user: str, now: float, *, force: bool = False) -> job_pb2.Job:
         if (job := self.registry.jobs.get(entry.job.uid)) is None:
             return entry.job
-        lifecycle.cancel(job, user, now)
+        reconcile.cancel(job, user, now)
         if force:
             job.kill()
         self.registry.touch(job)
@@ -139,7 +140,7 @@ class JobsCore:
     def delete(self, entry: Entry, *, force: bool = False) -> job_pb2.Job:
         self.registry.records.unlist(entry.number)
         if job := self.registry.jobs.get(entry.job.uid):
-            lifecycle.delete(job)
+            reconcile.delete(job)
             if force:
                 job.kill()
             self.registry.touch(job)
@@ -156,12 +157,12 @@ class JobsCore:
 
     def suspend(self, entry: Entry, user: str, now: float) -> job_pb2.Job:
         job = self._unfinished(entry, "be suspended")
-        lifecycle.suspend(job, user, now)
+        reconcile.suspend(job, user, now)
         return job.describe()
 
     def resume(self, entry: Entry, user: str, now: float) -> job_pb2.Job:
         job = self._unfinished(entry, "be resumed")
-        lifecycle.resume(job, user, now)
+        reconcile.resume(job, user, now)
         return job.describe()
 
     def explain(self, entry: Entry, now: float) -> demand_pb2.Explanation | str:
@@ -183,19 +184,19 @@ class JobsCore:
 
     def _reconcile(self, job: Job, now: float) -> float | None:
         try:
-            return lifecycle.reconcile(job, self._rules, now)
+            return reconcile.reconcile(job, self._rules, now)
         except GangerError as error:
-            lifecycle.give_up(job, error.message, now)
+            reconcile.give_up(job, error.message, now)
         except Exception as error:
             self.out.trace(job.uid, "a job cannot be dealt with", traceback=format_exc())
-            lifecycle.give_up(job, f"an internal fault: {error!r}", now)
-        return lifecycle.reconcile(job, self._rules, now)
+            reconcile.give_up(job, f"an internal fault: {error!r}", now)
+        return reconcile.reconcile(job, self._rules, now)
 
     def _side(self, link: Link) -> Demands | Tasks:
         return self._demands if link.kind == SCHEDULER else self._tasks
 
     def _unfinished(self, entry: Entry, action: str) -> Job:
-        lifecycle.require_unfinished(entry.job, action)
+        reconcile.require_unfinished(entry.job, action)
         job = self.registry.jobs[entry.job.uid]
         self.registry.touch(job)
         return job

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from ganger.units import format_duration
 from ganger.v1 import grant_pb2, job_pb2, task_pb2
 from ganger.v1.demand_pb2 import Explanation
-from ganger_jobs.reconciler.job import Job
-from ganger_jobs.reconciler.replica import End, Replica
+from ganger_jobs.reconciler.model.job import Job
+from ganger_jobs.reconciler.model.replica import End, Replica
 
 _INTERRUPTIONS = {
     grant_pb2.STOP_CAUSE_PREEMPTED: "was evicted",

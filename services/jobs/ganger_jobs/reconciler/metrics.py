@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from ganger.status import state_name
+from ganger.jobs.status import state_name
 from ganger_common.metrics import Metric, Samples
-from ganger_jobs.reconciler.job import Job
+from ganger_jobs.reconciler.model.job import Job
 
 SUBMITTED = Metric("ganger_jobs_submitted_total", "Jobs accepted.", ("queue",))
 ENDED = Metric("ganger_jobs_ended_total", "Jobs that are over.", ("queue", "state"))

@@ -8,13 +8,13 @@ from ganger.errors import GangerError, Reason
 from ganger.v1 import demand_pb2, job_pb2
 from ganger_common.identity import Identity
 from ganger_jobs.manifests.reader import Manifest
-from ganger_jobs.manifests.spec import NAME_SUFFIX_LENGTH, JobSpec
-from ganger_jobs.manifests.stored import dump_spec
-from ganger_jobs.reconciler.job import FINISHED, Job
-from ganger_jobs.reconciler.quota import weight_of
-from ganger_jobs.reconciler.records import Entry
-from ganger_jobs.reconciler.registry import Found, Registry
-from ganger_jobs.reconciler.rights import Rights
+from ganger_jobs.model.spec import NAME_SUFFIX_LENGTH, JobSpec
+from ganger_jobs.model.stored import dump_spec
+from ganger_jobs.reconciler.model.job import FINISHED, Job
+from ganger_jobs.reconciler.permissions import Rights
+from ganger_jobs.reconciler.storage.quota import weight_of
+from ganger_jobs.reconciler.storage.records import Entry
+from ganger_jobs.reconciler.storage.registry import Found, Registry
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # No vowels, and so no words.
 _LETTER_OF_BYTE = (_SUFFIX_LETTERS * 10).encode()[:256]

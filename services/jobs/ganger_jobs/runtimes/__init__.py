@@ -9,8 +9,8 @@ from typing import NamedTuple
 from ganger.runtimes import Runtime
 from ganger_jobs.frameworks import Framework
 from ganger_jobs.frameworks.network import Placement
-from ganger_jobs.manifests.fleet import Fleet
-from ganger_jobs.manifests.spec import ReplicaId
+from ganger_jobs.model.fleet import Fleet
+from ganger_jobs.model.spec import ReplicaId
 from ganger_jobs.pods.tasks import TaskBuilder
 from ganger_jobs.pods.template import TemplateReader
 from ganger_jobs.runtimes.kubernetes.tasks import KubernetesTaskBuilder

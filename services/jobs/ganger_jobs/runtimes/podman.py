@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from ganger.runtimes import Runtime
 from ganger.v1 import task_pb2
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import Container, Mount, ReplicaId
+from ganger_jobs.documents.fields import Fields
+from ganger_jobs.model.spec import Container, Mount, ReplicaId
 from ganger_jobs.pods.environment import EnvironmentReader
 from ganger_jobs.pods.tasks import TaskBuilder
 from ganger_jobs.pods.template import NoImageError, TemplateReader, read_pre_stop

@@ -7,15 +7,15 @@ from functools import partial
 from ganger.errors import GangerError, Reason
 from ganger.limits import MAX_GPUS
 from ganger.v1.scheduler_pb2 import CapacityUpdate, GrantEnd, NodeCapacity
-from ganger_common.core import Link, Outbox, Stored
+from ganger_common.core.interface import Link, Outbox, Stored
+from ganger_common.core.peers import Peers
 from ganger_common.demand_checks import is_amount
-from ganger_common.peers import Peers
-from ganger_scheduler.core import wire
+from ganger_scheduler.core import convert
 from ganger_scheduler.core.faults import report
 from ganger_scheduler.core.grants import NODES_PEER, Grants
-from ganger_scheduler.core.past import Past
 from ganger_scheduler.core.ports import Ports
-from ganger_scheduler.core.tables import NODES
+from ganger_scheduler.core.storage.history_writer import Past
+from ganger_scheduler.core.storage.tables import NODES
 from ganger_scheduler.engine import Engine, Node
 
 Alone = Callable[[str, Callable[[], None], Callable[[str], None]], None]
@@ -68,7 +68,7 @@ class Capacity:
         node = self.nodes[name]
         if name in self._barred:
             return Node(name, {}, schedulable=False, partition=node.partition)
-        return wire.engine_node(node, self._ports.allowance(name))
+        return convert.engine_node(node, self._ports.allowance(name))
 
     def bar(self, name: str, cause: str) -> bool:
         """Take a node out of use, and return whether it was in use."""

@@ -9,11 +9,11 @@ from ganger.limits import MAX_NAME
 from ganger.v1 import scheduler_pb2
 from ganger.v1.demand_pb2 import DEMAND_STATE_ACCEPTED, Verdict
 from ganger.v1.scheduler_pb2 import ApplyQueueConfigRequest, ApplyQueueConfigResponse
-from ganger_common.core import Outbox, Stored
+from ganger_common.core.interface import Outbox, Stored
 from ganger_common.documents import Budget
 from ganger_scheduler import queues
 from ganger_scheduler.core.faults import report
-from ganger_scheduler.core.tables import DEMANDS, QUEUE_FILE
+from ganger_scheduler.core.storage.tables import DEMANDS, QUEUE_FILE
 from ganger_scheduler.engine import Engine
 
 YAML_NAME = "queues.yaml"

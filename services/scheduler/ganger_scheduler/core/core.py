@@ -8,32 +8,32 @@ from typing import Any
 from ganger.errors import GangerError, Reason
 from ganger.v1 import scheduler_pb2 as pb
 from ganger.v1.demand_pb2 import Demand, DemandState, Explanation, Verdict
-from ganger_common.cluster import SchedulerSettings
-from ganger_common.core import Link, Outbox, Stored
+from ganger_common.access.rate_limits import GRACE_SECONDS
+from ganger_common.config.cluster_dir import SchedulerSettings
+from ganger_common.core.idempotency import Replies
+from ganger_common.core.interface import Link, Outbox, Stored
+from ganger_common.core.peers import Peers
 from ganger_common.identity import Identity, Role
-from ganger_common.limits import GRACE_SECONDS
 from ganger_common.metrics import Samples
 from ganger_common.paging import page_size
-from ganger_common.peers import Peers
-from ganger_common.replies import Replies
-from ganger_scheduler.core import wire
+from ganger_scheduler.core import convert
 from ganger_scheduler.core.capacity import Capacity
 from ganger_scheduler.core.configuration import Configuration, read_config, stored_config
 from ganger_scheduler.core.demands import Demands
 from ganger_scheduler.core.faults import report
-from ganger_scheduler.core.frozen import FrozenEngine
 from ganger_scheduler.core.grants import NODES_PEER, Grants
-from ganger_scheduler.core.learnt import Learnt
 from ganger_scheduler.core.metrics import queue_gauges
 from ganger_scheduler.core.owners import Owners, as_asked_by
-from ganger_scheduler.core.past import Past
 from ganger_scheduler.core.ports import Ports
 from ganger_scheduler.core.quota import LIMITS
 from ganger_scheduler.core.recovery import Recovery
 from ganger_scheduler.core.snapshot import Snapshot
-from ganger_scheduler.core.tables import counter
+from ganger_scheduler.core.storage.history_writer import Past
+from ganger_scheduler.core.storage.learnt import Learnt
+from ganger_scheduler.core.storage.tables import counter
 from ganger_scheduler.engine import Decisions, Engine
-from ganger_scheduler.engine.admission import Census
+from ganger_scheduler.engine.admission.checks import Census
+from ganger_scheduler.engine.lookahead.clone import FrozenEngine
 from ganger_scheduler.queues import QueueConfig, administered_queues
 
 DEMANDS = "demands"
@@ -163,7 +163,7 @@ class SchedulerCore:
                 causes[grant.demand_id] = report(self.out, f"grant {grant.id}", error)
         for verdict in decisions.verdicts:
             if (record := self._demands.get(verdict.demand_id)) is not None:
-                self._demands.judge(record, wire.verdict_message(record.body.id, verdict))
+                self._demands.judge(record, convert.verdict_message(record.body.id, verdict))
                 self._owners.tell(record.owner, record.verdict)
         for eviction in decisions.observed:
             self.out.note("preemption only observes", eviction=eviction)
@@ -209,13 +209,13 @@ class SchedulerCore:
             if place in starts:
                 coming.clear()
             check = partial(self._check, as_asked_by(caller, demand, now), coming)
-            yield self._recovery.alone("a check", check, partial(wire.rejection, demand.id))
+            yield self._recovery.alone("a check", check, partial(convert.rejection, demand.id))
 
     def _check(self, demand: Demand, coming: Census) -> Verdict:
         if fault := self._demands.fault_in_new(demand):
-            return wire.rejection(demand.id, fault)
-        verdict = self._engine.check_demand(wire.engine_demand("check", demand, {}), coming)
-        return wire.verdict_message(demand.id, verdict)
+            return convert.rejection(demand.id, fault)
+        verdict = self._engine.check_demand(convert.engine_demand("check", demand, {}), coming)
+        return convert.verdict_message(demand.id, verdict)
 
     def explain(self, caller: Identity, request: pb.ExplainDemandRequest) -> Explanation:
         owner = caller.owner_name(request.owner)
@@ -232,7 +232,7 @@ class SchedulerCore:
         if record.waits and self._owners.awaited:
             return _STARTING
         try:
-            return wire.explanation_message(self._engine.explain(record.key))
+            return convert.explanation_message(self._engine.explain(record.key))
         except Exception as error:
             cause = report(self.out, f"the explanation of {record.body.id}", error)
             raise GangerError(Reason.INTERNAL, cause) from None
@@ -247,12 +247,12 @@ class SchedulerCore:
             start = paths.index(request.page_token) + 1
         end = start + page_size(request.page_size, MAX_QUEUES_PER_PAGE, MAX_QUEUES_PER_PAGE)
         return pb.ListQueuesResponse(
-            queues=map(wire.queue_message, queues[start:end]),
+            queues=map(convert.queue_message, queues[start:end]),
             next_page_token=queues[end - 1].path if end < len(queues) else "",
         )
 
     def gauges(self) -> Samples:
-        return queue_gauges([*map(wire.queue_message, self._engine.queues())])
+        return queue_gauges([*map(convert.queue_message, self._engine.queues())])
 
     def queue_config(self) -> pb.QueueConfig:
         return self._configuration.file()

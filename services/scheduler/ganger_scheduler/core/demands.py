@@ -9,15 +9,15 @@ from google.protobuf.message import DecodeError
 
 from ganger.limits import MAX_NAME
 from ganger.v1.demand_pb2 import DEMAND_STATE_ACCEPTED, Demand, Verdict
-from ganger_common.core import Outbox, Row, Stored
+from ganger_common.core.interface import Outbox, Row, Stored
 from ganger_common.demand_checks import count_slots, fault_in
 from ganger_scheduler import engine
-from ganger_scheduler.core import metrics, wire
+from ganger_scheduler.core import convert, metrics
 from ganger_scheduler.core.faults import report
-from ganger_scheduler.core.past import Past
 from ganger_scheduler.core.quota import Quota
-from ganger_scheduler.core.tables import COUNTERS, DEMANDS, SLOTS, counter
-from ganger_scheduler.engine.admission import lifetime_in
+from ganger_scheduler.core.storage.history_writer import Past
+from ganger_scheduler.core.storage.tables import COUNTERS, DEMANDS, SLOTS, counter
+from ganger_scheduler.engine.admission.checks import lifetime_in
 
 _BAD_ID = f"a demand's id has 1 to {MAX_NAME} characters"
 TRIES_PER_SLOT = 2
@@ -62,10 +62,10 @@ class DemandRecord:
         return count_slots(self.body) > len(self.grants) + sum(map(len, self.done.values()))
 
     def for_engine(self) -> engine.Demand:
-        return wire.engine_demand(self.key, self.body, self.done, started=self.started)
+        return convert.engine_demand(self.key, self.body, self.done, started=self.started)
 
     def to_restore(self) -> engine.StoredDemand:
-        verdict = wire.engine_acceptance(self.key, self.verdict)
+        verdict = convert.engine_acceptance(self.key, self.verdict)
         progress = self.started, self.wait_time, self.standing
         return engine.StoredDemand(self.for_engine(), verdict, *progress)
 
@@ -121,7 +121,7 @@ class Demands:
         except (DecodeError, TypeError) as error:
             cause = report(self._out, f"stored demand {serial} of {owner}", error)
             if name := _id_in(body, verdict):
-                messages = Demand(id=name), wire.rejection(name, cause)
+                messages = Demand(id=name), convert.rejection(name, cause)
                 self._index(record := DemandRecord(serial, owner, bool(of_service), *messages))
                 self._save(record)
             else:
@@ -168,7 +168,7 @@ class Demands:
         record = self.of(owner).get(demand.id)
         if record is None:
             if not 0 < len(demand.id) <= MAX_NAME:
-                return wire.rejection(demand.id, _BAD_ID)
+                return convert.rejection(demand.id, _BAD_ID)
             return self._admit(owner, of_service, demand)
         if not record.accepted or demand.attempt < record.body.attempt:
             return record.verdict
@@ -182,7 +182,7 @@ class Demands:
             self._update(record, demand, done)
         elif demand.attempt > record.body.attempt:
             self._engine.remove_demand(record.key, message=fault)
-            self.judge(record, wire.rejection(demand.id, fault))
+            self.judge(record, convert.rejection(demand.id, fault))
         else:
             # A slip in an edit is no reason to stop the work that runs.
             verdict = Verdict(warnings=[f"a change was ignored: {fault}"])
@@ -211,10 +211,10 @@ class Demands:
         done = _take_done(demand)
         if not of_service and (excess := self._quota.fault_with(demand)):
             # Not stored, or the limit would bound nothing.
-            return wire.rejection(demand.id, fault or excess)
+            return convert.rejection(demand.id, fault or excess)
         self._last_serial += 1
         self._out.put(COUNTERS, "demand", self._last_serial)
-        verdict = wire.rejection(demand.id, fault)
+        verdict = convert.rejection(demand.id, fault)
         record = DemandRecord(self._last_serial, owner, of_service, demand, verdict)
         self._index(record)
         if fault:
@@ -250,12 +250,12 @@ class Demands:
         record.set_aside = False
         if verdict.state is not engine.DemandState.ACCEPTED:
             self._engine.remove_demand(record.key, message=verdict.message)
-        self.judge(record, wire.verdict_message(record.body.id, verdict))
+        self.judge(record, convert.verdict_message(record.body.id, verdict))
 
     def fail(self, record: DemandRecord, cause: str) -> None:
         """End a demand without the engine, which must be made anew afterwards."""
         if record.accepted:
-            self.judge(record, wire.rejection(record.body.id, cause))
+            self.judge(record, convert.rejection(record.body.id, cause))
             self.failed.append(record)
 
     def store(self) -> None:

@@ -3,7 +3,7 @@
 import traceback
 
 from ganger.limits import MAX_REMARK
-from ganger_common.core import Outbox
+from ganger_common.core.interface import Outbox
 
 
 def report(out: Outbox, what: str, error: Exception) -> str:

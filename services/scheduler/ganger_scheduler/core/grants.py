@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from ganger.units import format_duration
 from ganger.v1.grant_pb2 import Grant
 from ganger.v1.scheduler_pb2 import GrantUpdate, NodeCapacity
-from ganger_common.core import Outbox, Stored
-from ganger_common.peers import Peers
-from ganger_common.timers import Timers
+from ganger_common.core.interface import Outbox, Stored
+from ganger_common.core.peers import Peers
+from ganger_common.core.timers import Timers
 from ganger_scheduler import engine
-from ganger_scheduler.core import metrics, wire
+from ganger_scheduler.core import convert, metrics
 from ganger_scheduler.core.demands import DemandRecord, Demands
 from ganger_scheduler.core.faults import report
-from ganger_scheduler.core.past import Past
 from ganger_scheduler.core.ports import Ports
-from ganger_scheduler.core.tables import COUNTERS, GRANTS, counter
+from ganger_scheduler.core.storage.history_writer import Past
+from ganger_scheduler.core.storage.tables import COUNTERS, GRANTS, counter
 
 NODES_PEER = "nodes"
 
@@ -54,7 +54,7 @@ class Grants:
             try:
                 grant = Grant.FromString(body)
                 private = bool(borrowed), bool(loan), claimant, ticket
-                decided = wire.engine_grant(grant, str(serial), *private)
+                decided = convert.engine_grant(grant, str(serial), *private)
             except Exception as error:
                 # Nodes stops a task whose grant has gone, and its slot waits again.
                 report(out, f"grant {grant_id}", error)
@@ -106,8 +106,8 @@ class Grants:
             resources=decided.resources,
             gpus=decided.gpus,
             ports=self._ports.take(decided.node, decided.ports) if decided.ports else None,
-            state=wire.GRANT_STATES[decided.state],
-            stop=wire.stop_message(decided.stop) if decided.stop else None,
+            state=convert.GRANT_STATES[decided.state],
+            stop=convert.stop_message(decided.stop) if decided.stop else None,
             create_time=decided.create_time,
             expire_time=None if demand.of_service else decided.create_time + self._unused_seconds,
             node_epoch=node.epoch,
@@ -236,10 +236,10 @@ class Grants:
         before, record.decided = record.decided, decided
         if (before.state, before.stop) == (decided.state, decided.stop):
             return False
-        record.body.state = wire.GRANT_STATES[decided.state]
+        record.body.state = convert.GRANT_STATES[decided.state]
         record.body.ClearField("stop")
         if decided.stop is not None:
-            record.body.stop.CopyFrom(wire.stop_message(decided.stop))
+            record.body.stop.CopyFrom(convert.stop_message(decided.stop))
         state, stop = decided.state.name.lower(), decided.stop
         why = stop.message if stop else "the need for its room has gone"
         self._out.trace(record.body.demand_id, f"grant {state}", grant=decided.id, cause=why)

@@ -7,18 +7,18 @@ from ganger.errors import GangerError, Reason
 from ganger.units import format_duration
 from ganger.v1.demand_pb2 import Demand, Verdict
 from ganger.v1.scheduler_pb2 import GrantUpdate, OwnerUpdate
-from ganger_common.cluster import SchedulerSettings
-from ganger_common.core import Link, Outbox, Stored
+from ganger_common.config.cluster_dir import SchedulerSettings
+from ganger_common.core.interface import Link, Outbox, Stored
+from ganger_common.core.peers import Peers
+from ganger_common.core.timers import Timers
 from ganger_common.demand_checks import require_name
 from ganger_common.identity import Identity, Role
-from ganger_common.peers import Peers
-from ganger_common.timers import Timers
-from ganger_scheduler.core import wire
+from ganger_scheduler.core import convert
 from ganger_scheduler.core.demands import DemandRecord, Demands
 from ganger_scheduler.core.grants import Grants
 from ganger_scheduler.core.quota import LIMITS
 from ganger_scheduler.core.recovery import Recovery
-from ganger_scheduler.core.tables import ABSENCES
+from ganger_scheduler.core.storage.tables import ABSENCES
 from ganger_scheduler.engine import StopCause
 
 
@@ -101,7 +101,7 @@ class Owners:
         def fail(cause: str) -> Verdict:
             if record := self._demands.of(owner).get(demand.id):
                 self._demands.fail(record, cause)
-            return wire.rejection(demand.id, cause)
+            return convert.rejection(demand.id, cause)
 
         return self._recovery.alone(f"demand {demand.id}", put, fail)
 

@@ -8,13 +8,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from ganger_common.core import Outbox
+from ganger_common.core.interface import Outbox
 from ganger_scheduler.core.capacity import Capacity
 from ganger_scheduler.core.demands import DemandRecord, Demands
 from ganger_scheduler.core.faults import report
 from ganger_scheduler.core.grants import Grants
-from ganger_scheduler.core.learnt import Learnt
-from ganger_scheduler.core.past import Past
+from ganger_scheduler.core.storage.history_writer import Past
+from ganger_scheduler.core.storage.learnt import Learnt
 from ganger_scheduler.engine import (
     Demand,
     DemandState,
@@ -24,7 +24,7 @@ from ganger_scheduler.engine import (
     StoredDemand,
     Verdict,
 )
-from ganger_scheduler.engine.memory import in_order
+from ganger_scheduler.engine.recovery.learnt import in_order
 
 T = TypeVar("T")
 

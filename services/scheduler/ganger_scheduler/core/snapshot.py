@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ganger.v1.scheduler_pb2 import NodeCapacity
-from ganger_common.core import Row
+from ganger_common.core.interface import Row
 from ganger_scheduler.core.demands import DemandRecord
 from ganger_scheduler.engine import Grant
-from ganger_scheduler.engine.memory import Memory
+from ganger_scheduler.engine.recovery.learnt import Memory
 from ganger_scheduler.queues import QueueConfig
 
 

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterable
 
 from ganger.errors import GangerError, Reason
-from ganger_scheduler.engine import inventory, memory
-from ganger_scheduler.engine.admission import Census
-from ganger_scheduler.engine.cluster import Cluster
-from ganger_scheduler.engine.cycle import Cycle
-from ganger_scheduler.engine.demands import Demands
-from ganger_scheduler.engine.explain import explain
+from ganger_scheduler.engine.admission.checks import Census
+from ganger_scheduler.engine.admission.demands import Demands
+from ganger_scheduler.engine.cycle.cleanup import Tidier
+from ganger_scheduler.engine.cycle.cycle import Cycle
+from ganger_scheduler.engine.explain.queue_status import snapshot
+from ganger_scheduler.engine.explain.reasons import explain
 from ganger_scheduler.engine.inputs import Demand, Node
+from ganger_scheduler.engine.lookahead.projection import Projector
 from ganger_scheduler.engine.outputs import (
     Decisions,
     Explanation,
@@ -23,10 +24,10 @@ from ganger_scheduler.engine.outputs import (
     StoredDemand,
     Verdict,
 )
-from ganger_scheduler.engine.projection import Projector
-from ganger_scheduler.engine.restore import restore, standing_of
-from ganger_scheduler.engine.snapshot import snapshot
-from ganger_scheduler.engine.tidying import Tidier
+from ganger_scheduler.engine.recovery import learnt as memory
+from ganger_scheduler.engine.recovery.restore import restore, standing_of
+from ganger_scheduler.engine.state import inventory
+from ganger_scheduler.engine.state.cluster import Cluster
 from ganger_scheduler.queues import QueueConfig, Refresh, refresh
 
 

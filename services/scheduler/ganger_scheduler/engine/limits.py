@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 
-from ganger_scheduler.engine.accounts import Account, Usage
-from ganger_scheduler.engine.cluster import Cluster
-from ganger_scheduler.engine.jobs import Job
-from ganger_scheduler.engine.reasons import Obstacle, Why
-from ganger_scheduler.engine.shapes import Unit
-from ganger_scheduler.engine.waiting import Line, Stage
+from ganger_scheduler.engine.state.accounts import Account, Usage
+from ganger_scheduler.engine.state.cluster import Cluster
+from ganger_scheduler.engine.state.jobs import Job
+from ganger_scheduler.engine.state.obstacles import Obstacle, Why
+from ganger_scheduler.engine.state.shapes import Unit
+from ganger_scheduler.engine.state.waitlist import Line, Stage
 
 View = Callable[[Usage, str], int]
 """Which use counts: `Usage.peak` for new work, `later` in a rehearsal and `now` at a commit."""

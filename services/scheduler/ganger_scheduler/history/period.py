@@ -5,9 +5,13 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ganger_common.core import Row
-from ganger_scheduler.core.past import IDS_PER_SECOND, TOGETHER_SECONDS, resources_text
+from ganger_common.core.interface import Row
 from ganger_scheduler.core.snapshot import Snapshot
+from ganger_scheduler.core.storage.history_writer import (
+    IDS_PER_SECOND,
+    TOGETHER_SECONDS,
+    resources_text,
+)
 
 # Every query takes `Period.parameters` first: ?1 and ?2 are its times, and ?3 and ?4 its ids.
 # ?5 has the rows of what is not over, as JSON, so that one query counts both kinds alike.

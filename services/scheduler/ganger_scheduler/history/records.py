@@ -9,8 +9,8 @@ from ganger.v1.demand_pb2 import Demand
 from ganger.v1.grant_pb2 import StopCause
 from ganger.v1.history_pb2 import History, PastDemand, PastNode, PastRun
 from ganger.v1.scheduler_pb2 import NodeCapacity
-from ganger_common.core import Row
-from ganger_common.store import Store
+from ganger_common.core.interface import Row
+from ganger_common.storage.store import Store
 from ganger_scheduler.history.period import STORED, Period
 
 ROWS_PER_PART = 500

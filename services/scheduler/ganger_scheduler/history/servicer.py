@@ -8,10 +8,10 @@ from ganger.frames import split
 from ganger.limits import MAX_SECONDS
 from ganger.v1 import history_pb2 as pb
 from ganger.v1.history_pb2_grpc import HistoryServiceServicer
+from ganger_common.access.interceptor import Context, allow
 from ganger_common.demand_checks import require_name
-from ganger_common.guard import Context, allow
 from ganger_common.identity import PEOPLE, Role
-from ganger_common.shell import Shell
+from ganger_common.shell.shell import Shell
 from ganger_scheduler.core import SchedulerCore
 from ganger_scheduler.history import records, usage
 from ganger_scheduler.history.period import Period

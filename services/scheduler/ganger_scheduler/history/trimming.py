@@ -6,12 +6,12 @@ from contextlib import suppress
 from functools import partial
 
 from ganger.errors import GangerError
-from ganger_common.cluster import SchedulerSettings
-from ganger_common.core import Row, Table
-from ganger_common.shell import Shell
+from ganger_common.config.cluster_dir import SchedulerSettings
+from ganger_common.core.interface import Row, Table
+from ganger_common.shell.shell import Shell
 from ganger_scheduler.core import SchedulerCore
-from ganger_scheduler.core.past import IDS_PER_SECOND
-from ganger_scheduler.core.tables import HISTORY
+from ganger_scheduler.core.storage.history_writer import IDS_PER_SECOND
+from ganger_scheduler.core.storage.tables import HISTORY
 
 ROWS_PER_COMMIT = 500
 _MOST_ROWS = 2**62

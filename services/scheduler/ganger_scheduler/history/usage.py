@@ -6,8 +6,8 @@ from collections import defaultdict
 from itertools import accumulate
 
 from ganger.v1.history_pb2 import QueueSeries, Usage, UsageEntry, UsageSeries
-from ganger_common.core import Row
-from ganger_common.store import Store
+from ganger_common.core.interface import Row
+from ganger_common.storage.store import Store
 from ganger_scheduler.history.period import DEMANDS, RUNS, Period
 
 _HELD = f"""{RUNS}

@@ -11,9 +11,10 @@ from ganger.errors import GangerError
 from ganger_scheduler.queues.admission import Admission, Ask, administered_queues, admit
 from ganger_scheduler.queues.changes import list_changes
 from ganger_scheduler.queues.draft import located
-from ganger_scheduler.queues.hadoop_keys import read_keys
-from ganger_scheduler.queues.hadoop_unread import unknown_key
-from ganger_scheduler.queues.hadoop_values import Keys
+from ganger_scheduler.queues.hadoop.ignored_keys import unknown_key
+from ganger_scheduler.queues.hadoop.keys import read_keys
+from ganger_scheduler.queues.hadoop.properties import PREFIX, Properties
+from ganger_scheduler.queues.hadoop.values import Keys
 from ganger_scheduler.queues.model import (
     ANY,
     ROOT,
@@ -29,7 +30,6 @@ from ganger_scheduler.queues.model import (
     QueueOrder,
     Share,
 )
-from ganger_scheduler.queues.properties import PREFIX, Properties
 from ganger_scheduler.queues.refresh import Refresh, refresh
 
 __all__ = [
@@ -107,10 +107,10 @@ def _flat(keys: Mapping[str, object]) -> Keys:
 def from_text(text: str, file_name: str) -> QueueConfig:
     """Read XML if the name ends in `.xml`, else YAML. Opens no file and reads no environment."""
     if not is_xml(file_name):
-        from ganger_scheduler.queues.yaml_reader import read_yaml
+        from ganger_scheduler.queues.yaml.reader import read_yaml
 
         return read_yaml(text, file_name)
-    from ganger_scheduler.queues.hadoop_xml import parse_text
+    from ganger_scheduler.queues.hadoop.xml import parse_text
 
     with located(file_name):
         return read_keys(Keys(parse_text(text)))
@@ -120,7 +120,7 @@ def upgrade_stored_text(text: str | None, file_name: str) -> str | None:
     """A file that was stored while YAML was read leniently, with the meaning that it had then."""
     if text is None or is_xml(file_name):
         return text
-    from ganger_scheduler.queues.yaml_upgrade import upgrade
+    from ganger_scheduler.queues.yaml.upgrade import upgrade
 
     return upgrade(text, file_name)
 
@@ -131,6 +131,6 @@ def is_xml(file_name: str) -> bool:
 
 def to_yaml(config: QueueConfig) -> str:
     """Write the YAML form, which reads back as an equal configuration."""
-    from ganger_scheduler.queues.yaml_writer import write_yaml
+    from ganger_scheduler.queues.yaml.writer import write_yaml
 
     return write_yaml(config)

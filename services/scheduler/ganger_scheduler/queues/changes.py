@@ -5,7 +5,7 @@ from typing import Any
 
 from ganger_scheduler.queues.model import ANY, Queue, QueueConfig
 from ganger_scheduler.queues.values import describe, on_partition
-from ganger_scheduler.queues.yaml_keys import (
+from ganger_scheduler.queues.yaml.keys import (
     CHILD_KEYS,
     CLUSTER_KEYS,
     LEAF_KEYS,

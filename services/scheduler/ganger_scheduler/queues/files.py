@@ -4,11 +4,12 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from ganger.files import read_text
-from ganger_scheduler.queues import from_text, hadoop_xml, is_xml
+from ganger.system.files import read_text
+from ganger_scheduler.queues import from_text, is_xml
 from ganger_scheduler.queues.draft import located
-from ganger_scheduler.queues.hadoop_keys import read_keys
-from ganger_scheduler.queues.hadoop_values import Keys
+from ganger_scheduler.queues.hadoop import xml as hadoop_xml
+from ganger_scheduler.queues.hadoop.keys import read_keys
+from ganger_scheduler.queues.hadoop.values import Keys
 from ganger_scheduler.queues.model import QueueConfig
 
 

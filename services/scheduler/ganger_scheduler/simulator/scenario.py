@@ -10,8 +10,8 @@ from typing import Any, is_typeddict
 from pydantic_core import SchemaValidator, ValidationError
 
 from ganger.errors import GangerError, Reason
-from ganger.files import read_text, writing
 from ganger.limits import MAX_GPUS
+from ganger.system.files import read_text, writing
 from ganger_common.documents import load_documents
 from ganger_scheduler.engine import Node
 from ganger_scheduler.queues import (

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ganger.units import parse_quantity
-from ganger_jobs.manifests.fields import Fields
+from ganger_jobs.documents.fields import Fields
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 """The device plugin sets it for a container that has GPUs, unless the pod does."""

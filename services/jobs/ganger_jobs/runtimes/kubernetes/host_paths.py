@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from ganger_jobs.manifests.fields import Fields
+from ganger_jobs.documents.fields import Fields
 from ganger_jobs.pods.expansion import escape
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from ganger.errors import GangerError, Reason
-from ganger_jobs.manifests.fields import Fields
+from ganger_jobs.documents.fields import Fields
 from ganger_jobs.pods.sources import Sources
 from ganger_jobs.runtimes.kubernetes.devices import device_requests
 from ganger_jobs.site import Namespace

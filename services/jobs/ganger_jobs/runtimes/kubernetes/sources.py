@@ -8,8 +8,8 @@ import json
 import re
 from typing import Any
 
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import EnvVar, Origin, VolumeFile
+from ganger_jobs.documents.fields import Fields
+from ganger_jobs.model.spec import EnvVar, Origin, VolumeFile
 from ganger_jobs.pods.environment import EnvironmentReader
 from ganger_jobs.pods.sources import SourceKind, Sources
 from ganger_jobs.pods.volumes import MAX_FILES

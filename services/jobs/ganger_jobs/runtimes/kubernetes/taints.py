@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ganger_jobs.manifests.fields import Fields
+from ganger_jobs.documents.fields import Fields
 
 _EFFECTS = ("NoSchedule", "NoExecute")
 

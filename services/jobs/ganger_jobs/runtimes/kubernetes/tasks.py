@@ -8,7 +8,7 @@ from typing import Any
 from ganger.v1 import task_pb2
 from ganger_jobs.frameworks import Framework
 from ganger_jobs.frameworks.network import AGENT_PYTHON, TASK_DIR, Network
-from ganger_jobs.manifests.spec import Container, Origin, ReplicaId
+from ganger_jobs.model.spec import Container, Origin, ReplicaId
 from ganger_jobs.pods.tasks import LAUNCHER_DEFAULTS, TaskBuilder
 from ganger_jobs.runtimes.kubernetes.devices import VISIBLE_DEVICES, has_gpus
 from ganger_jobs.runtimes.kubernetes.sources import TASK_SECRET

@@ -5,8 +5,8 @@ from typing import Any
 
 from ganger.runtimes import TAINTS_LABEL, Runtime
 from ganger.units import resource_name
-from ganger_jobs.manifests.fields import Fields
-from ganger_jobs.manifests.spec import Pod, ReplicaGroup
+from ganger_jobs.documents.fields import Fields
+from ganger_jobs.model.spec import Pod, ReplicaGroup
 from ganger_jobs.pods.placement import NodeChoice
 from ganger_jobs.pods.template import Template
 from ganger_jobs.runtimes.kubernetes.devices import VISIBLE_DEVICES

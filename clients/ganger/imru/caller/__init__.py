@@ -1,0 +1,1 @@
+"""The side of the program that starts a job. Start at `runs.start`."""

@@ -1,0 +1,1 @@
+"""Connections between a job's caller and its tasks."""

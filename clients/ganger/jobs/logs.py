@@ -1,0 +1,176 @@
+"""The logs of a whole job, read from all its replicas at once."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from ganger.connection import Connection
+from ganger.errors import GangerError, Reason
+from ganger.jobs.status import replica_rank
+from ganger.system.printable import printable
+from ganger.units import format_bytes
+from ganger.v1.job_pb2 import Job
+from ganger.v1.jobs_pb2 import JobRef, ReadLogRequest
+
+if TYPE_CHECKING:
+    from ganger.client import AsyncClient, JobName
+
+_KEPT = "a job keeps each replica's first attempt, its first failure and its latest attempts"
+
+
+@dataclass(frozen=True)
+class LogPiece:
+    replica: str
+    """Without the job's name, such as "worker-0"."""
+    attempt: int
+    data: bytes
+    error: GangerError | None = None
+    """Why the rest of this log cannot be read. The others go on."""
+    missing_bytes: int = 0
+    """If any, `data` is not the job's own, but a line that says so."""
+
+
+async def one_log(
+    connection: Connection, request: ReadLogRequest, *, persist: bool
+) -> AsyncGenerator[tuple[bytes, int], None]:
+    """A log's pieces, each with how many missing bytes it stands for. Advances `request.offset`."""
+    chunks = connection.stream(connection.jobs.ReadLog, lambda: request, persist=persist)
+    within_line = False
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            missing = chunk.offset - request.offset
+            request.offset = chunk.offset + len(chunk.data)
+            if missing > 0:
+                if within_line:
+                    yield b"\n", 0
+                yield _gap_line(missing, chunk.gap_cause).encode(), missing
+            if chunk.data:
+                yield chunk.data, 0
+            within_line = chunk.data[-1:] not in (b"", b"\n")
+
+
+def _gap_line(missing_bytes: int, cause: str) -> str:
+    because = f": {printable(cause)}" if cause else ""
+    return f"ganger: {format_bytes(missing_bytes)} of output is missing here{because}\n"
+
+
+async def all_logs(
+    client: "AsyncClient", name: "JobName", replica: str, attempt: int | None, follow: bool
+) -> AsyncGenerator[LogPiece, None]:
+    job = name if follow and isinstance(name, Job) and not replica else await client.get(name)
+    reader = _Reader(client, job, replica, attempt, follow)
+    async with aclosing(reader.followed() if follow else reader.so_far()) as pieces:
+        async for piece in pieces:
+            yield piece
+
+
+class _Log(NamedTuple):
+    replica: str
+    attempt: int
+    forgotten: int = 0
+    """If any, it stands for this many attempts that the job's record no longer has."""
+
+
+class _Reader:
+    def __init__(
+        self, client: "AsyncClient", job: Job, replica: str, attempt: int | None, follow: bool
+    ) -> None:
+        self._client = client
+        self._job = job
+        self._attempt = attempt
+        self._follow = follow
+        names = [found.name for found in job.replicas]
+        self._replica = replica and names[replica_rank(job.name, names, replica)]
+
+    async def so_far(self) -> AsyncGenerator[LogPiece, None]:
+        logs = list(self._logs(self._job, {}))
+        if self._attempt is not None and not logs:
+            self._refuse_forgotten(self._job)
+            raise GangerError(Reason.NOT_FOUND, f"{self._job.name} has no attempt {self._attempt}")
+        for replica, attempt, forgotten in logs:
+            async with aclosing(self._read(replica, attempt, forgotten)) as pieces:
+                async for piece in pieces:
+                    yield piece
+
+    async def followed(self) -> AsyncGenerator[LogPiece, None]:
+        # Short, so that a slow consumer slows the readers instead of filling memory.
+        pieces: asyncio.Queue[LogPiece | Exception | None] = asyncio.Queue(16)
+        gathering = asyncio.create_task(self._gather(pieces))
+        try:
+            while (piece := await pieces.get()) is not None:
+                if isinstance(piece, Exception):
+                    raise piece
+                yield piece
+        finally:
+            gathering.cancel()
+            await asyncio.wait([gathering])
+
+    async def _gather(self, pieces: asyncio.Queue[LogPiece | Exception | None]) -> None:
+        async def copy(log: _Log, earlier: asyncio.Task[None] | None) -> None:
+            if earlier is not None:
+                await asyncio.wait([earlier])
+            async with aclosing(self._read(*log)) as read:
+                async for piece in read:
+                    await pieces.put(piece)
+
+        reached: dict[str, int] = {}
+        latest: dict[str, asyncio.Task[None]] = {}
+        try:
+            changes = self._client.watch(self._job, replicas=True)
+            async with asyncio.TaskGroup() as readers, aclosing(changes):
+                async for job in changes:
+                    for log in self._logs(job, reached):
+                        reached[log.replica] = log.attempt + max(log.forgotten, 1)
+                        earlier = latest.get(log.replica)
+                        latest[log.replica] = readers.create_task(copy(log, earlier))
+                    if not reached:
+                        self._refuse_forgotten(job)
+        except ExceptionGroup as errors:
+            await pieces.put(errors.exceptions[0])
+        await pieces.put(None)
+
+    async def _read(
+        self, replica: str, attempt: int, forgotten: int
+    ) -> AsyncGenerator[LogPiece, None]:
+        if forgotten:
+            last = attempt + forgotten - 1
+            which = f"attempts {attempt} to {last} are" if last > attempt else f"attempt {last} is"
+            yield LogPiece(replica, attempt, f"ganger: {which} missing here: {_KEPT}\n".encode())
+            return
+        request = ReadLogRequest(
+            job=JobRef(uid=self._job.uid), replica=replica, attempt=attempt, follow=self._follow
+        )
+        parts = one_log(self._client.connection, request, persist=self._follow)
+        try:
+            async with aclosing(parts):
+                async for data, missing_bytes in parts:
+                    yield LogPiece(replica, attempt, data, missing_bytes=missing_bytes)
+        except GangerError as error:
+            if error.reason not in (Reason.NOT_FOUND, Reason.WRONG_STATE, Reason.UNREACHABLE):
+                raise
+            yield LogPiece(replica, attempt, b"", error)
+
+    def _refuse_forgotten(self, job: Job) -> None:
+        """For when no replica has a log of the attempt that is asked for."""
+        for replica in job.replicas if self._attempt is not None else ():
+            numbers = [attempt.number for attempt in replica.attempts]
+            passed = self._attempt in range(max(numbers, default=0))
+            if self._replica in ("", replica.name) and passed and self._attempt not in numbers:
+                message = f"{replica.name} no longer has attempt {self._attempt}: {_KEPT}"
+                raise GangerError(Reason.NOT_FOUND, message)
+
+    def _logs(self, job: Job, reached: Mapping[str, int]) -> Iterator[_Log]:
+        """`reached` has each replica's first attempt that has not been read yet."""
+        for replica in job.replicas:
+            if self._replica not in ("", replica.name):
+                continue
+            name = replica.name.removeprefix(f"{self._job.name}-")
+            expected = reached.get(name, 0)
+            for attempt in [each for each in replica.attempts if each.number >= expected]:
+                if self._attempt is None and expected < attempt.number:
+                    yield _Log(name, expected, forgotten=attempt.number - expected)
+                if attempt.status.node and self._attempt in (None, attempt.number):
+                    yield _Log(name, attempt.number)
+                expected = attempt.number + 1

@@ -1,0 +1,1 @@
+"""This process and its machine: files, forks and the terminal."""

@@ -1,0 +1,55 @@
+"""TOML files read into dataclasses.
+
+Every command and service reads one as it starts, and a validation library's import would double
+the time that a command takes.
+"""
+
+import dataclasses
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ganger.errors import GangerError, Reason
+from ganger.system.files import read_text
+
+T = TypeVar("T")
+_KIND_NAMES = {
+    str: "text in quotes",
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+}
+
+
+def read_settings(path: Path, kind: type[T]) -> T:
+    try:
+        settings: T = _build(kind, tomllib.loads(read_text(path)), "")
+        return settings
+    except (ValueError, RecursionError) as error:
+        raise GangerError(Reason.INVALID_FILE, f"{path}: {error}") from None
+
+
+def _build(kind: Any, table: Any, prefix: str) -> Any:
+    if not isinstance(table, dict):
+        raise ValueError(f"{prefix.rstrip('.')} must be a table")
+    fields = {field.name: field for field in dataclasses.fields(kind)}
+    for key in table.keys() - fields.keys():
+        likely = difflib.get_close_matches(key.lower(), fields, n=1)
+        raise ValueError(f"unknown key {prefix}{key}" + "".join(f"; try {k}" for k in likely))
+    for name, field in fields.items():
+        if name not in table and field.default is dataclasses.MISSING:
+            raise ValueError(f"{prefix}{name} is missing")
+    return kind(**{k: _value(fields[k].type, value, prefix + k) for k, value in table.items()})
+
+
+def _value(kind: Any, value: Any, key: str) -> Any:
+    if dataclasses.is_dataclass(kind):
+        return _build(kind, value, f"{key}.")
+    if type(value) is not kind and (kind, type(value)) != (float, int):
+        raise ValueError(f"{key} must be {_KIND_NAMES[kind]}")
+    if kind is str:
+        return value.strip()
+    if not 0 <= value < float("inf"):
+        raise ValueError(f"{key} must be zero or more")
+    return value

@@ -1,0 +1,1 @@
+"""What an admin does on a host: certificates, units, backups, and joining a cluster."""

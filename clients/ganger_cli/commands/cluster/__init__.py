@@ -1,0 +1,1 @@
+"""Commands about the queues, the nodes and their use."""

@@ -1,0 +1,174 @@
+"""`ganger get`, `list`, `events` and `why`."""
+
+import time
+from enum import StrEnum, auto
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ganger.units import format_duration, format_resources
+from ganger_cli import options
+from ganger_cli.output import JsonFlag, print_fields, print_json, print_table, show, warn
+
+if TYPE_CHECKING:
+    from ganger.v1.job_pb2 import Job, Replica
+
+
+class State(StrEnum):
+    PENDING = auto()
+    RUNNING = auto()
+    RESTARTING = auto()
+    SUSPENDED = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+
+
+def get(name: options.JobName, as_json: JsonFlag = False) -> None:
+    """Show a job. With --json, its manifest and status in Kubeflow's shape."""
+    from ganger import Client
+    from ganger.jobs.status import as_manifest, finished, state_name, timestamp
+
+    with Client() as client:
+        job = client.get(name)
+        if as_json:
+            print_json(as_manifest(job))
+            return
+        why = None if finished(job) else client.explain(job)
+    print_fields(
+        {
+            "Name": _name(job),
+            "Kind": job.kind,
+            "State": state_name(job),
+            "Message": job.conditions[-1].message if job.conditions else "",
+            "Waiting": why.message if why and why.reason else "",
+            "User": job.user,
+            "Queue": job.queue,
+            "Priority": str(job.priority or ""),
+            "Resources": format_resources(job.resources),
+            "Retries": str(job.retries or ""),
+            "Submitted": timestamp(job.create_time),
+            "Duration": _duration(job),
+            "UID": job.uid,
+        }
+    )
+    show()
+    headings = ["REPLICA", "STATE", "ATTEMPT", "NODE", "GPUS", "EXIT", "MESSAGE"]
+    print_table(headings, map(_replica_row, job.replicas))
+
+
+def list_jobs(
+    user: Annotated[str, typer.Option(help="Only this user's.")] = "",
+    queue: options.QueueFilter = "",
+    namespace: Annotated[str, typer.Option(help="Only this namespace's.")] = "",
+    state: Annotated[
+        list[State] | None, typer.Option(case_sensitive=False, help="Only those in this state.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=0, help="The most to show; 0 is all.")] = 1000,
+    as_json: JsonFlag = False,
+) -> None:
+    """List jobs, newest first."""
+    from ganger import Client
+    from ganger.jobs.status import as_manifest, state_name
+    from ganger.v1.job_pb2 import JobState
+
+    states = [JobState.Value(f"JOB_STATE_{wanted.name}") for wanted in state or ()]
+    with Client() as client:
+        jobs = client.list_jobs(
+            namespace=namespace,
+            user=user,
+            queue=queue,
+            states=states,
+            limit=limit + 1 if limit else None,
+        )
+    if len(jobs) > limit > 0:
+        del jobs[limit:]
+        warn([f"only the newest {limit:,} jobs are shown; --limit 0 shows all"])
+    if as_json:
+        print_json([as_manifest(job) for job in jobs])
+        return
+
+    def row(job: "Job") -> list[str]:
+        age = format_duration(max(round(time.time() - job.create_time), 0))
+        gpus = f"{job.resources.get('gpu', 0):g}"
+        return [
+            _name(job),
+            job.kind,
+            state_name(job),
+            job.user,
+            job.queue,
+            gpus,
+            age,
+            _duration(job),
+        ]
+
+    headings = ["NAME", "KIND", "STATE", "USER", "QUEUE", "GPU", "AGE", "DURATION"]
+    print_table(headings, map(row, jobs))
+
+
+def events(name: options.JobName, as_json: JsonFlag = False) -> None:
+    """Show what has happened to a job, oldest first."""
+    from ganger import Client
+    from ganger.jobs.status import timestamp
+
+    with Client() as client:
+        rows = [
+            [timestamp(e.event_time), e.reason, e.replica, e.message] for e in client.events(name)
+        ]
+    headings = ["time", "reason", "replica", "message"]
+    if as_json:
+        print_json([dict(zip(headings, row, strict=True)) for row in rows])
+    else:
+        print_table([heading.upper() for heading in headings], rows)
+
+
+def why(name: options.JobName, as_json: JsonFlag = False) -> None:
+    """Say why a job waits, what would let it start, and when it will."""
+    from ganger import Client
+    from ganger_cli.views import why as why_views
+
+    with Client() as client:
+        job = client.get(name)
+        found = client.explain(job)
+    if as_json:
+        print_json(why_views.as_json(job, found))
+    else:
+        show(*why_views.as_lines(job, found))
+
+
+def _name(job: "Job") -> str:
+    return job.name if job.namespace == "default" else f"{job.namespace}/{job.name}"
+
+
+def _duration(job: "Job") -> str:
+    """Since it was submitted or resumed, so waiting counts. Nothing until it has run."""
+    if not (job.HasField("start_time") and _has_run(job)):
+        return ""
+    return format_duration(max((job.completion_time or time.time()) - job.start_time, 0))
+
+
+def _has_run(job: "Job") -> bool:
+    """Kubeflow's start time is set while a job still waits, and a list has no replicas to ask."""
+    from ganger.jobs.status import finished
+
+    marks = (each for each in job.conditions if each.type in ("Running", "Restarting", "Succeeded"))
+    if finished(job):
+        return bool(job.retries or list(marks))
+    return any(each.status for each in marks)
+
+
+def _replica_row(replica: "Replica") -> list[str]:
+    from ganger.jobs.status import attempt_state
+
+    if not replica.attempts:
+        return [replica.name, "Waiting"]
+    latest = replica.attempts[-1]
+    status = latest.status
+    return [
+        replica.name,
+        attempt_state(latest),
+        str(latest.number),
+        status.node,
+        ",".join(map(str, latest.gpus)),
+        str(status.exit_code) if status.HasField("exit_code") else "",
+        status.message or status.stop.message,
+    ]

@@ -1,0 +1,1 @@
+"""Commands that make a cluster, run it, join it and check it."""

@@ -1,0 +1,75 @@
+"""`ganger backup` and `ganger restore`, on the head host."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ganger_cli.admin.directories import ClusterDirectory, cluster_directory
+from ganger_cli.commands.setup.init import SystemdFlag
+from ganger_cli.output import show, warn
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(help="The archive to write, such as monday.tar.gz.")],
+    directory: ClusterDirectory = None,
+) -> None:
+    """Save the cluster's state, settings and keys, while it runs."""
+    from ganger_cli.admin.backups import back_up
+    from ganger_common.config.cluster_dir import Cluster
+
+    back_up(Cluster.load(cluster_directory(directory)), file)
+    show(f"Wrote {file}. It holds the cluster's keys, so keep it private.")
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(help="An archive that `ganger backup` wrote.")],
+    directory: ClusterDirectory = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Set aside the cluster that is in the directory.")
+    ] = False,
+    rerun: Annotated[
+        bool,
+        typer.Option(
+            "--rerun", help="Run the backup's unfinished jobs, even those that have finished since."
+        ),
+    ] = False,
+    systemd: SystemdFlag = False,
+) -> None:
+    """Put a backup in place, while the three services are stopped. Agents may run on."""
+    import asyncio
+
+    from ganger.system.files import writing
+    from ganger_cli.admin import backups
+    from ganger_cli.admin import systemd as units
+    from ganger_cli.commands.setup.tokens import day
+    from ganger_common.access.token_store import Ledger
+
+    home = cluster_directory(directory).resolve()
+    if systemd:
+        units.require_systemd()
+    done = asyncio.run(backups.restore(file, home, replace=replace, rerun=rerun))
+    show(f"Restored {home} to {day(done.backup_time)}. Jobs submitted since will be stopped.")
+    if done.set_aside is not None:
+        show(f"What was there is in {done.set_aside}.")
+    if done.unfinished_jobs:
+        fate = "start again" if rerun else "be suspended (`ganger list --state suspended`)"
+        show(f"Unfinished jobs: {done.unfinished_jobs:,}. Those that no longer run will {fate}.")
+    if done.other_cluster:
+        warn(["what was there is another cluster, whose hosts and tokens this one refuses"])
+    if done.tokens is backups.TokenFate.REVOKED:
+        show("Any token may have been revoked since, so all are: `ganger tokens issue` new ones.")
+        show("The directory's client.toml has a new one already.")
+    with writing(home):
+        units.write_units(units.service_units(home), home / "systemd")
+        if systemd:
+            units.install(units.service_units(home))
+    if done.tokens is backups.TokenFate.UNDECIDED:
+        show(
+            "Nothing here says which tokens were revoked since, so no service starts until",
+            "you say which to trust. This keeps the hosts', so that their tasks run on; add",
+            "`--except NODE` for each host that was revoked since the backup:",
+            f"  {Ledger(home).recovery} --keep hosts",
+        )
+    else:
+        show("The services are started." if systemd else "Now start the three services.")

@@ -1,0 +1,160 @@
+"""`ganger init` and `ganger certificate`: a cluster's directory, on its head host."""
+
+import getpass
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ganger.errors import GangerError, Reason
+from ganger_cli.admin.directories import ClusterDirectory, cluster_directory, made
+from ganger_cli.output import JsonFlag, print_fields, print_json, show, warn
+
+Addresses = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--address",
+        metavar="HOST",
+        help="A name or IP address of this host, for its certificate. May be repeated.",
+    ),
+]
+SystemdFlag = Annotated[
+    bool, typer.Option("--systemd", help="Install the three services' units, and start them.")
+]
+_ISSUER = "ganger init"
+
+certificate = typer.Typer(no_args_is_help=True, help="Show or renew the services' certificate.")
+
+
+def init(
+    addresses: Addresses = None,
+    directory: ClusterDirectory = None,
+    port: Annotated[
+        int,
+        typer.Option(min=1, max=65533, help="The first of six: three services, and their metrics."),
+    ] = 7461,
+    admin: Annotated[
+        str | None, typer.Option(metavar="USER", help="The first admin.", show_default="you")
+    ] = None,
+    systemd: SystemdFlag = False,
+) -> None:
+    """Make a new cluster. Hosts dial its first --address; with none, it is for this host alone."""
+    from ganger.invitations import write_invitation
+    from ganger.system.files import writing
+    from ganger_cli.admin import certificates
+    from ganger_cli.admin import systemd as units
+    from ganger_cli.admin.token_output import make_output_private
+    from ganger_cli.local.cluster import admin_identity
+    from ganger_common.access.token_store import LEDGER_FILES
+    from ganger_common.access.tokens import LIFETIMES
+    from ganger_common.config.cluster_dir import KEY_FILE, SERVICES, SETTINGS_FILE, Cluster
+    from ganger_common.identity import Identity, Role, check_account
+    from ganger_common.storage.disks import require_local_disk
+
+    home = cluster_directory(directory).absolute()
+    hosts = certificates.read_hosts(addresses or [])
+    user = (os.environ.get("SUDO_USER") or getpass.getuser()) if admin is None else admin.strip()
+    check_account("user", user)
+    if systemd:
+        units.require_systemd()
+    files = (SETTINGS_FILE, KEY_FILE, "tls", "client.toml")
+    with writing(home):
+        for name in (*files, *(f"{service}.db" for service in SERVICES)):
+            if (home / name).exists():
+                message = f"{home} holds a cluster already ({name}): nothing was changed"
+                raise GangerError(Reason.ALREADY_EXISTS, message)
+    make_output_private()
+    with writing(home), made(home, [*files, *LEDGER_FILES, "systemd"]):
+        require_local_disk(home)
+        if hosts:
+            certificates.make_authority(home / "tls")
+            certificates.make_server_certificate(home / "tls", hosts)
+        tables = {name: _endpoint(hosts, port + step) for step, name in enumerate(SERVICES)}
+        cluster = Cluster.create(home, tables)
+        configs = []
+        for who in (admin_identity(user), Identity("join", Role.JOIN)):
+            [claims] = cluster.ledger.standing([who], LIFETIMES[who.role], _ISSUER)
+            configs.append(cluster.client_config(cluster.tokens.sign(claims)))
+        configs[0].save(home / "client.toml")
+        units.write_units(units.service_units(cluster.directory), home / "systemd")
+    started = False
+    try:
+        if systemd:
+            units.install(units.service_units(cluster.directory))
+            started = True
+    finally:
+        # The cluster stands even if systemd would not start it, and init cannot be run again.
+        _say_what_is_next(home, user, write_invitation(configs[1]), started=started)
+
+
+def _endpoint(hosts: list[str], port: int) -> dict[str, object]:
+    from ganger.transport import is_loopback
+
+    first = hosts[0] if hosts else "127.0.0.1"
+    address = f"[{first}]:{port}" if ":" in first else f"{first}:{port}"
+    if all(is_loopback(f"{host}:{port}") for host in hosts):
+        return {"address": address, "metrics": f"{address.rpartition(':')[0]}:{port + 3}"}
+    return {"address": address, "listen": f"[::]:{port}", "metrics": f"[::]:{port + 3}"}
+
+
+def _say_what_is_next(home: Path, admin: str, invitation: str, *, started: bool) -> None:
+    quoted = shlex.quote(str(home))
+    show(f"Made a cluster in {home}.")
+    if not started:
+        show("", f"Start its services, with the units in {home / 'systemd'} or like this:")
+        for service in ("scheduler", "nodes", "jobs"):
+            show(f"  ganger serve {service} --dir {quoted} &")
+    show("", "On each host, within a day:")
+    # The shell's own echo is no process, so the invitation is in no process list or sudo's log.
+    agent = "sudo ganger agent --systemd" if started else "ganger agent"
+    show(f"  echo {invitation} | {agent} --join -")
+    show("", f"To use it as its admin, {admin}:")
+    if os.environ.get("SUDO_USER"):
+        issue = f"ganger tokens issue {shlex.quote(admin)} --admin --dir {quoted}"
+        show(f"  sudo {issue} | ganger login")
+    else:
+        show(f"  export GANGER_CONFIG={quoted}/client.toml")
+
+
+@certificate.command("show")
+def show_certificate(directory: ClusterDirectory = None, as_json: JsonFlag = False) -> None:
+    """Show the hosts that the certificate is good for, and until when."""
+    from ganger_cli.admin.certificates import describe_server_certificate
+
+    hosts, expiry = describe_server_certificate(_tls(directory))
+    if as_json:
+        print_json({"hosts": hosts, "expire_time": f"{expiry:%Y-%m-%dT%H:%M:%SZ}"})
+    else:
+        print_fields({"Hosts": ", ".join(hosts), "Expires": f"{expiry:%Y-%m-%d}"})
+
+
+@certificate.command()
+def renew(addresses: Addresses = None, directory: ClusterDirectory = None) -> None:
+    """Make a new certificate and key, for the same hosts unless --address names others."""
+    from ganger.system.files import writing
+    from ganger_cli.admin import certificates
+    from ganger_common.config.cluster_dir import SERVICES, Cluster
+
+    tls = _tls(directory)
+    hosts = certificates.read_hosts(addresses or [])
+    hosts = hosts or certificates.describe_server_certificate(tls)[0]
+    cluster = Cluster.load(tls.parent)
+    dialled = {cluster.service(name).address.rpartition(":")[0] for name in SERVICES}
+    for host in sorted(set(certificates.read_hosts([*dialled])) - set(hosts)):
+        warn([f"{host} stays in the certificate, because cluster.toml has hosts dial it"])
+        hosts.append(host)
+    with writing(tls):
+        certificates.make_server_certificate(tls, hosts)
+    show_certificate(directory)
+    show("Restart the three services to use it. Tasks go on running.")
+
+
+def _tls(directory: Path | None) -> Path:
+    from ganger_common.config.cluster_dir import Cluster
+
+    tls = Cluster.load(cluster_directory(directory)).directory / "tls"
+    if not tls.exists():
+        raise GangerError(Reason.WRONG_STATE, "this cluster is on loopback, and has no certificate")
+    return tls

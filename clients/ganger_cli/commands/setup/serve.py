@@ -1,0 +1,33 @@
+"""`ganger serve`: one service, in the foreground."""
+
+import importlib
+from enum import StrEnum, auto
+from typing import Annotated
+
+import typer
+
+from ganger_cli.admin.directories import ClusterDirectory, cluster_directory
+
+
+class Service(StrEnum):
+    SCHEDULER = auto()
+    NODES = auto()
+    JOBS = auto()
+
+
+def serve(
+    service: Annotated[Service, typer.Argument(help="The service to run.")],
+    directory: ClusterDirectory = None,
+) -> None:
+    """Run one of the three services until SIGTERM. Tasks go on running while it is down."""
+    from ganger_common.config.cluster_dir import Cluster
+    from ganger_common.config.missing_files import require_database
+    from ganger_common.process.lifecycle import run_until_stopped
+    from ganger_common.shell import clock
+
+    cluster = Cluster.load(cluster_directory(directory))
+    require_database(cluster, service)
+    cluster.ledger.mend()
+    clock.share(cluster.directory)
+    module = importlib.import_module(f"ganger_{service}.service")
+    run_until_stopped(service, lambda stop: module.running(cluster))

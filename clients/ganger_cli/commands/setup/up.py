@@ -1,0 +1,117 @@
+"""`ganger up` and `down`: a local cluster."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ganger.runtimes import Runtime
+from ganger.units import parse_resources
+from ganger_cli.admin.directories import warn_of_spaces
+from ganger_cli.output import show, warn
+
+if TYPE_CHECKING:
+    from ganger_cli.local.cluster import Shape
+    from ganger_scheduler.queues.files import QueueFile
+
+
+def up(
+    directory: Annotated[
+        Path, typer.Option("--dir", help="Holds all its state. The same directory resumes.")
+    ],
+    nodes: Annotated[
+        int | None, typer.Option(min=0, max=256, help="How many agents.", show_default="1")
+    ] = None,
+    resources: Annotated[
+        str | None,
+        typer.Option(
+            help="Each node's size, such as vcores=8,memory=16Gi,gpu=2.",
+            show_default="this machine's",
+        ),
+    ] = None,
+    queues: Annotated[Path | None, typer.Option(help="A queue file, XML or YAML.")] = None,
+    runtime: Annotated[
+        Runtime | None,
+        typer.Option(
+            help="With kubernetes, the nodes are those of kubectl's current cluster.",
+            show_default="process",
+        ),
+    ] = None,
+    node_selector: Annotated[
+        str | None,
+        typer.Option(metavar="SELECTOR", help="The Kubernetes Nodes to use.", show_default="all"),
+    ] = None,
+    trial: Annotated[
+        bool,
+        typer.Option("--trial", help="Without root, run made-up users' jobs too, as yourself."),
+    ] = False,
+    detach: Annotated[
+        bool,
+        typer.Option("--detach", "-d", help="Return once it is up. `ganger down` stops it."),
+    ] = False,
+) -> None:
+    """Run the three services and some agents on this machine, until Ctrl-C or SIGTERM."""
+    import asyncio
+
+    if detach:
+        from ganger_cli.local import daemon
+
+        daemon.detach()
+
+    from ganger_cli.local.cluster import resumed_shape
+    from ganger_nodes.core.checks import check_resources
+
+    shape = resumed_shape(
+        directory,
+        nodes=nodes,
+        resources=resources,
+        runtime=runtime,
+        node_selector=node_selector,
+        trial=trial,
+    )
+    check_resources("--resources", parse_resources(shape.resources))
+    warn_of_spaces(directory)
+    queue_file = None
+    if queues is not None:
+        from ganger_scheduler.queues.files import read_file
+
+        queue_file = read_file(queues)
+        warn(f"{queues}: {warning}" for warning in queue_file.config.warnings)
+    asyncio.run(_until_stopped(directory, shape, queue_file, detach))
+
+
+def down(
+    directory: Annotated[Path, typer.Option("--dir", help="The one that `ganger up` was given.")],
+    force: Annotated[bool, typer.Option("--force", help="Give tasks no grace period.")] = False,
+) -> None:
+    """Stop the cluster that `ganger up` runs, and wait while its tasks save. Its state is kept."""
+    from ganger_cli.local.daemon import bring_down
+
+    was_up = bring_down(directory, force=force)
+    show("The cluster is down." if was_up else "The cluster was down already.")
+
+
+async def _until_stopped(
+    directory: Path, shape: "Shape", queues: "QueueFile | None", detached: bool
+) -> None:
+    from ganger.client import AsyncClient
+    from ganger.local import LIFELINE_VARIABLE
+    from ganger_cli.local.cluster import running
+    from ganger_cli.local.resident import CLIENT_FILE, DRAFT_FILE, take_up_residence
+    from ganger_common.process.stopping import StopRequest
+
+    lifeline = os.environ.get(LIFELINE_VARIABLE)
+    stop = StopRequest()
+    async with running(directory, shape) as (config, supervisor):
+        if queues is not None:
+            async with AsyncClient(config) as client:
+                await client.apply_queues(queues.name, queues.text)
+        config.save(supervisor.directory / DRAFT_FILE)
+        size = f"with {shape.nodes} node{'s' * (shape.nodes != 1)}"
+        greeting = (
+            f"The cluster is up, {'on Kubernetes' if shape.on_kubernetes else size}. To use it:\n"
+            f"  export GANGER_CONFIG={shlex.quote(str(supervisor.directory / CLIENT_FILE))}\n"
+        )
+        await take_up_residence(supervisor, greeting, lifeline, stop.made, detached)

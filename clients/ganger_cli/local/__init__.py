@@ -1,0 +1,1 @@
+"""`ganger up`: a whole cluster on this machine."""

@@ -1,0 +1,177 @@
+"""Keeps the processes of a local cluster running, and stops them together."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from ganger.errors import GangerError, Reason
+from ganger.system.files import write_private
+from ganger.system.printable import printable
+from ganger_cli.local.children import Child, Children
+from ganger_common.process.stopping import FORCE_SIGNAL
+
+STOP_SECONDS = 15
+"""For a service. An agent ends by itself once its tasks' grace periods have."""
+NOTICE_SECONDS = 3
+WAITING_FOR_TASKS = "waiting while tasks save their work; `ganger down --force` kills them now"
+HEALTHY_SECONDS = 5
+"""A child that lasted this long is restarted without delay."""
+FAILED_STARTS = 4
+
+Charge = tuple[str, list[int], list[tuple[str, Sequence[str], int | None]]]
+"""The directory, the descriptors, and each child's name, arguments and pid."""
+
+
+class Supervisor:
+    """Children stop when their lifeline closes, so none outlives even a SIGKILL of this process."""
+
+    def __init__(self, directory: Path, lock: int, pipe: Sequence[int] | None = None) -> None:
+        """`lock` is the descriptor by which the directory is held, and `pipe` the lifeline."""
+        self.directory = directory
+        self.ready = False
+        """From now on a child is restarted however often it dies."""
+        self.failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._pids, self._logs = directory / "pids", directory / "logs"
+        for folder in (self._pids, self._logs):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        self._lock, self._lifeline, self._held_end = lock, *(pipe or os.pipe())
+        self._children = Children(self._lifeline)
+        self._stopping = False
+        self._keepers: dict[str, asyncio.Task[None]] = {}
+        self._latest: dict[str, tuple[Sequence[str], Child]] = {}
+
+    def hand_over(self) -> Charge:
+        """What the program that this process is about to exec needs to `take_over`."""
+        descriptors = [self._lock, self._lifeline, self._held_end]
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, True)
+        children = [
+            (name, arguments, None if child.exit_code.done() else child.pid)
+            for name, (arguments, child) in self._latest.items()
+        ]
+        return str(self.directory), descriptors, children
+
+    @classmethod
+    def take_over(cls, charge: Charge) -> Self:
+        directory, descriptors, children = charge
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        self = cls(Path(directory), descriptors[0], descriptors[1:])
+        self.ready = True
+        for name, arguments, pid in children:
+            child = self._children.adopt(pid) if pid else self._spawn(name, arguments)
+            self._look_after(name, arguments, child)
+        return self
+
+    def start(self, name: str, arguments: Sequence[str]) -> None:
+        """Run `ganger ARGUMENTS` under this name. Start all before this process uses gRPC."""
+        self._look_after(name, arguments, self._children.fork(name, arguments, self.log(name)))
+
+    def log(self, name: str) -> Path:
+        return self._logs / f"{name}.log"
+
+    async def stop(self, forced: asyncio.Event | None = None) -> None:
+        """`forced` may be set meanwhile, and takes the tasks' grace periods away."""
+        self._stopping = True
+        os.close(self._held_end)
+        self._signal_all(signal.SIGCONT)  # One that is stopped would be waited for for ever.
+        loop = asyncio.get_running_loop()
+        timers = [loop.call_later(NOTICE_SECONDS, _say, WAITING_FOR_TASKS)]
+        services = [each for name, each in self._keepers.items() if not name.startswith("agent")]
+        timers += [loop.call_later(STOP_SECONDS, service.cancel) for service in services]
+        forcing = asyncio.create_task(self._force(forced or asyncio.Event()))
+        try:
+            if self._keepers:
+                await asyncio.wait(self._keepers.values())
+        finally:
+            for timer in timers:
+                timer.cancel()
+            forcing.cancel()
+        os.close(self._lifeline)
+
+    async def _force(self, forced: asyncio.Event) -> None:
+        await forced.wait()
+        self._signal_all(FORCE_SIGNAL)
+        await asyncio.sleep(STOP_SECONDS)
+        for keeper in self._keepers.values():
+            keeper.cancel()
+
+    def _signal_all(self, number: int) -> None:
+        for _, child in self._latest.values():
+            if not child.exit_code.done():
+                os.kill(child.pid, number)
+
+    def _look_after(self, name: str, arguments: Sequence[str], child: Child) -> None:
+        self._keepers[name] = asyncio.create_task(self._keep(name, arguments, child))
+
+    def _spawn(self, name: str, arguments: Sequence[str]) -> Child:
+        return self._children.spawn(arguments, self.log(name))
+
+    async def _keep(self, name: str, arguments: Sequence[str], child: Child) -> None:
+        loop, quick_deaths = asyncio.get_running_loop(), 0
+        while True:
+            self._latest[name] = arguments, child
+            began, last_run = loop.time(), self._stopping
+            code = await self._watch(name, child)
+            # An agent that died has left tasks, and only another run of it can stop them.
+            if last_run or (self._stopping and code == 0):
+                return
+            quick_deaths = quick_deaths + 1 if loop.time() - began < HEALTHY_SECONDS else 0
+            if not self.ready and quick_deaths >= FAILED_STARTS:
+                if not self.failure.done():
+                    self.failure.set_exception(self._start_error(name))
+                return
+            if self.ready and not self._stopping:
+                _say(f"{name} exited with code {code}; starting it again")
+            if code > 0 and not self._stopping:
+                await asyncio.sleep(min(0.1 * quick_deaths**2, 2))
+            if (successor := await self._respawn(name, arguments)) is None:
+                return
+            child = successor
+
+    async def _respawn(self, name: str, arguments: Sequence[str]) -> Child | None:
+        """The host may be out of memory, processes or disk for a while."""
+        pause = 0.1
+        while True:
+            try:
+                return self._spawn(name, arguments)
+            except OSError as error:
+                _say(f"{name} cannot be started: {error}")
+                if self._stopping:
+                    return None
+                if not self.ready:
+                    if not self.failure.done():
+                        self.failure.set_exception(error)
+                    return None
+            await asyncio.sleep(pause := min(2 * pause, HEALTHY_SECONDS))
+
+    async def _watch(self, name: str, child: Child) -> int:
+        pid_file = self._pids / f"{name}.pid"
+        try:
+            try:
+                write_private(pid_file, f"{child.pid}\n".encode(), sync=False)
+            except OSError as error:
+                _say(f"warning: cannot write {pid_file}: {error.strerror}")
+            return await asyncio.shield(child.exit_code)
+        finally:
+            if not child.exit_code.done():
+                os.kill(child.pid, signal.SIGKILL)
+                await child.exit_code
+            if self._stopping:
+                with suppress(OSError):
+                    pid_file.unlink()
+
+    def _start_error(self, name: str) -> GangerError:
+        log = self.log(name)
+        said = log.read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
+        return GangerError(Reason.WRONG_STATE, f"{name} does not start: {said}")
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):  # The terminal may have gone.
+        sys.stderr.write(f"{printable(text)}\n")

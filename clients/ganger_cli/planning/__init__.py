@@ -1,0 +1,1 @@
+"""Trying out other queues and node sizes."""

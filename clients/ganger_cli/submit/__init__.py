@@ -1,0 +1,1 @@
+"""What `run` and `submit` do: read their inputs, submit, and follow the jobs."""

@@ -1,0 +1,193 @@
+"""`ganger run`: submits jobs and follows them, on a local cluster if need be."""
+
+import asyncio
+import errno
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Coroutine, Iterator, Sequence
+from contextlib import aclosing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ganger.client import AsyncClient
+from ganger.config import ClientConfig
+from ganger.errors import GangerError, Reason
+from ganger.v1.job_pb2 import Job
+from ganger.v1.jobs_pb2 import ManifestFile
+from ganger_cli.submit.follow import print_logs, report_ends, say, show_waiting
+from ganger_common.process.stopping import STOP_SIGNALS
+
+KILL_SECONDS = 5
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Submission:
+    files: Sequence[ManifestFile]
+    queue: str = ""
+    priority: int | None = None
+    env: dict[str, str] = field(default_factory=dict)
+    time_limit: float | None = None
+    grace: float | None = None
+    replace: bool = False
+
+
+class _Signals:
+    """The first of Ctrl-C or SIGTERM cancels the jobs, and the second kills them."""
+
+    def __init__(self) -> None:
+        loop = asyncio.get_running_loop()
+        self.stop: asyncio.Future[int] = loop.create_future()
+        self.force: asyncio.Future[int] = loop.create_future()
+        self.hang_up: asyncio.Future[int] = loop.create_future()
+        for number in STOP_SIGNALS:
+            loop.add_signal_handler(number, self._take, number, self.stop, self.force)
+        # Under nohup, a hang-up must stay ignored.
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+            loop.add_signal_handler(signal.SIGHUP, self._take, signal.SIGHUP, self.hang_up)
+
+    @staticmethod
+    def _take(number: int, *futures: asyncio.Future[int]) -> None:
+        if waiting := [future for future in futures if not future.done()]:
+            waiting[0].set_result(128 + number)
+
+
+async def run_to_the_end(submission: Submission, site: Path | None) -> int:
+    """Return the command's exit code."""
+    signals = _Signals()
+    if (config := ClientConfig.find()) is not None:
+        if site is not None:
+            message = "--site is for a local cluster; a configured one has its own site file"
+            raise GangerError(Reason.INVALID_ARGUMENT, message)
+        async with AsyncClient(config) as client:
+            return await _run(client, submission, signals, standing=True)
+    from ganger_cli.submit.temporary_cluster import fitted_cluster, for_any_node
+
+    with tempfile.TemporaryDirectory(prefix="ganger-") as directory:
+        async with fitted_cluster(Path(directory), submission.files, site) as client:
+            # It has only the one queue and the one node, whatever a manifest names.
+            files = [for_any_node(file) for file in submission.files]
+            fitted = replace(submission, files=files, queue="default")
+            return await _run(client, fitted, signals, standing=False)
+
+
+async def _run(
+    client: AsyncClient, submission: Submission, signals: _Signals, *, standing: bool
+) -> int:
+    if signals.stop.done():
+        return signals.stop.result()
+    # One Ctrl-C does not interrupt this, or it could leave a job that was accepted unheard.
+    jobs = await _unless(_submit(client, submission), signals.force)
+    if jobs is None:
+        return signals.force.result()
+    interruptions = [signals.stop, signals.hang_up] if standing else [signals.stop]
+    try:
+        code = await _unless(_follow(client, jobs, standing=standing), *interruptions)
+    except OSError:
+        if standing:
+            _detach(jobs)
+        else:
+            await _cancel(client, jobs, signals)
+        raise
+    if code is not None:
+        return code
+    if signals.stop.done():
+        await _cancel(client, jobs, signals)
+        return signals.stop.result()
+    _detach(jobs)
+    return signals.hang_up.result()
+
+
+async def _unless(work: Coroutine[Any, Any, T], *interruptions: asyncio.Future[int]) -> T | None:
+    task = asyncio.create_task(work)
+    either: list[asyncio.Future[Any]] = [task, *interruptions]
+    await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+    task.cancel()
+    await asyncio.wait([task])
+    return None if task.cancelled() else task.result()
+
+
+async def _submit(client: AsyncClient, submission: Submission) -> Sequence[Job]:
+    answer = await client.submit(
+        *submission.files,
+        queue=submission.queue,
+        priority=submission.priority,
+        env=submission.env,
+        time_limit=submission.time_limit,
+        grace=submission.grace,
+        replace=submission.replace,
+    )
+    for warning in answer.warnings:
+        say(f"warning: {warning}")
+    for job in answer.jobs:
+        say(f"{job.name} submitted to {job.queue or 'the cluster'}")
+    return answer.jobs
+
+
+async def _follow(client: AsyncClient, jobs: Sequence[Job], *, standing: bool) -> int:
+    try:
+        return await _show(client, jobs)
+    except OSError as error:
+        if standing or error.errno != errno.EIO:
+            raise
+    # The terminal has gone, and the local cluster will take the logs with it.
+    with Path(f"{jobs[0].name}.out").open("ab") as file:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(file.fileno(), stream.fileno())
+    return await _show(client, jobs)
+
+
+async def _show(client: AsyncClient, jobs: Sequence[Job]) -> int:
+    ending = asyncio.create_task(client.wait_all(jobs))
+    outputs = [asyncio.create_task(_print_output(client, job, len(jobs) > 1)) for job in jobs]
+    tasks = [ending, *outputs, asyncio.create_task(show_waiting(client, jobs))]
+    try:
+        await asyncio.gather(ending, *outputs)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    return report_ends(ending.result())
+
+
+async def _print_output(client: AsyncClient, job: Job, among_others: bool) -> None:
+    # Someone may have deleted the job, and its logs with it.
+    with _unless_gone():
+        alone = not among_others and len((await client.get(job)).replicas) == 1
+        prefix = None if alone else f"{job.name}-" * among_others
+        await print_logs(client.logs(job, follow=True), prefix)
+
+
+def _detach(jobs: Sequence[Job]) -> None:
+    for job in jobs:
+        name = job.name if job.namespace == "default" else f"{job.namespace}/{job.name}"
+        say(f"{name} runs on: `ganger logs -f {name}` follows it, `ganger cancel {name}` stops it")
+
+
+async def _cancel(client: AsyncClient, jobs: Sequence[Job], signals: _Signals) -> None:
+    async def stop(*, force: bool) -> bool:
+        for job in jobs:
+            with _unless_gone():
+                await client.cancel(job, force=force)
+        with _unless_gone():
+            async with aclosing(client.watch(*jobs)) as until_settled:
+                async for _ in until_settled:
+                    pass
+        return True
+
+    say(f"cancelling {', '.join(job.name for job in jobs)}; Ctrl-C again kills without grace")
+    if not await _unless(stop(force=False), signals.force):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop(force=True), KILL_SECONDS)
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except GangerError as error:
+        if error.reason is not Reason.NOT_FOUND:
+            raise

@@ -1,0 +1,130 @@
+"""What `run` and `submit` are given: manifests, or a command and the flags that describe it."""
+
+import contextlib
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ganger.errors import GangerError, Reason
+from ganger.units import parse_amount, parse_resources
+from ganger_cli import options
+
+if TYPE_CHECKING:
+    from ganger.v1.jobs_pb2 import ManifestFile
+
+_HEADER_BYTES = 65536
+
+
+def _flag(metavar: str, meaning: str, **rules: Any) -> Any:
+    return typer.Option(metavar=metavar, help=meaning, rich_help_panel="For a command", **rules)
+
+
+Arguments = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE... | -- COMMAND...",
+        help="Manifests, folders of them or - for standard input; or a command.",
+    ),
+]
+Replicas = Annotated[int | None, _flag("N", "How many copies, as a gang.", min=1)]
+Gpus = Annotated[str | None, _flag("N", "GPUs for each, or 0.5.")]
+Cpus = Annotated[str | None, _flag("N", "Cores for each (1).")]
+Memory = Annotated[str | None, _flag("SIZE", "Such as 16Gi.")]
+Resources = Annotated[str | None, _flag("NAME=N,...", "Any others.")]
+Retries = Annotated[int | None, _flag("N", "Restarts after a failure (0).", min=0)]
+Name = Annotated[str | None, _flag("TEXT", "The job's name.")]
+Partition = Annotated[str | None, _flag("NAME", "The partition whose nodes it runs on.")]
+NodeSelector = Annotated[
+    list[str] | None, _flag("LABEL=VALUE,...", "Only on nodes that have all these labels.")
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommandFlags:
+    """What a manifest would say for itself. None is a flag that was not given."""
+
+    replicas: int | None
+    gpus: str | None
+    cpus: str | None
+    memory: str | None
+    resources: str | None
+    retries: int | None
+    name: str | None
+    partition: str | None
+    node_selector: list[str] | None
+
+    def job(self, command: Sequence[str]) -> dict[str, Any]:
+        from ganger.jobs.manifests import command_job
+
+        asked = {"vcores": 1.0} | parse_resources(self.resources or "")
+        named = {"gpu": self.gpus, "vcores": self.cpus, "memory": self.memory}
+        asked |= {key: parse_amount(key, text) for key, text in named.items() if text is not None}
+        return command_job(
+            command,
+            name=self.name,
+            replicas=self.replicas or 1,
+            resources=asked,
+            retries=self.retries or 0,
+            partition=self.partition,
+            node_selector=_labels(self.node_selector or ()),
+        )
+
+
+def manifests(verb: str, arguments: list[str], flags: CommandFlags) -> list["ManifestFile"]:
+    """What to send for `ganger VERB ARGUMENTS`."""
+    from ganger.jobs.manifests import manifest_file
+
+    # No program has a manifest's ending, so there `--` only ends the flags.
+    all_files = all(word.lower().endswith(options.MANIFEST_SUFFIXES) for word in arguments)
+    if all_files or "--" not in sys.argv:
+        _refuse_a_command(verb, arguments[0], flags)
+        return [manifest_file(path) for path in options.manifest_paths(arguments)]
+    if arguments != sys.argv[sys.argv.index("--") + 1 :]:
+        raise GangerError(Reason.INVALID_ARGUMENT, "give manifests or -- COMMAND, not both")
+    file = manifest_file(flags.job(arguments))
+    file.name = "the command"
+    return [file]
+
+
+def _refuse_a_command(verb: str, first: str, flags: CommandFlags) -> None:
+    path = options.file_or_stdin(first)
+    if path.suffix.lower() not in options.MANIFEST_SUFFIXES and not path.is_dir():
+        hint = f"a command goes after --: ganger {verb} -- python x.py"
+        if not path.exists():
+            message = f"there is no manifest or folder {first}; {hint}"
+            raise GangerError(Reason.INVALID_ARGUMENT, message)
+        if path.is_file() and first != "-":
+            _refuse_slurm(path)
+        if path.suffix.lower() in (".py", ".sh", ".sbatch", ".slurm"):
+            raise GangerError(Reason.INVALID_ARGUMENT, f"{first} is not a manifest; {hint}")
+    for flag, value in vars(flags).items():
+        if value is not None:
+            message = f"--{flag.replace('_', '-')} is for -- COMMAND; a manifest has its own"
+            raise GangerError(Reason.INVALID_ARGUMENT, message)
+
+
+def _refuse_slurm(path: Path) -> None:
+    from ganger.jobs.slurm import refuse_batch_script
+
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        text = file.read(_HEADER_BYTES).decode(errors="replace")
+        if text.lstrip("\ufeff").startswith(("#!", "#SBATCH")):
+            refuse_batch_script(str(path), text)
+
+
+def _labels(selectors: Iterable[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for entry in (entry for selector in selectors for entry in selector.split(",")):
+        label, equals, value = map(str.strip, entry.partition("="))
+        # kubectl's != and == would otherwise be read as parts of the label or the value.
+        if not (label and equals) or label.endswith("!") or value.startswith("="):
+            message = f"--node-selector: {entry!r} is not LABEL=VALUE, as in model=a100"
+            raise GangerError(Reason.INVALID_ARGUMENT, message)
+        if labels.setdefault(label, value) != value:
+            message = f"--node-selector: no node's {label} is both {labels[label]} and {value}"
+            raise GangerError(Reason.INVALID_ARGUMENT, message)
+    return labels

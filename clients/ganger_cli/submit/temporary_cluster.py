@@ -1,0 +1,95 @@
+"""A throw-away local cluster whose one node is made to fit the jobs that it is for."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from ganger.client import AsyncClient
+from ganger.errors import GangerError, Reason
+from ganger.system.files import read_text, write_private
+from ganger.units import format_resources
+from ganger.v1.jobs_pb2 import ManifestFile
+from ganger_cli.local import cluster as local_cluster
+from ganger_cli.submit.follow import say
+from ganger_common.documents import load_documents
+from ganger_jobs.manifests.reader import SubmitOptions, read_manifests
+from ganger_jobs.model.spec import JobSpec
+from ganger_jobs.site import Site, read_site
+
+NODE = "node-0"
+_LIMITS = {"grace_seconds": 7 * 86400}
+"""Nobody waits for this cluster's room."""
+
+
+@asynccontextmanager
+async def fitted_cluster(
+    directory: Path, files: Sequence[ManifestFile], site_file: Path | None
+) -> AsyncIterator[AsyncClient]:
+    site = Site()
+    if site_file is not None:
+        text = read_text(site_file)
+        site = read_site(text, str(site_file))
+        write_private(directory / "site.yaml", text.encode())
+    # Read here first, so that a bad manifest is refused before anything starts.
+    texts = [(file.name, file.text) for file in files]
+    specs = [job.spec for job in read_manifests(texts, site, SubmitOptions(), to_run=False)]
+    say("no cluster is configured, so starting a local one")
+    async with (
+        local_cluster.running(directory, local_cluster.Shape(), limits=_LIMITS) as (config, _),
+        AsyncClient(config) as client,
+    ):
+        await _fit(client, specs)
+        yield client
+
+
+def for_any_node(file: ManifestFile) -> ManifestFile:
+    """The file without its pods' choices of nodes, which are about another cluster."""
+    documents = load_documents(file.text, file.name)
+    if not _drop_node_choices(documents):
+        return file
+    say(f"warning: {file.name}: the local cluster has one node, so the choice of nodes is ignored")
+    return ManifestFile(name=file.name, text="\n".join(map(json.dumps, documents)))
+
+
+def _drop_node_choices(value: object) -> int:
+    """Return how many there were."""
+    if isinstance(value, list):
+        return sum(map(_drop_node_choices, value))
+    if not isinstance(value, dict):
+        return 0
+    if not isinstance(value.get("containers"), list):
+        return sum(map(_drop_node_choices, value.values()))
+    choices = [value.pop(key, None) for key in ("nodeSelector", "nodeName")]
+    if isinstance(affinity := value.get("affinity"), dict):
+        choices.append(affinity.pop("nodeAffinity", None))
+    return sum(map(bool, choices))
+
+
+async def _fit(client: AsyncClient, specs: Sequence[JobSpec]) -> None:
+    """Grow the node until each job fits it alone."""
+    node = await client.get_node(NODE)
+    needed: Counter[str] = Counter()
+    for spec in specs:
+        needed |= _room_for(spec)
+    lacking = {name: need for name, need in needed.items() if need > node.configured.get(name, 0)}
+    if lacking:
+        has = format_resources({name: node.configured.get(name, 0) for name in lacking})
+        shortage = f"the job asks for {format_resources(lacking)} and this machine has {has}"
+        if "gpu" in lacking and any(gpu.uuid for gpu in node.reported.gpus):
+            raise GangerError(Reason.NOT_ADMITTED, shortage)
+        say(f"warning: {shortage}; running it all the same")
+        await client.resize_nodes([NODE], lacking)
+    await local_cluster.until_scheduler_agrees(client)
+
+
+def _room_for(spec: JobSpec) -> Counter[str]:
+    room = Counter({name: math.ceil(total) for name, total in spec.total_resources.items()})
+    # Fractions of a GPU cannot span devices, so they may need more than their sum.
+    shares = [(group.count, group.resources.get("gpu", 0)) for group in spec.groups]
+    room["gpu"] = sum(
+        math.ceil(count * gpu if gpu >= 1 else count / int(1 / gpu)) for count, gpu in shares if gpu
+    )
+    return room

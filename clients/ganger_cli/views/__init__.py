@@ -1,0 +1,1 @@
+"""What the services answer, as tables and as JSON."""

@@ -1,0 +1,145 @@
+"""Nodes as tables and as JSON."""
+
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ganger.jobs.status import timestamp
+from ganger.units import format_amount, format_duration, format_resources, resource_order
+from ganger.v1 import nodes_pb2
+from ganger.v1.nodes_pb2 import Node, NodeChange
+from ganger_cli.output import print_fields, print_table, show
+
+_USUAL = ("vcores", "memory", "gpu")
+
+
+def state_name(node: Node) -> str:
+    return nodes_pb2.NodeState.Name(node.state).removeprefix("NODE_STATE_").capitalize()
+
+
+def as_json(node: Node) -> dict[str, Any]:
+    deadlines = [name for name in ("overcommit_time", "drain_time") if name in node]
+    return {
+        "name": node.name,
+        "state": state_name(node),
+        "reason": node.state_reason,
+        "address": node.reported.address,
+        "partition": node.partition,
+        "rack": node.rack,
+        "labels": dict(sorted(node.labels.items())),
+        "reported": dict(sorted(node.reported.resources.items())),
+        "override": dict(sorted(node.override.items())),
+        "configured": dict(sorted(node.configured.items())),
+        "used": dict(sorted(node.used.items())),
+        "gpus": list(node.gpus),
+        "disabled_gpus": list(node.disabled_gpus),
+        **{name: timestamp(getattr(node, name)) for name in deadlines},
+        "tasks": [
+            {
+                "name": tenant.task,
+                "user": tenant.user,
+                "queue": tenant.queue,
+                "resources": dict(sorted(tenant.resources.items())),
+                "gpus": list(tenant.gpus),
+            }
+            for tenant in node.tenants
+        ],
+    }
+
+
+def print_nodes(nodes: Sequence[Node]) -> None:
+    def row(node: Node) -> list[str]:
+        use = [f"{_amount(node.used, n)}/{_amount(node.configured, n)}" for n in _USUAL]
+        tasks = str(len(node.tenants))
+        return [node.name, state_name(node), node.partition, *use, tasks, node.state_reason]
+
+    headings = ["NAME", "STATE", "PARTITION", "VCORES", "MEMORY", "GPU", "TASKS", "REASON"]
+    print_table(headings, map(row, nodes))
+
+
+def print_node(node: Node) -> None:
+    print_fields(
+        {
+            "Name": node.name,
+            "State": state_name(node) + f" ({node.state_reason})" * bool(node.state_reason),
+            "Address": node.reported.address,
+            "Runtime": node.reported.runtime,
+            "Taints": ",".join(node.reported.taints),
+            "Partition": node.partition,
+            "Rack": node.rack,
+            "Labels": ",".join(f"{key}={value}" for key, value in sorted(node.labels.items())),
+            "Override": format_resources(node.override),
+            "Evictions": "; ".join(_evictions(node)),
+        }
+    )
+    show()
+    columns = (node.reported.resources, node.configured, node.used)
+    print_table(
+        ["RESOURCE", "REPORTED", "CONFIGURED", "USED"],
+        (
+            [name, *(_amount(column, name) for column in columns)]
+            for name in resource_order({name for column in columns for name in column})
+        ),
+    )
+    models = {gpu.index: gpu.model or "declared" for gpu in node.reported.gpus}
+    if indices := sorted({*models, *node.gpus}):
+        show()
+        rows = ([str(i), models.get(i, "declared"), _gpu_state(node, i)] for i in indices)
+        print_table(["GPU", "MODEL", "STATE"], rows)
+    if node.tenants:
+        show()
+        print_table(
+            ["TASK", "USER", "QUEUE", "RESOURCES", "GPUS"],
+            (
+                [t.task or "-", t.user, t.queue, format_resources(t.resources), _indices(t.gpus)]
+                for t in node.tenants
+            ),
+        )
+
+
+def print_changes(changes: Sequence[NodeChange]) -> None:
+    for change in changes:
+        node = change.node
+        if node.state == nodes_pb2.NODE_STATE_REMOVED:
+            show(f"{node.name}: removed")
+            continue
+        facts = [format_resources(node.configured)]
+        if node.state == nodes_pb2.NODE_STATE_EXPECTED:
+            facts.append("unknown node: this size waits for it to register")
+        elif node.state != nodes_pb2.NODE_STATE_READY:
+            facts.append(f"{state_name(node)} ({node.state_reason})")
+        if change.retired_gpus:
+            plural = "s" * (len(change.retired_gpus) > 1)
+            facts.append(f"retires GPU{plural} {_indices(change.retired_gpus)}")
+        show(f"{node.name}: {'; '.join([*facts, *_evictions(node)])}")
+
+
+def _evictions(node: Node) -> list[str]:
+    def when(field: str) -> str:
+        if field not in node:
+            return "stays until it ends"
+        left = getattr(node, field) - time.time()
+        return f"is evicted in {format_duration(math.ceil(left))}" if left > 0 else "is evicted now"
+
+    said = []
+    over = any(used > node.configured.get(name, 0) for name, used in node.used.items())
+    if over or any(gpu not in node.gpus for tenant in node.tenants for gpu in tenant.gpus):
+        said.append(f"work that no longer fits {when('overcommit_time')}")
+    if node.state == nodes_pb2.NODE_STATE_DRAINED and node.used:
+        said.append(f"running work {when('drain_time')}")
+    return said
+
+
+def _gpu_state(node: Node, index: int) -> str:
+    state = "disabled" if index in node.disabled_gpus else "retired" * (index not in node.gpus)
+    busy = any(index in tenant.gpus for tenant in node.tenants)
+    return ", ".join(filter(None, [state, "in use" * busy])) or "free"
+
+
+def _amount(resources: Any, name: str) -> str:
+    return format_amount(name, resources.get(name, 0))
+
+
+def _indices(gpus: Sequence[int]) -> str:
+    return ",".join(map(str, gpus))

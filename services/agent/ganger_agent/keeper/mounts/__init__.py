@@ -1,0 +1,1 @@
+"""What a task's containers see of the host's files. Start at `namespaces`."""

@@ -1,0 +1,1 @@
+"""The tasks' log directories, their journals, and their retention."""

@@ -1,0 +1,1 @@
+"""A cluster's directory on the head."""

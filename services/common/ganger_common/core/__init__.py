@@ -1,0 +1,1 @@
+"""What every pure core is built from. Start at `interface`."""

@@ -1,0 +1,1 @@
+"""A service's gRPC server, its streams and its metrics endpoint."""

@@ -1,0 +1,66 @@
+"""A service's Prometheus endpoint. It costs a socket, and no more until the first scrape."""
+
+import asyncio
+import importlib
+import socket
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import structlog
+
+from ganger.transport import require_loopback
+from ganger_common.config.cluster_dir import Cluster
+from ganger_common.metrics import Samples
+from ganger_common.rpc.streams import alongside, kept_up
+
+Measure = Callable[[], Awaitable[Samples]]
+
+log = structlog.get_logger()
+
+
+@asynccontextmanager
+async def serving_metrics(cluster: Cluster, address: str, measure: Measure) -> AsyncIterator[None]:
+    """A port that is taken costs the metrics, and not the service."""
+    if not address:
+        yield
+        return
+    tls = None
+    if (folder := cluster.directory / "tls").exists():
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(folder / "server.crt", folder / "server.key", password="")
+    else:
+        require_loopback(address)
+    try:
+        listener = _listen(address)
+    except (OSError, OverflowError) as error:
+        log.warning("cannot serve metrics", address=address, cause=str(error))
+        yield
+        return
+    with listener:
+        async with alongside(kept_up(_serve_when_asked, listener, tls, cluster, measure)):
+            yield
+
+
+def _listen(address: str) -> socket.socket:
+    host, _, port = address.rpartition(":")
+    if host == "[::]":
+        both = socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if both else socket.AF_INET
+        return socket.create_server(("", int(port)), family=family, dualstack_ipv6=both)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host.strip("[]"), int(port)), family=family)
+
+
+async def _serve_when_asked(
+    listener: socket.socket, tls: ssl.SSLContext | None, cluster: Cluster, measure: Measure
+) -> None:
+    loop, asked = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(listener.fileno(), asked.set)
+    try:
+        await asked.wait()
+    finally:
+        loop.remove_reader(listener.fileno())
+    # Its libraries would add a quarter to the memory of a service that nobody scrapes.
+    scrapes = await asyncio.to_thread(importlib.import_module, "ganger_common.rpc.scrapes")
+    await scrapes.serve(listener, tls, cluster.gate, measure)

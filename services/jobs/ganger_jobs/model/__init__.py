@@ -1,0 +1,1 @@
+"""A job as it will run, and what is known when it is read."""

@@ -1,0 +1,41 @@
+"""Jobs that were unfinished in a backup, and may have run between it and its restore."""
+
+import json
+
+from ganger.v1 import job_pb2, task_pb2
+from ganger_common.storage.store import Store
+from ganger_jobs.reconciler.model.job import OVER, Job
+from ganger_jobs.reconciler.storage.tables import LIVE_JOBS
+
+DOUBT_SECONDS = 3600
+"""By then the agents have told what they still run, or their nodes are lost."""
+WHY_HELD = (
+    "suspended because the cluster was restored from a backup, and this job may have run or "
+    "finished since that was taken; resume it if it has not"
+)
+
+
+async def mark_restored(store: Store, now: float, *, doubt: bool) -> int:
+    """Give the unfinished jobs new task ids, and return how many they are."""
+    rows = {}
+    for number, summary, text, *rest in (await store.load()).rows(LIVE_JOBS):
+        if job_pb2.Job.FromString(summary).state not in OVER:
+            marks = {"restore": f"{int(now * 1000):x}", "doubt_time": 0 if doubt else None}
+            rows[number] = (number, summary, json.dumps(json.loads(text) | marks), *rest)
+    await store.commit({LIVE_JOBS: rows})
+    return len(rows)
+
+
+def has_vanished_task(job: Job) -> bool:
+    """An agent forgets a task once the cluster has stored its end, so this one may be done."""
+    return any(replica.status.outcome == task_pb2.TASK_OUTCOME_LOST for replica in job.ended)
+
+
+def in_doubt(job: Job, now: float) -> bool:
+    """The doubt is timed from the first look at the job, however long after the restore that is."""
+    progress = job.progress
+    if progress.doubt_time == 0:
+        progress.doubt_time = now + DOUBT_SECONDS
+    if progress.doubt_time is not None and (job.suspended or now >= progress.doubt_time):
+        progress.doubt_time = None
+    return progress.doubt_time is not None

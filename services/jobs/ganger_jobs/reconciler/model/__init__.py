@@ -1,0 +1,1 @@
+"""A job and its replicas, as the reconciler keeps them."""

@@ -1,0 +1,245 @@
+"""A job that still has work to do, with indexes so that no change has to visit every replica."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from functools import cached_property
+
+from ganger.v1 import grant_pb2, job_pb2, task_pb2
+from ganger_common.identity import Identity
+from ganger_jobs.frameworks import framework_of
+from ganger_jobs.frameworks.network import Placement
+from ganger_jobs.model.spec import JobSpec, ReplicaId
+from ganger_jobs.pods.tasks import TaskBuilder
+from ganger_jobs.reconciler.model.events import Events
+from ganger_jobs.reconciler.model.replica import DONE, Phase, Replica
+
+FINISHED = (job_pb2.JOB_STATE_SUCCEEDED, job_pb2.JOB_STATE_FAILED)
+OVER = (*FINISHED, job_pb2.JOB_STATE_DELETED)
+Replicas = dict[Replica, None]
+"""A set that keeps its order, so that a run of the core can be replayed."""
+
+
+class Halt(StrEnum):
+    """Whose tasks must all have ended before any end is judged, or anything starts."""
+
+    NOBODY = auto()
+    COLLECTIVE = auto()
+    EVERYONE = auto()
+
+
+@dataclass
+class Progress:
+    """What is stored of a job beside its summary, as JSON: a new field needs a default."""
+
+    resumptions: int = 0
+    demand_attempt: int = 0
+    halt: str = Halt.NOBODY
+    interruptions: int = 0
+    """Rises whenever replicas are evicted or lost."""
+    run_time: float | None = None
+    """When it last got its room. `--time` counts from here."""
+    run: float = 0
+    """The `run_start_time` of its grants. The scheduler alone says when a new run begins."""
+    linger_time: float | None = None
+    """When the next of the replicas that go on after its success has to stop."""
+    restore: str = ""
+    """Names the last restore from a backup, so that no task id from after that backup recurs."""
+    doubt_time: float | None = None
+    """Until when it is suspended rather than run afresh; 0 until that is set. See `restores`."""
+
+
+class Job:
+    def __init__(self, number: int, spec: JobSpec, submitter: Identity, view: job_pb2.Job) -> None:
+        self.number = number
+        self.uid = view.uid
+        self.spec = spec
+        self.submitter = submitter
+        self.framework = framework = framework_of(spec)
+        self.view = view
+        """Its summary, but for the counts: see `summary`."""
+        self.progress = Progress()
+        self.events = Events()
+        self.replicas = {
+            replica: Replica(
+                replica,
+                rank,
+                spec.group(replica.type).restart_policy,
+                in_gang=rank < spec.minimum,
+                in_collective=replica in framework.collective,
+                leads=replica in framework.leaders,
+                view=job_pb2.Replica(
+                    name=framework.replica_name(replica), type=replica.type, index=replica.index
+                ),
+            )
+            for rank, replica in enumerate(spec.replicas)
+        }
+        self.placements: dict[ReplicaId, Placement] = {}
+        self.builder: TaskBuilder | None = None
+        self.predecessor: Job | None = None
+        """A deleted job of the same name, whose processes may still write where this one would."""
+        self.given_up = False
+        """Reconciling it has failed, so all that is left is to wait for its tasks to end."""
+        self.weight = 0
+        """What it counts for in its user's share of this service's memory."""
+        self.saves = 0
+
+        # News from the scheduler that waits for `reconcile`. Its snapshots bring it again.
+        self.grants: set[int] = set()
+        self.regranted: Replicas = {}
+        self.evicted: Replicas = {}
+        self.refusal = ""
+
+        # Changes that wait to be stored and announced.
+        self.unsaved: Replicas = {}
+        self.unsent: dict[str, Replica] = {}
+        self.demand_changed = False
+        self.noted_state = view.state or job_pb2.JOB_STATE_PENDING
+
+        # Indexes, kept by `index`.
+        self.live: Replicas = {}
+        self.live_members: Replicas = {}
+        self.wanted: Replicas = {}
+        self.active_leaders: Replicas = {}
+        self.ended: Replicas = {}
+        self.backing_off: Replicas = {}
+        self.missing_from_gang: Replicas = {}
+        self.startable: dict[str, Replicas] = {group.type: {} for group in spec.groups}
+        self.unplaced: set[ReplicaId] = set()
+        self.started: set[ReplicaId] = set()
+        self.succeeded: set[ReplicaId] = set()
+        self.failed: set[ReplicaId] = set()
+        self._counts: defaultdict[tuple[str, str], int] = defaultdict(int)
+        self._recounted = True
+        for member in self.replicas.values():
+            self.index(member)
+
+    @property
+    def over(self) -> bool:
+        return self.view.state in OVER
+
+    @property
+    def suspended(self) -> bool:
+        return self.view.state == job_pb2.JOB_STATE_SUSPENDED
+
+    @property
+    def halted(self) -> bool:
+        if self.progress.halt == Halt.NOBODY:
+            return False
+        return bool(self.live if self.progress.halt == Halt.EVERYONE else self.live_members)
+
+    @property
+    def demand_id(self) -> str:
+        """Empty while it wants no room. Suspending ends a demand, and an id is never reused."""
+        ended = self.over and self.progress.linger_time is None
+        if ended or self.suspended or self.predecessor is not None:
+            return ""
+        return f"{self.uid}.{self.progress.resumptions}" if self.progress.resumptions else self.uid
+
+    @property
+    def has_room(self) -> bool:
+        """For any of its replicas."""
+        return len(self.unplaced) + len(self.succeeded) + len(self.failed) < len(self.replicas)
+
+    @cached_property
+    def replica_names(self) -> list[str]:
+        return [replica.name for replica in self.replicas.values()]
+
+    def of_type(self, replica_type: str) -> Iterable[Replica]:
+        return map(self.replicas.__getitem__, self.spec.group(replica_type).replicas)
+
+    def changed(self, replica: Replica) -> None:
+        self.unsaved[replica] = None
+        self.index(replica)
+
+    def index(self, replica: Replica) -> None:
+        standing, live = replica.standing, replica.task is not None
+        phase, has_room, wanted = standing.phase, replica.has_room, live and replica.wanted
+        done, active = phase in DONE, wanted and replica.running
+        unplaced = not has_room and not done
+        backing_off = standing.retry_time is not None
+        startable = has_room and not backing_off and phase == Phase.WAITING
+        for index, belongs in (
+            (self.live, live),
+            (self.live_members, live and replica.in_collective),
+            (self.wanted, wanted),
+            (self.active_leaders, active and replica.leads),
+            (self.ended, not done and phase == Phase.ENDED),
+            (self.backing_off, backing_off),
+            (self.missing_from_gang, unplaced and replica.in_gang),
+            (self.startable[replica.id.type], startable),
+        ):
+            if belongs:
+                index[replica] = None
+            elif index:
+                index.pop(replica, None)
+        for ids, belongs in (
+            (self.unplaced, unplaced),
+            (self.started, active or done),
+            (self.succeeded, done and phase == Phase.SUCCEEDED),
+            (self.failed, done and phase == Phase.FAILED),
+        ):
+            if belongs:
+                ids.add(replica.id)
+            elif ids:
+                ids.discard(replica.id)
+        counted_as = phase if done else "active" * active
+        if counted_as != replica.counted_as:
+            self._counts[replica.id.type, replica.counted_as] -= 1
+            self._counts[replica.id.type, counted_as] += 1
+            replica.counted_as, self._recounted = counted_as, True
+
+    def set_phase(self, replica: Replica, phase: Phase) -> None:
+        replica.standing.phase = phase
+        self.changed(replica)
+        # The scheduler learns by itself of a slot whose task took its grant with it.
+        self.demand_changed |= replica.done and replica.has_room
+
+    def stop(self, replicas: Iterable[Replica], why: str, *, excused: bool) -> None:
+        """Ask these replicas' tasks to stop. Their grants stay."""
+        for replica in list(replicas):
+            if replica.task is not None and replica.wanted:
+                replica.task.stop.cause = grant_pb2.STOP_CAUSE_OWNER
+                replica.task.stop.message = why
+                replica.standing.excused |= excused
+                self.unsent[replica.task.id] = replica
+                self.changed(replica)
+
+    def kill(self) -> None:
+        """Take their grace period from the tasks that have been asked to stop."""
+        for replica in self.live:
+            assert replica.task is not None
+            replica.task.stop.grace_seconds = 0
+            self.unsent[replica.task.id] = replica
+
+    def record(self, replica: Replica, status: task_pb2.TaskStatus) -> None:
+        if replica.record(status):
+            self.changed(replica)
+            if replica.task is None:
+                self.unsent[status.task_id] = replica
+
+    def drop_grants(self) -> None:
+        """For when its demand ends or is made anew, so that the scheduler revokes them all."""
+        self.demand_changed = True
+        for replica in self.replicas.values():
+            if replica.grant is not None:
+                replica.grant = None
+                self.index(replica)
+
+    def summary(self) -> job_pb2.Job:
+        """The job as in a list. Copy it before changing it."""
+        for group in self.spec.groups if self._recounted else ():
+            counts = self.view.replica_statuses[group.type]
+            counts.active = self._counts[group.type, "active"]
+            counts.succeeded = self._counts[group.type, Phase.SUCCEEDED]
+            counts.failed = self._counts[group.type, Phase.FAILED]
+        self._recounted = False
+        return self.view
+
+    def describe(self, *, replicas: bool = False) -> job_pb2.Job:
+        described = job_pb2.Job()
+        described.CopyFrom(self.summary())
+        if replicas:
+            described.replicas.extend(replica.view for replica in self.replicas.values())
+        return described

@@ -1,0 +1,1 @@
+"""Which jobs there are, in memory and as rows."""

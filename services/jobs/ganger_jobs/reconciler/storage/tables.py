@@ -1,0 +1,70 @@
+"""The jobs service's database. Only jobs that still have work to do are read at start-up."""
+
+from ganger_common.core.interface import Table
+from ganger_common.storage.store import Schema
+
+JOBS = Table(
+    "jobs",
+    (
+        "number",
+        "uid",
+        "namespace",
+        "name",
+        "user",
+        "queue",
+        "short_queue",
+        "state",
+        "summary",
+        "finish_number",
+        "expire_time",
+    ),
+    resident=False,
+    fixed=("uid", "namespace", "name", "user"),
+)
+"""Every job that is not deleted, for lists and look-ups."""
+MANIFESTS = Table("manifests", ("number", "manifest"), resident=False)
+HISTORIES = Table("histories", ("number", "replicas", "events", "events_dropped"), resident=False)
+"""What is left of a job that is finished and settled."""
+
+COUNTERS = Table("counters", ("name", "value"))
+SPECS = Table("specs", ("number", "submitter", "spec"))
+LIVE_JOBS = Table("live_jobs", ("number", "summary", "progress", "events", "events_dropped"))
+REPLICAS = Table("replicas", ("key", "number", "rank", "standing", "attempts"))
+"""A replica that has never had a grant has no row."""
+TASKS = Table("tasks", ("id", "task"))
+
+_FIRST = """
+CREATE TABLE jobs (
+    number INTEGER PRIMARY KEY, uid TEXT NOT NULL, namespace TEXT NOT NULL, name TEXT NOT NULL,
+    user TEXT NOT NULL, queue TEXT NOT NULL, short_queue TEXT NOT NULL, state INTEGER NOT NULL,
+    summary BLOB NOT NULL, finish_number INTEGER, expire_time REAL
+);
+CREATE INDEX jobs_by_uid ON jobs (uid);
+CREATE INDEX jobs_by_name ON jobs (name);
+CREATE INDEX jobs_by_namespace ON jobs (namespace);
+CREATE INDEX jobs_by_user ON jobs (user);
+CREATE INDEX jobs_by_queue ON jobs (short_queue);
+CREATE INDEX jobs_by_state ON jobs (state);
+CREATE INDEX jobs_by_finish ON jobs (finish_number) WHERE finish_number IS NOT NULL;
+CREATE INDEX jobs_by_expiry ON jobs (expire_time) WHERE expire_time IS NOT NULL;
+CREATE TABLE manifests (number INTEGER PRIMARY KEY, manifest TEXT NOT NULL);
+CREATE TABLE histories (
+    number INTEGER PRIMARY KEY, replicas BLOB NOT NULL, events BLOB NOT NULL,
+    events_dropped INTEGER NOT NULL
+);
+CREATE TABLE counters (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE specs (number INTEGER PRIMARY KEY, submitter TEXT NOT NULL, spec BLOB NOT NULL);
+CREATE TABLE live_jobs (
+    number INTEGER PRIMARY KEY, summary BLOB NOT NULL, progress TEXT NOT NULL,
+    events BLOB NOT NULL, events_dropped INTEGER NOT NULL
+);
+CREATE TABLE replicas (
+    key TEXT PRIMARY KEY, number INTEGER NOT NULL, rank INTEGER NOT NULL, standing TEXT NOT NULL,
+    attempts BLOB NOT NULL
+) WITHOUT ROWID;
+CREATE TABLE tasks (id TEXT PRIMARY KEY, task BLOB NOT NULL);
+"""
+
+SCHEMA = Schema(
+    "jobs", [_FIRST], [JOBS, MANIFESTS, HISTORIES, COUNTERS, SPECS, LIVE_JOBS, REPLICAS, TASKS]
+)

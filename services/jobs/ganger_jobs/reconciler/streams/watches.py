@@ -1,0 +1,91 @@
+"""Tells watchers of the jobs that change."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from ganger.v1 import job_pb2, jobs_pb2, stream_pb2
+from ganger_common.core.interface import Link, Outbox
+from ganger_common.core.timers import Timers
+from ganger_jobs.reconciler.model.job import Job
+from ganger_jobs.reconciler.storage.registry import Registry
+
+LARGE_JOB = 100
+LARGE_JOB_SECONDS = 0.5
+"""A job with more than `LARGE_JOB` replicas is sent with them at most this often."""
+_SLIGHT_BYTES = 4096
+"""A smaller update is copied, so that one who watches many jobs gets them together."""
+_ALL = ""
+Watched = tuple[str, bool]
+"""A uid, and whether its replicas are wanted too."""
+
+
+class Watches:
+    def __init__(self, registry: Registry, out: Outbox) -> None:
+        self._registry = registry
+        self._out = out
+        self._watched: dict[Link, list[Watched]] = {}
+        self._watchers: dict[Watched, dict[Link, None]] = {}
+        self._delayed: Timers[str] = Timers()
+        self._shared: dict[Watched, jobs_pb2.WatchJobsResponse] = {}
+        """One update for all who watch the same thing, or its cost would grow with their number."""
+
+    def open(self, link: Link, request: jobs_pb2.WatchJobsRequest) -> None:
+        """The request names jobs by uid. The snapshot leaves out those that are not in memory."""
+        jobs = self._registry.jobs
+        if request.jobs:
+            uids = list(dict.fromkeys(ref.uid for ref in request.jobs if ref.uid in jobs))
+            shown = [jobs[uid] for uid in uids]
+        else:
+            uids, shown = [_ALL], [job for job in jobs.values() if not job.over]
+        self._watched[link] = [(uid, request.replicas) for uid in uids]
+        for watched in self._watched[link]:
+            self._watchers.setdefault(watched, {})[link] = None
+        snapshot = jobs_pb2.WatchJobsResponse(frame=stream_pb2.Frame(snapshot=True))
+        snapshot.jobs.extend(job.describe(replicas=request.replicas) for job in shown)
+        self._out.send(link, snapshot)
+
+    def close(self, link: Link) -> None:
+        for watched in self._watched.pop(link, ()):
+            del self._watchers[watched][link]
+            if not self._watchers[watched]:
+                del self._watchers[watched]
+
+    def announce(self, job: Job, now: float, *, summary: bool, replicas: bool) -> None:
+        """`summary` and `replicas` say what has changed."""
+        if not self._watchers:
+            return
+        if summary:
+            self._send(job.summary, (job.uid, _ALL), replicas=False)
+        if not (summary or replicas):
+            return
+        if len(job.replicas) <= LARGE_JOB or job.view.settled:
+            self._send(partial(job.describe, replicas=True), (job.uid, _ALL), replicas=True)
+        elif job.uid not in self._delayed:
+            self._delayed.set(job.uid, now + LARGE_JOB_SECONDS)
+
+    def announce_deleted(self, job: job_pb2.Job) -> None:
+        for replicas in (False, True):
+            self._send(lambda: job, (_ALL,), replicas=replicas)
+
+    def advance(self, now: float) -> float | None:
+        for uid in self._delayed.due(now):
+            if job := self._registry.jobs.get(uid):
+                self._send(partial(job.describe, replicas=True), (uid, _ALL), replicas=True)
+        for watched, update in self._shared.items():
+            slight = update.ByteSize() < _SLIGHT_BYTES
+            for link in self._watchers.get(watched, ()):
+                if slight:
+                    self._out.changes(link, jobs_pb2.WatchJobsResponse).MergeFrom(update)
+                else:
+                    self._out.send(link, update)
+        self._shared.clear()
+        return self._delayed.next()
+
+    def _send(
+        self, describe: Callable[[], job_pb2.Job], uids: Iterable[str], *, replicas: bool
+    ) -> None:
+        for watched in ((uid, replicas) for uid in uids):
+            if watched in self._watchers:
+                if watched not in self._shared:
+                    self._shared[watched] = jobs_pb2.WatchJobsResponse()
+                self._shared[watched].jobs.append(describe())

@@ -1,0 +1,1 @@
+"""The nodes service's pure core. Start at `core.NodesCore`."""

@@ -1,0 +1,31 @@
+"""The nodes service's database."""
+
+from ganger_common.core.interface import Table
+from ganger_common.storage.store import Schema
+
+NODES = Table("nodes", ("name", "overrides", "report", "agent", "agent_database", "epoch", "lost"))
+TASKS = Table("tasks", ("id", "owner", "wanted", "task", "assigned_grant", "status"))
+GRANT_ENDS = Table("grant_ends", ("grant_id", "slot_done"))
+
+_VERSION_1 = """
+CREATE TABLE nodes (
+    name TEXT PRIMARY KEY,
+    overrides TEXT NOT NULL,  -- Overrides, as JSON
+    report BLOB,              -- NodeReport; null until an agent registers the node
+    agent TEXT NOT NULL,
+    agent_database TEXT NOT NULL,
+    epoch INTEGER NOT NULL,
+    lost INTEGER NOT NULL
+);
+CREATE TABLE tasks (
+    id TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    wanted INTEGER NOT NULL,
+    task BLOB NOT NULL,       -- Task
+    assigned_grant BLOB,      -- Grant; null until the task is handed to an agent
+    status BLOB NOT NULL      -- TaskStatus
+);
+CREATE TABLE grant_ends (grant_id INTEGER PRIMARY KEY, slot_done INTEGER NOT NULL);
+"""
+
+SCHEMA = Schema("nodes", [_VERSION_1], [NODES, TASKS, GRANT_ENDS])

@@ -1,0 +1,1 @@
+"""Demands as they come, change and go."""

@@ -1,0 +1,143 @@
+"""Demands come, change and go: admission, attempts, done slots and deadlines."""
+
+import heapq
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ganger.errors import GangerError
+from ganger.limits import MAX_SLOTS
+from ganger_scheduler.engine.admission.checks import Gate, cores, lifetime_in, validate
+from ganger_scheduler.engine.inputs import Demand, Request
+from ganger_scheduler.engine.outputs import DemandState, Stop, StopCause, Verdict
+from ganger_scheduler.engine.state.cluster import Cluster
+from ganger_scheduler.engine.state.jobs import Job, Part
+
+Deadlines = list[tuple[float, int, Job]]
+
+
+class Demands:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.gate = Gate(cluster)
+        self.timeouts: Deadlines = []
+        self.expiries: Deadlines = []
+
+    def put(self, demand: Demand) -> Verdict:
+        if job := self._cluster.jobs.get(demand.id):
+            return self._update(job, demand)
+        verdict = self.gate.judge(demand)
+        if verdict.state is DemandState.ACCEPTED:
+            self._cluster.refile(self.accept(demand, verdict))
+        return verdict
+
+    def accept(self, demand: Demand, verdict: Verdict) -> Job:
+        cluster = self._cluster
+        cluster.last_serial += 1
+        cluster.events += 1
+        job = cluster.jobs[demand.id] = Job(demand, verdict, cluster.last_serial)
+        self._lay_out(job, {})
+        for part in job.parts:
+            cluster.pools[part.shape.partition].observe(part.shape, part.request.count)
+        self.gate.count(job, 1)
+        if (lifetime := verdict.lifetime) is None:
+            leaf = cluster.config.queues[job.queue]
+            lifetime = lifetime_in(leaf, timed=demand.time_limit is not None)
+        if lifetime:
+            job.expiry = demand.create_time + lifetime
+            heapq.heappush(self.expiries, (job.expiry, job.serial, job))
+        if demand.schedule_timeout is not None:
+            job.give_up_time = demand.create_time + demand.schedule_timeout
+            heapq.heappush(self.timeouts, (job.give_up_time, job.serial, job))
+        return job
+
+    def remove(self, job: Job, stop: Stop) -> None:
+        cluster = self._cluster
+        del cluster.jobs[job.demand.id]
+        job.gone = True
+        cluster.restanding.pop(job, None)
+        cluster.events += 1
+        if job.entries or job.tasks:
+            cluster.stirred = True
+        self.gate.count(job, -1)
+        for deadlines in (self.timeouts, self.expiries):
+            # An entry waits in its heap until all earlier ones have gone, which may take weeks.
+            if len(deadlines) > 2 * len(cluster.jobs):
+                deadlines[:] = [entry for entry in deadlines if not entry[2].gone]
+                heapq.heapify(deadlines)
+        for task in job.tasks:
+            cluster.revoke(task, stop)
+        cluster.refile(job)
+
+    def end(self, job: Job, state: DemandState, message: str) -> None:
+        """Remove a demand on the engine's own authority."""
+        self.remove(job, Stop(StopCause.EXPIRED, message))
+        verdict = Verdict(job.demand.id, state, job.queue, job.priority, message)
+        self._cluster.journal.decisions.verdicts.append(verdict)
+
+    def pop_due(self, deadlines: Deadlines) -> Iterator[Job]:
+        while deadlines and deadlines[0][0] <= self._cluster.now:
+            job = heapq.heappop(deadlines)[2]
+            if not job.gone:
+                yield job
+
+    def next_deadline(self) -> float:
+        while self.timeouts and (self.timeouts[0][2].gone or self.timeouts[0][2].started):
+            heapq.heappop(self.timeouts)
+        while self.expiries and self.expiries[0][2].gone:
+            heapq.heappop(self.expiries)
+        timeout = self.timeouts[0][0] if self.timeouts else math.inf
+        return min(timeout, self.expiries[0][0]) if self.expiries else timeout
+
+    def _lay_out(self, job: Job, kept: dict[str, Part]) -> None:
+        """Make a job's parts from its demand, going on with those that are kept."""
+        priorities = sorted({request.priority for request in job.demand.requests})
+        ranks = {priority: rank for rank, priority in enumerate(priorities)}
+        job.parts = []
+        for request, core in cores(job.demand):
+            rank = ranks[request.priority]
+            if part := kept.get(request.id):
+                part.revise(request, core, rank)
+            job.parts.append(part or Part(request, self.gate.shape(request, job.queue), core, rank))
+        job.rigid = all(part.core == part.request.count for part in job.parts)
+
+    def _update(self, job: Job, demand: Demand) -> Verdict:
+        cluster, old = self._cluster, job.demand
+        demand = replace(demand, user=old.user, queue=old.queue, create_time=old.create_time)
+        if demand.attempt < old.attempt or demand == old:
+            return job.verdict
+        before = {request.id: _terms(request) for request in old.requests}
+        same = {r.id for r in demand.requests if before.get(r.id) == _terms(r)}
+        try:
+            validate(demand, max(MAX_SLOTS, sum(request.count for request in old.requests)))
+            if demand.priority != old.priority or len(same) < len(demand.requests):
+                job.priority = self.gate.readmit(job, demand)
+        except GangerError as error:
+            self.remove(job, Stop(StopCause.OWNER, error.message))
+            return replace(job.verdict, state=DemandState.REJECTED, message=error.message)
+
+        cluster.withdraw_claims(job)
+        booked = (job.verdict.priority, job.rigid, job.end_time())
+        again = demand.attempt > old.attempt
+        job.demand, job.verdict = demand, replace(job.verdict, priority=job.priority)
+        self._lay_out(
+            job, {p.request.id: p for p in job.parts if p.request.id in same and not again}
+        )
+        stop = Stop(StopCause.OWNER, "the job starts again" if again else "it is no longer needed")
+        parts = set(job.parts)
+        for task in job.tasks:
+            part = task.part
+            if part not in parts or part.tasks.get(task.grant.index) is not task:
+                cluster.revoke(task, stop)
+        if booked != (job.priority, job.rigid, job.end_time()):
+            for task in job.tasks:
+                cluster.unbook(task)
+                cluster.book([task])
+        cluster.stirred = True
+        cluster.refile(job)
+        return job.verdict
+
+
+def _terms(request: Request) -> Request:
+    """What a request's tasks need, without how many there are."""
+    return replace(request, count=0, priority=0, done=frozenset())

@@ -1,0 +1,28 @@
+"""Phrases that explanations share."""
+
+from collections.abc import Iterable
+
+from ganger_scheduler.engine.state.amounts import describe
+from ganger_scheduler.engine.state.shapes import Shape
+
+MAX_NAMES = 3
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Iterable[str], *, counted: bool = True) -> str:
+    """The first few names. If they are only a sample, the rest are not `counted`."""
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - MAX_NAMES
+    rest = f" and {more:,} more" if counted else " and others"
+    return ", ".join(distinct[:MAX_NAMES]) + rest * (more > 0)
+
+
+def on(partition: str) -> str:
+    return f" on partition {partition}" if partition else ""
+
+
+def tasks(shape: Shape, number: int) -> str:
+    return f"{count(number, 'task')} of {describe(shape.ask)}" + " at once" * (number > 1)

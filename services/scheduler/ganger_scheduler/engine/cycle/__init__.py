@@ -1,0 +1,1 @@
+"""What `Engine.advance` does. Start at `cycle`."""

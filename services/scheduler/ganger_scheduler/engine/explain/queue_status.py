@@ -1,0 +1,71 @@
+"""The queue tree as it stands."""
+
+from collections import Counter, defaultdict
+
+from ganger_scheduler.engine.outputs import QueueShare, QueueStatus
+from ganger_scheduler.engine.state.accounts import Account
+from ganger_scheduler.engine.state.amounts import Tally, add, public, tally
+from ganger_scheduler.engine.state.cluster import Cluster
+
+
+def snapshot(cluster: Cluster) -> list[QueueStatus]:
+    waiting: defaultdict[Account, Tally] = defaultdict(tally)
+    borrowed: defaultdict[Account, Tally] = defaultdict(tally)
+    running_in: Counter[str] = Counter()
+    waiting_in: Counter[str] = Counter()
+    for job in cluster.jobs.values():
+        waits = False
+        for part in job.parts:
+            if slots := part.waiting + part.claimed:
+                waits = True
+                leaf = cluster.pools[part.shape.partition].accounts[job.queue]
+                add(waiting[leaf], part.shape.ask, slots)
+        if job.is_running:
+            running_in[job.queue] += 1
+        elif waits or job.stopping:
+            waiting_in[job.queue] += 1
+
+    queues = cluster.config.queues
+    for queue in reversed(list(queues.values())):
+        if queue.parent:
+            running_in[queue.parent] += running_in[queue.path]
+            waiting_in[queue.parent] += waiting_in[queue.path]
+    for pool in cluster.pools.values():
+        pool.settle()
+        for account in reversed(pool.accounts.values()):
+            add(borrowed[account], tuple(account.guests.used.items()))
+            if account.parent:
+                add(borrowed[account.parent], tuple(borrowed[account].items()))
+                add(waiting[account.parent], tuple(waiting[account].items()))
+
+    def shares(path: str) -> list[QueueShare]:
+        found = []
+        for name, pool in sorted(cluster.pools.items()):
+            account = pool.accounts[path]
+            used = borrowed[account]
+            add(used, tuple(account.used.items()))
+            in_use = any(used.values()) or any(waiting[account].values()) or account.ledger.tasks
+            if not name or in_use or (pool.machines and account.queue.can_access(name)):
+                share = QueueShare(
+                    name,
+                    public(account.guarantee),
+                    public(account.maximum),
+                    public(used),
+                    public(waiting[account]),
+                    tuple(sorted(task.grant.id for task in account.ledger.tasks)),
+                    public(account.ledger.total),
+                )
+                found.append(share)
+        return found
+
+    return [
+        QueueStatus(
+            path,
+            queue.is_leaf,
+            queue.stopped,
+            tuple(shares(path)),
+            running_in[path],
+            waiting_in[path],
+        )
+        for path, queue in queues.items()
+    ]

@@ -1,0 +1,227 @@
+"""Puts the reason that a decision recorded into words, with today's figures."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+from ganger.units import format_duration
+from ganger_scheduler.engine.admission.feasibility import census, never, usable_pools
+from ganger_scheduler.engine.admission.wording import count, listed, on, tasks
+from ganger_scheduler.engine.explain.start_estimate import (
+    MAX_NAMED,
+    first_entry,
+    in_the_way,
+    other_job,
+    with_outlook,
+)
+from ganger_scheduler.engine.lookahead.projection import Projector
+from ganger_scheduler.engine.outputs import Explanation, Limit
+from ganger_scheduler.engine.preemption.eligibility import preempts_inside
+from ganger_scheduler.engine.reservations.gang_start import forecast
+from ganger_scheduler.engine.state.amounts import ONE, figure
+from ganger_scheduler.engine.state.cluster import Cluster
+from ganger_scheduler.engine.state.jobs import Job, Task
+from ganger_scheduler.engine.state.obstacles import Obstacle, Why
+from ganger_scheduler.engine.state.waitlist import Entry, Stage
+
+_NOT_TRIED = Explanation(
+    Why.NOT_TRIED,
+    "it has only just come",
+    "wait for the next pass",
+    outlook="unknown until the scheduler has looked at it",
+)
+
+
+def explain(cluster: Cluster, job: Job, projector: Projector | None) -> Explanation:
+    """With no projector, it leaves out who is ahead and when the job will start."""
+    found = _reason(cluster, job, projector)
+    return replace(found, notes=tuple(_notes(cluster, job))) if found.reason else found
+
+
+def _reason(cluster: Cluster, job: Job, projector: Projector | None) -> Explanation:
+    if any(not claim.for_restart for claim in job.claims):
+        return _preempting(cluster, job)
+    if not job.entries:
+        return _stopping(job)
+    entry = first_entry(job)
+    line, obstacle = entry.line, entry.line.obstacle
+    if obstacle is None:
+        return _NOT_TRIED
+    if line.hopeless:
+        outlook = "never, as things stand, and it holds nobody up meanwhile"
+        return replace(never(cluster, job.queue, line.unit), outlook=outlook)
+    if obstacle.why is Why.NO_ROOM:
+        found = _no_room(cluster, entry)
+    elif obstacle.why is Why.RESERVED:
+        found = _reserved(cluster, job, obstacle)
+    elif obstacle.why is Why.PARALLEL_LIMIT:
+        found = _parallel(cluster, job, obstacle)
+    else:
+        found = _limit(job, obstacle)
+    return with_outlook(cluster, projector, entry, found) if projector else found
+
+
+def _notes(cluster: Cluster, job: Job) -> Iterator[str]:
+    if live := sum(part.live for part in job.parts):
+        wanted = sum(part.request.count - len(part.done) for part in job.parts)
+        yield f"it has room for {live:,} of its {count(wanted, 'task')}, and the rest wait"
+    if not job.started and job.give_up_time < math.inf:
+        yield f"its schedule timeout ends it if it has not started {_in(cluster, job.give_up_time)}"
+    if job.expiry < math.inf:
+        case = "unless it is running" if job.keeps_time_limit else "whether it has run or not"
+        yield f"queue {job.queue} ends it {_in(cluster, job.expiry)}, {case}"
+
+
+def _in(cluster: Cluster, time: float) -> str:
+    return f"in {format_duration(math.ceil(max(time - cluster.now, 0)))}"
+
+
+def _stopping(job: Job) -> Explanation:
+    if not job.stopping or all(len(p.done) + p.live == p.request.count for p in job.parts):
+        return Explanation()
+    nodes = listed(task.machine.node.name for task in job.tasks if task.revoked)
+    return Explanation(
+        Why.STOPPING,
+        f"{count(job.stopping, 'task')} of its own, on {nodes}, must finish stopping first",
+        "wait: it keeps its place in the queue",
+        outlook="unknown until they have stopped",
+    )
+
+
+def _preempting(cluster: Cluster, job: Job) -> Explanation:
+    spots = [spot for claim in job.claims for spot in claim.spots]
+    victims = [task for claim in job.claims for task in claim.victims] or list(
+        dict.fromkeys(task for spot in spots for task in spot.machine.leaving)
+    )
+    ends: dict[Job, float] = {}
+    for task in victims:
+        ends[task.job] = max(ends.get(task.job, 0), _gone_by(cluster, task))
+    start = max(ends.values(), default=cluster.now)
+    whose = f" of {listed(f'{other.name} ({other.user})' for other in ends)}" if ends else ""
+    message = f"its room is held, and it waits for {count(len(victims), 'task')}{whose} to stop"
+    if start > cluster.now:
+        message += f"; any that still run are killed {_in(cluster, start)}"
+        outlook = f"{_in(cluster, start)} at the latest, and sooner if they stop before"
+    else:
+        outlook = "as soon as their nodes report that they have gone"
+    soonest = sorted(ends, key=ends.__getitem__)[:MAX_NAMED]
+    return Explanation(
+        Why.PREEMPTING,
+        message,
+        "wait: it starts as soon as they have gone",
+        start,
+        outlook,
+        awaited=tuple(other_job(other, ends[other]) for other in soonest),
+    )
+
+
+def _gone_by(cluster: Cluster, task: Task) -> float:
+    stop = task.grant.stop
+    if stop is None or stop.kill_time is None:
+        return cluster.now
+    signal_to_come = cluster.signal_victims and not task.revoked
+    return max(cluster.now, stop.kill_time + cluster.grace_of(task.job) * signal_to_come)
+
+
+def _no_room(cluster: Cluster, entry: Entry) -> Explanation:
+    unit, faults = entry.line.unit, dict[str, int]()
+    remedy = "wait for running work to end, or ask for less"
+    for shape, number in unit.members:
+        if (fit := sum(pool.capacity(shape) for pool in usable_pools(cluster, shape))) < number:
+            faults, words = census(cluster, shape, idle=False)
+            room = f"there is room for {fit:,}" if fit else "no node has room"
+            message = f"it needs {tasks(shape, number)}, and {room}{on(shape.partition)}; {words}"
+            if fit:
+                remedy = f"wait for running work to end, or ask for {count(fit, 'such task')}"
+            break
+    else:
+        kinds = listed(tasks(shape, n).removesuffix(" at once") for shape, n in unit.members)
+        message = f"it needs {kinds} at once, and each kind would fit alone, but not all together"
+    note, other_remedy = _why_no_eviction(cluster, entry)
+    remedy += f", or {other_remedy}" * bool(other_remedy)
+    return Explanation(Why.NO_ROOM, f"{message}; {note}", remedy, nodes=faults)
+
+
+def _why_no_eviction(cluster: Cluster, entry: Entry) -> tuple[str, str]:
+    """And what would let it evict, if that is plain."""
+    job, line = entry.job, entry.line
+    if job.observed:
+        return f"preemption only observes, or {job.observed}", "turn off `observe_only`"
+    if not cluster.evicts:
+        return "it evicts nobody, because preemption is off", ""
+    others = list(islice(in_the_way(cluster, entry), 100))
+    for partition, ask in line.unit.asks.items():
+        leaf = cluster.pools[partition].accounts[job.queue]
+        for name, amount in leaf.compared(ask):
+            if leaf.later(name) + amount > leaf.guarantee[name]:
+                note = (
+                    f"it evicts nobody, because queue {job.queue} holds "
+                    f"{figure(name, leaf.later(name))}{on(partition)}, and {figure(name, amount)} "
+                    f"more would pass its guarantee, {figure(name, leaf.guarantee[name])}"
+                )
+                rivals = line.stage is Stage.NEW and any(o.queue == job.queue for o in others)
+                inside = rivals and preempts_inside(cluster, leaf)
+                return note, "give it a higher priority than its queue's running jobs" * inside
+    entitled = f"queue {job.queue} is within its guarantee, but"
+    queues = cluster.config.queues
+    for other in others:
+        if other.queue != job.queue and (queue := queues.get(other.queue)):
+            if queue.preemption_disabled:
+                return f"{entitled} the jobs of {other.queue} are not preemptible", ""
+            if (ripe := other.run_since + queue.min_run_time) > cluster.now:
+                soonest = f"can be evicted only {_in(cluster, ripe)}"
+                return f"{entitled} {other.name} {soonest}, by `min_run_time` of {other.queue}", ""
+    return f"{entitled} evicting what others hold above their shares would not make room", ""
+
+
+def _limit(job: Job, limit: Obstacle) -> Explanation:
+    assert limit.account and limit.usage
+    path, partition, name = limit.account.queue.path, limit.account.pool.name, limit.resource
+    if limit.why is Why.USER_LIMIT:
+        holder, what = f"{job.user} holds", f"the user limit of queue {path}"
+        key = "`user_limit_factor`"
+        if limit.account.splits_users:
+            key = "`min_user_limit`" + f" or {key}" * bool(limit.account.queue.user_limit_factor)
+    elif limit.why is Why.COORDINATOR_LIMIT:
+        holder, what = f"the coordinators of queue {path} hold", "their limit"
+        key = "`max_coordinator_share`"
+    else:
+        holder, what, key = f"queue {path} holds", "its maximum", "`maximum`"
+    used, user = limit.usage.peak(name), job.user * (limit.why is Why.USER_LIMIT)
+    excess = max(used + limit.asked - limit.limit, 0)
+    return Explanation(
+        limit.why,
+        f"{holder} {figure(name, used)}{on(partition)}, and {figure(name, limit.asked)} more "
+        f"would pass {what}, {figure(name, limit.limit)}",
+        f"wait for {figure(name, min(excess, used))} of that to be freed, or raise {key} of {path}",
+        limit=Limit(path, user, partition, name, used / ONE, limit.asked / ONE, limit.limit / ONE),
+    )
+
+
+def _parallel(cluster: Cluster, job: Job, limit: Obstacle) -> Explanation:
+    if limit.account:
+        path = limit.account.queue.path
+        whose, key = f"queue {path}", f"`max_parallel_jobs` of {path}"
+        figures = Limit(path, "", "", "", cluster.active_in[path], 1, limit.limit)
+    else:
+        excepted = job.user in cluster.config.max_parallel_jobs_by_user
+        whose, key = job.user, f"`max_parallel_jobs_{'by' if excepted else 'per'}_user`"
+        figures = Limit("", job.user, "", "", cluster.active_for[job.user], 1, limit.limit)
+    message = f"{whose} may run {count(limit.limit, 'job')} at once, and runs {figures.used:,}"
+    ends = count(int(figures.used) - limit.limit + 1, "job")
+    remedy = f"wait for {ends} to end, or " * bool(limit.limit) + f"raise {key}"
+    return Explanation(Why.PARALLEL_LIMIT, message, remedy, limit=figures)
+
+
+def _reserved(cluster: Cluster, job: Job, obstacle: Obstacle) -> Explanation:
+    gang = obstacle.gang
+    assert gang
+    message = f"the free room is reserved for job {gang.name} ({gang.user}), which comes before it"
+    start = forecast(cluster, gang, gang.entries[0].line.unit) if gang.entries else None
+    if not start or start.time == math.inf:
+        return Explanation(Why.RESERVED, message, f"wait for {gang.name} to start")
+    message += f" and is due to start {_in(cluster, start.time)}"
+    gap = format_duration(math.floor(max(start.time - cluster.now - job.demand.grace, 0)))
+    remedy = f"wait, or submit it with a time limit (--time) under {gap}, so that it ends by then"
+    return Explanation(Why.RESERVED, message, remedy)

@@ -1,0 +1,157 @@
+"""Who is ahead of a waiting job, whom it waits for, and when it will start."""
+
+import heapq
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
+
+from ganger.units import format_duration
+from ganger_scheduler.engine.admission.feasibility import usable_pools
+from ganger_scheduler.engine.admission.wording import listed
+from ganger_scheduler.engine.lookahead.projection import Projection, Projector
+from ganger_scheduler.engine.outputs import Explanation, OtherJob
+from ganger_scheduler.engine.reservations.gang_start import forecast
+from ganger_scheduler.engine.state.amounts import GPU
+from ganger_scheduler.engine.state.cluster import Cluster
+from ganger_scheduler.engine.state.jobs import Job, Task
+from ganger_scheduler.engine.state.obstacles import Why
+from ganger_scheduler.engine.state.waitlist import Entry, Line, Stage
+
+MAX_NAMED = 5
+MAX_LOOKED_AT = 2000
+"""Tasks, when looking for a few jobs to name."""
+
+
+def first_entry(job: Job) -> Entry:
+    return min(job.entries, key=lambda entry: entry.rank)
+
+
+def other_job(job: Job, end: float = math.inf) -> OtherJob:
+    return OtherJob(job.name, job.user, job.queue, end if end < math.inf else None)
+
+
+def in_the_way(cluster: Cluster, entry: Entry) -> Iterator[Job]:
+    """Other running jobs whose end would help, the soonest to end first."""
+    pools = cluster.pools.values()
+    timed = (task for *_, task in heapq.merge(*(pool.timed for pool in pools)))
+    tasks = chain(islice(timed, MAX_LOOKED_AT), islice(cluster.tasks.values(), MAX_LOOKED_AT))
+    line, seen = entry.line, {entry.job}
+    for task in tasks:
+        if task.job not in seen and _hinders(cluster, task, line):
+            seen.add(task.job)
+            yield task.job
+
+
+def _hinders(cluster: Cluster, task: Task, line: Line) -> bool:
+    if (obstacle := line.obstacle) is None:
+        return False
+    if obstacle.why is Why.PARALLEL_LIMIT:
+        if obstacle.account is None:
+            return task.job.user == line.user
+        return any(account.queue is obstacle.account.queue for account in task.account.chain)
+    if obstacle.usage:
+        return obstacle.usage in task.usages and obstacle.resource in task.shape.resources
+    machine, free = task.machine, task.machine.room.free
+    return any(
+        machine.pool in usable_pools(cluster, shape)
+        and machine.node.schedulable
+        and machine.suits(shape)
+        and all(machine.size.get(name, 0) >= amount for name, amount in shape.need)
+        and any(
+            name in task.shape.resources and (name == GPU or free[name] < amount * number)
+            for name, amount in shape.ask
+        )
+        for shape, number in line.unit.members
+    )
+
+
+def with_outlook(
+    cluster: Cluster, projector: Projector, entry: Entry, found: Explanation
+) -> Explanation:
+    ahead, number = _ahead(entry)
+    awaited = islice(in_the_way(cluster, entry), MAX_NAMED)
+    start, outlook = _estimate(cluster, projector, entry, first=not number)
+    return replace(
+        found,
+        start_time=start,
+        outlook=outlook,
+        ahead=tuple(map(other_job, ahead)),
+        ahead_count=number,
+        awaited=tuple(other_job(other, other.end_time()) for other in awaited),
+    )
+
+
+def _ahead(entry: Entry) -> tuple[list[Job], int]:
+    """The first few jobs that come before an entry, and how many there are."""
+    heads: list[Entry] = []
+    number = 0
+    for line in entry.line.account.lines:
+        if not line.hopeless and line.stage is not Stage.CLAIMING:
+            before = bisect_left(line.entries, (entry.rank,))
+            heads += line.entries[: min(before, MAX_NAMED)]
+            number += before
+    jobs = dict.fromkeys(each.job for each in sorted(heads, key=lambda each: each.rank))
+    # An elastic job stands in a line for each of its requests.
+    number -= len(heads) - len(jobs)
+    gang = entry.line.obstacle.gang if entry.line.obstacle else None
+    if gang and gang.queue != entry.job.queue:
+        return [gang, *jobs][:MAX_NAMED], number + 1
+    return list(jobs)[:MAX_NAMED], number
+
+
+def _estimate(
+    cluster: Cluster, projector: Projector, entry: Entry, *, first: bool
+) -> tuple[float | None, str]:
+    job, line = entry.job, entry.line
+    if not _is_anything_due(cluster):
+        return None, _unknown(cluster, job)
+    projection = projector.until_start(job)
+    if projection and (told := _projected(cluster, job, projection)):
+        return told
+    if first and line.obstacle and line.obstacle.why not in (Why.PARALLEL_LIMIT, Why.RESERVED):
+        alone = forecast(cluster, job, line.unit)
+        if not alone or alone.time == math.inf:
+            return None, _unknown(cluster, job)
+        return _expected(cluster, alone.time, "no other waiting job takes the room")
+    return None, "unknown: there is too much work before it to look that far ahead"
+
+
+def _projected(
+    cluster: Cluster, job: Job, projection: Projection
+) -> tuple[float | None, str] | None:
+    name, future = job.demand.id, projection.cluster
+    if name in projection.starts:
+        return _expected(cluster, projection.starts[name], "no new job goes before it")
+    if name in projection.ended:
+        return None, f"not in time, if jobs run to their time limits: {projection.ended[name]}"
+    if name not in future.jobs:
+        return (None, "not before its own time limit ends it") if job.tasks else None
+    if projection.at_rest:
+        return None, _unknown(future, future.jobs[name])
+    if future.now <= cluster.now:
+        return None
+    wait = format_duration(math.floor(future.now - cluster.now))
+    return None, f"not within {wait}, if jobs run to their time limits; ask again to look further"
+
+
+def _is_anything_due(cluster: Cluster) -> bool:
+    return bool(cluster.alarms or cluster.claims) or any(
+        pool.timed for pool in cluster.pools.values()
+    )
+
+
+def _expected(cluster: Cluster, start: float, condition: str) -> tuple[float, str]:
+    wait = max(start - cluster.now, 0)
+    when = f"in about {format_duration(math.ceil(wait))}" if wait else "at any moment"
+    return cluster.now + wait, f"{when}, if jobs run to their time limits and {condition}"
+
+
+def _unknown(cluster: Cluster, job: Job) -> str:
+    others = in_the_way(cluster, first_entry(job)) if job.entries else ()
+    unlimited = (other.name for other in others if other.end_time() == math.inf)
+    if not (names := list(islice(unlimited, MAX_NAMED))):
+        return "unknown: no time limit of running work tells"
+    have = "has" if len(names) == 1 else "have"
+    return f"unknown: it waits for {listed(names, counted=False)}, which {have} no time limit"

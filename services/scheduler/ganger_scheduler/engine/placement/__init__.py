@@ -1,0 +1,1 @@
+"""Where a unit goes, among room that is free."""

@@ -1,0 +1,1 @@
+"""Evictions. `eligibility` says who may be evicted, and `victims` chooses among them."""

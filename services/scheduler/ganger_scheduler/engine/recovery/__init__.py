@@ -1,0 +1,1 @@
+"""What is stored of the engine, and how a restart takes it back."""

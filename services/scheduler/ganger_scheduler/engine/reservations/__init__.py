@@ -1,0 +1,1 @@
+"""Room that is kept for waiting gangs, so that later work cannot starve them."""

@@ -1,0 +1,151 @@
+"""What each queue and user holds of one partition, and the killable ledger."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from ganger_scheduler.engine.state.amounts import MEMORY, ONE, Ask, Tally, add, public, tally
+from ganger_scheduler.queues import Calculator, Queue, QueueConfig
+
+if TYPE_CHECKING:
+    from ganger_scheduler.engine.state.jobs import Task
+    from ganger_scheduler.engine.state.partitions import Pool
+    from ganger_scheduler.engine.state.waitlist import Line
+
+
+class Usage:
+    def __init__(self) -> None:
+        self.used = tally()
+        self.shift = tally()
+        """What is held for claimants, less what is leaving."""
+
+    def later(self, name: str) -> int:
+        """The use once victims have gone and claimants have come."""
+        return self.used[name] + self.shift[name]
+
+    def peak(self, name: str) -> int:
+        """The larger of the use now and later."""
+        shift = self.shift[name]
+        return self.used[name] + shift if shift > 0 else self.used[name]
+
+    def now(self, name: str) -> int:
+        return self.used[name]
+
+    def is_empty(self) -> bool:
+        return not (any(self.used.values()) or any(self.shift.values()))
+
+
+class Ledger:
+    """The tasks chosen as victims, and their total. Adding or removing twice changes nothing."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[Task, None] = {}
+        self.total = tally()
+
+    def add(self, task: Task) -> None:
+        if task not in self.tasks:
+            self.tasks[task] = None
+            add(self.total, task.shape.ask)
+
+    def remove(self, task: Task) -> None:
+        if task in self.tasks:
+            del self.tasks[task]
+            add(self.total, task.shape.ask, -1)
+
+
+class Account(Usage):
+    """One queue on one partition. A parent's use and ledger include its children's."""
+
+    def __init__(self, queue: Queue, parent: Account | None, pool: Pool, by_memory: bool) -> None:
+        super().__init__()
+        self.queue = queue
+        self.pool = pool
+        self.parent = parent
+        self.children: list[Account] = []
+        self.chain: tuple[Account, ...] = (self, *(parent.chain if parent else ()))
+        self.order = len(parent.children) if parent else 0
+        self.guarantee = tally()
+        self.maximum = tally()
+        self.fraction = 0.0
+        """The guarantee as a share of the partition."""
+        self.caps: tuple[Account, ...] = ()
+        """The accounts of `chain` whose maximum is less than the partition."""
+        self.ledger = Ledger()
+        self.sleepers: dict[Line, None] = {}
+        """Waiting work that one of this queue's limits holds back."""
+        self._by_memory = by_memory
+
+        # The rest is for leaves.
+        self.users: defaultdict[str, Usage] = defaultdict(Usage)
+        self.coordinators = Usage()
+        self.guests = Usage()
+        """Its borrowers on this partition. They are outside its limits and its guarantee."""
+        self.away = Usage()
+        """On the default partition: what it has borrowed from others."""
+        self.lines: dict[Line, None] = {}
+        self.tiers: dict[tuple[bool, int], dict[Task, None]] = {}
+        """Its tasks, oldest first, by whether the job is rigid and by priority."""
+        self.splits_users = queue.minimum_user_limit_percent < 100 or bool(queue.user_weights)
+        """Whether one user's limit depends on what the others do."""
+
+    def compared(self, ask: Ask) -> Ask:
+        """The part of an ask by which the calculator compares shares."""
+        if self._by_memory:
+            return tuple(item for item in ask if item[0] == MEMORY) or ask
+        return ask
+
+    def within_guarantee(self, ask: Ask) -> bool:
+        """Whether the queue stays within its guarantee with this added."""
+        for name, amount in self.compared(ask):
+            if self.used[name] + self.shift[name] + amount > self.guarantee[name]:
+                return False
+        return bool(ask)
+
+    def load(self, *, with_borrowed: bool = False) -> list[float]:
+        """Its shares of the partition, the dominant one first."""
+        size = self.pool.size
+        names = (MEMORY,) if self._by_memory and size[MEMORY] else size
+        return sorted(
+            [
+                (self.later(name) + (self.away.used[name] if with_borrowed else 0)) / size[name]
+                for name in names
+                if size[name]
+            ],
+            reverse=True,
+        )
+
+
+def open_accounts(config: QueueConfig, pool: Pool) -> dict[str, Account]:
+    accounts: dict[str, Account] = {}
+    for path, queue in config.queues.items():
+        parent = accounts[queue.parent] if queue.parent else None
+        accounts[path] = Account(queue, parent, pool, config.calculator is Calculator.MEMORY)
+        if parent:
+            parent.children.append(accounts[path])
+    return accounts
+
+
+def set_bounds(
+    config: QueueConfig, partition: str, size: Tally, accounts: Mapping[str, Account]
+) -> None:
+    whole = public(size)
+    bounds = config.bounds(partition, whole)
+    promised = {
+        name for leaf in config.leaves for name, n in bounds[leaf.path].guarantee.items() if n
+    }
+    for path, account in accounts.items():
+        least, most = bounds[path].guarantee, bounds[path].maximum
+        fractions = [least[name] / whole[name] for name in promised if least[name]]
+        account.fraction = max(fractions, default=0.0)
+        account.guarantee, account.maximum = tally(), tally()
+        for name, amount in whole.items():
+            # Where absolute capacities leave a resource out, it follows the ones that they name.
+            implied = min(most[name], amount * min(fractions, default=0.0))
+            account.guarantee[name] = round((least[name] if name in promised else implied) * ONE)
+            account.maximum[name] = round(most[name] * ONE)
+        capped = any(most[name] < amount for name, amount in whole.items())
+        account.caps = ((account,) if capped else ()) + (
+            account.parent.caps if account.parent else ()
+        )

@@ -1,0 +1,261 @@
+"""A demand as the engine keeps it: its slots, and the tasks that fill them."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from ganger_scheduler.engine.inputs import Demand, Request
+from ganger_scheduler.engine.outputs import Grant, Verdict
+from ganger_scheduler.engine.state.amounts import tally
+from ganger_scheduler.engine.state.nodes import Spot
+from ganger_scheduler.engine.state.shapes import Shape, Unit
+
+if TYPE_CHECKING:
+    from ganger_scheduler.engine.state.accounts import Account, Usage
+    from ganger_scheduler.engine.state.waitlist import Entry
+
+
+MAX_EVICTIONS = 3
+PATIENCE = 3600.0
+"""Seconds of waiting after which a job counts as starving."""
+LONG_PATIENCE = 24 * PATIENCE
+"""The wait after which any single task may call in loans.
+
+It would stop many jobs to start one, and unlike a gang it has a chance whenever a node comes free.
+"""
+
+
+class Part:
+    """The slots of one request. They are alike, so the minimum is a count and not a set of them."""
+
+    def __init__(self, request: Request, shape: Shape, core: int, rank: int) -> None:
+        self.request = request
+        self.shape = shape
+        self.core = core
+        """How many of its slots belong to the job's minimum."""
+        self.rank = rank
+        """How many distinct request priorities of the job are below this one's."""
+        self.done = {index for index in request.done if index < request.count}
+        self.needed = max(0, core - len(self.done))
+        """How many of those are not done."""
+        self.tasks: dict[int, Task] = {}
+        """By slot, until they end."""
+        self.live = 0
+        """Tasks that are not revoked."""
+        self.doomed = 0
+        """Live tasks that are marked for a claim."""
+        self.claimed = 0
+        """Slots for which room is held."""
+        self._cursor = 0
+        self._vacated: list[int] = []
+
+    @property
+    def spare(self) -> int:
+        """How many tasks can go before the gang breaks."""
+        return self.live - self.doomed - self.needed
+
+    @property
+    def waiting(self) -> int:
+        return self.request.count - len(self.done) - len(self.tasks) - self.claimed
+
+    def next_slot(self) -> int:
+        """The lowest slot that is neither filled nor done."""
+        while True:
+            if self._vacated:
+                index = heapq.heappop(self._vacated)
+            else:
+                index, self._cursor = self._cursor, self._cursor + 1
+            if index not in self.tasks and index not in self.done:
+                return index
+
+    def revise(self, request: Request, core: int, rank: int) -> None:
+        """Follow a changed request. The tasks of slots that are done or gone are let go of."""
+        self.request, self.core, self.rank = request, core, rank
+        self.done = {index for index in self.done | request.done if index < request.count}
+        self.tasks = {
+            index: task
+            for index, task in self.tasks.items()
+            if index < request.count and index not in self.done
+        }
+        self._cursor, self._vacated = 0, []
+        self.needed = max(0, core - len(self.done))
+
+    def finish(self, index: int) -> None:
+        self.done.add(index)
+        self.needed = max(0, self.core - len(self.done))
+
+    def vacate(self, index: int) -> None:
+        del self.tasks[index]
+        if index < self._cursor and index not in self.done:
+            heapq.heappush(self._vacated, index)
+
+
+class Job:
+    def __init__(self, demand: Demand, verdict: Verdict, serial: int) -> None:
+        self.demand = demand
+        self.verdict = verdict
+        self.queue = verdict.queue
+        self.user = demand.user
+        self.priority = verdict.priority
+        self.serial = serial
+        self.age = (demand.create_time, serial)
+        self.parts: list[Part] = []
+        self.rigid = True
+        """It has no slot above its minimum."""
+        self.tasks: dict[Task, None] = {}
+        self.held = tally()
+        self.stopping = 0
+        """Revoked tasks, of any attempt, that have not ended."""
+        self.claims: dict[Claim, None] = {}
+        self.entries: list[Entry] = []
+        self.active = False
+        """It holds or claims room, and so counts towards the limits on parallel jobs."""
+        self.started = False
+        self.has_run = True
+        """Its minimum's next wait is a new one."""
+        self.gone = False
+        self.run_since = 0.0
+        self.expiry = math.inf
+        self.spared_until = 0.0
+        """Set if it was running at its expiry: when that is looked at again."""
+        self.give_up_time = math.inf
+        self.waits_since_grant = 0
+        """The last grant id when its minimum began to wait. Only later ones can be its loans."""
+        self.reserved_at: int | None = None
+        """The last job serial when it first missed its turn. Only later jobs give way to it."""
+        self.missed_turn_at = 0.0
+        self.waits_since = demand.create_time
+        self.starved = False
+        """It is a gang that has been starving. It is no loan, and the last to be evicted."""
+        self.overtaken = False
+        """Later work has found room where its minimum could not."""
+        self.granted_anew = True
+        self._evictions = (0, 0)
+        self.observed = ""
+        """In observe-only mode, what it would have evicted."""
+
+    @property
+    def name(self) -> str:
+        return self.demand.name or self.demand.id
+
+    @property
+    def is_running(self) -> bool:
+        return len(self.tasks) > self.stopping
+
+    @property
+    def is_whole(self) -> bool:
+        """Its minimum is running."""
+        return all(part.live >= part.needed for part in self.parts)
+
+    @property
+    def is_doomed(self) -> bool:
+        """Its minimum is marked for a claim."""
+        return any(part.doomed and part.spare < 0 for part in self.parts)
+
+    def is_starving(self, now: float) -> bool:
+        return now - self.waits_since >= PATIENCE
+
+    def note_eviction(self, events: int) -> None:
+        if self._evictions[0] != events:
+            self._evictions = (events, 0)
+        # The victims of one round come before any of the job's tasks has started again.
+        self._evictions = (events, self._evictions[1] + self.granted_anew)
+        self.granted_anew = False
+
+    def is_going_in_circles(self, events: int) -> bool:
+        """It has been evicted again and again with no event from outside.
+
+        The grounds for eviction are made not to chase each other. This ends any circle that a
+        mixture of them might still form, since such a job evicts nobody.
+        """
+        return self._evictions[0] == events and self._evictions[1] >= MAX_EVICTIONS
+
+    def missing(self) -> list[tuple[Part, int]]:
+        """The members of its minimum that are neither running nor claimed."""
+        return [(p, gap) for p in self.parts if (gap := p.needed - p.live - p.claimed) > 0]
+
+    @property
+    def lifetime(self) -> float:
+        return self.expiry - self.demand.create_time
+
+    @property
+    def keeps_time_limit(self) -> bool:
+        """Its lifetime could hold its time limit, so having waited does not shorten a run."""
+        limit = self.demand.time_limit
+        return limit is not None and self.demand.create_time + limit <= self.expiry
+
+    @property
+    def longest_run(self) -> float | None:
+        """How long it may hold room: its time limit, and then the grace that it asked for."""
+        limit = self.demand.time_limit
+        return None if limit is None else limit + self.demand.grace
+
+    def end_time(self) -> float:
+        """When the current run is over at the latest."""
+        if self.keeps_time_limit:
+            return self.run_since + (self.longest_run or 0)
+        return self.expiry + self.demand.grace
+
+
+class Task:
+    """A grant, and where it is booked."""
+
+    __slots__ = (
+        "account",
+        "claim",
+        "end",
+        "gpus",
+        "grant",
+        "job",
+        "leaving",
+        "machine",
+        "part",
+        "revoked",
+        "shape",
+        "ticket",
+        "tier",
+        "usages",
+    )
+    account: Account
+    usages: tuple[Usage, ...]
+    tier: tuple[bool, int]
+    end: float
+
+    def __init__(self, grant: Grant, job: Job, part: Part, spot: Spot) -> None:
+        self.grant = grant
+        self.job = job
+        self.part = part
+        self.machine, self.shape, self.gpus = spot
+        self.ticket = grant.ticket or grant.id
+        """The last grant id when its place was decided."""
+        self.claim: Claim | None = None
+        """The claim that it is a victim of."""
+        self.leaving = False
+        self.revoked = False
+
+
+Members = list[tuple[Part, int]]
+"""The slots that a unit stands for."""
+
+
+@dataclass(eq=False)
+class Claim:
+    """Room that is held for a unit until the tasks in its way have gone."""
+
+    job: Job
+    unit: Unit
+    members: Members
+    spots: list[Spot]
+    ticket: int
+    loan: bool
+    for_restart: bool = False
+    """It only keeps room while the job's own tasks stop. Then the job is placed as usual."""
+    serial: int = 0
+    victims: dict[Task, None] = field(default_factory=dict)
+    marked: dict[Task, None] = field(default_factory=dict)
+    """The victims that can still be spared."""
+    due: float = math.inf
+    """When marked victims are next to be revoked."""

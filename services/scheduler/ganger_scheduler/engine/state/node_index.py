@@ -1,0 +1,256 @@
+"""The distinct states that nodes are in, as arrays, and what each shape makes of them.
+
+Nodes with the same free amounts share one row. A shape's fit and score are worked out once for a
+row, so a placement costs arithmetic only for states that are new. A unit that one node can hold
+is placed without a look at the nodes: it is enough to know which states some node is in.
+"""
+
+import math
+from collections.abc import Container, Hashable, Iterable, Mapping
+from itertools import repeat
+
+import numpy as np
+
+from ganger_scheduler.engine.placement.scoring import Floats, Ints, Mix, Scorer
+from ganger_scheduler.engine.state.amounts import GPU, NODE_COUNTS
+from ganger_scheduler.engine.state.nodes import PLENTY, Machine, Room
+from ganger_scheduler.engine.state.shapes import Shape, remember
+
+CLOSED = 0
+"""The state of a node that takes no work."""
+MAX_CELLS = 2**22
+"""Shapes times states that are remembered."""
+MAX_SURVEYED = 2**16
+"""Surveys times states that are remembered. Among many states, the same set seldom comes again."""
+_ZEROS = repeat(0)
+
+
+class _Fit:
+    """One shape against every state."""
+
+    def __init__(self, shape: Shape, columns: Mapping[str, int], capacity: int) -> None:
+        self.known = CLOSED + 1
+        self.copies = np.zeros(capacity, np.int64)
+        self.scores = np.full(capacity, np.nan)
+        self.device = np.zeros(capacity, np.int64)
+        self.closeness: Floats = np.zeros(0)
+        amounts = dict(shape.need)
+        self.possible = amounts.keys() <= columns.keys()
+        self.need = np.array([amounts.get(name, 0) for name in columns], np.int64)
+        self.asked = self.need.nonzero()[0]
+
+
+class _Survey:
+    """What is known of one set of occupied states. A cluster of like nodes has few such sets."""
+
+    def __init__(self, occupied: bytes) -> None:
+        self.states = np.frombuffer(occupied, np.bool_).nonzero()[0]
+        self.most: dict[Shape, int] = {}
+        self.choices: dict[tuple[Shape, int, bool], list[int]] = {}
+
+
+class States:
+    def __init__(self, machines: Iterable[Machine], label_keys: Iterable[str], mix: Mix) -> None:
+        self.largest = {GPU: 0}
+        self._width = 1
+        for machine in machines:
+            self._width = max(self._width, len(machine.node.gpus))
+            for name, amount in machine.size.items():
+                if amount > self.largest.get(name, 0):
+                    self.largest[name] = amount
+        self.columns = {name: column for column, name in enumerate(self.largest)}
+        self._label_keys = sorted(label_keys)
+        self._mix = mix
+        self._scorer: Scorer | None = None
+        self._kinds: dict[tuple[str | None, ...], int] = {}
+        self._ids: dict[Hashable, int] = {None: CLOSED}
+        self._fits: dict[Shape, _Fit] = {}
+        self.free = np.zeros((64, len(self.columns)), np.int64)
+        self._devices = np.zeros((64, self._width), np.int64)
+        self._kind = np.zeros(64, np.int64)
+        self._worth = np.full(64, np.nan)
+        self._population = [0]
+        """How many nodes offer each state to new work."""
+        self._occupied = bytearray(1)
+        self._sole: dict[int, int] = {}
+        self._surveys: dict[bytes, _Survey] = {}
+        self._survey: _Survey | None = None
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def covers(self, machine: Machine) -> bool:
+        """Whether the arrays are laid out for a node of this size."""
+        return all(amount <= self.largest.get(name, 0) for name, amount in machine.size.items())
+
+    def intern(self, machine: Machine, room: Room) -> int:
+        if not machine.node.schedulable:
+            return CLOSED
+        labels = tuple(map(machine.node.labels.get, self._label_keys)) if self._label_keys else ()
+        free = tuple(map(room.free.get, self.columns, _ZEROS))
+        devices = sorted(room.devices.values(), reverse=True)
+        key = (labels, free, *devices)
+        row = self._ids.get(key)
+        if row is None:
+            row = self._ids[key] = len(self._ids)
+            self._population.append(0)
+            self._occupied.append(False)
+            if row == len(self.free):
+                self._grow()
+            if labels not in self._kinds:
+                self._kinds[labels] = len(self._kinds)
+                self._scorer = None
+            usable = [part for part in devices if part > 0]
+            self.free[row] = free
+            self._devices[row, : len(usable)] = usable
+            self._kind[row] = self._kinds[labels]
+        return row
+
+    def count(self, states: Ints) -> None:
+        """Take in the state of every node."""
+        population = np.bincount(states, minlength=len(self))
+        self._population, self._occupied = population.tolist(), bytearray(population > 0)
+        self._sole.clear()
+        self._survey = None
+
+    def move(self, node: int, old: int, new: int) -> None:
+        """The node in one row of the pool has changed its state."""
+        population = self._population
+        self._sole.pop(old, None)
+        if not population[new] or (old == new and population[new] == 1):
+            self._sole[new] = node
+        else:
+            self._sole.pop(new, None)
+        population[old] -= 1
+        population[new] += 1
+        if not population[old] or population[new] == 1:
+            self._occupied[old], self._occupied[new] = population[old] > 0, True
+            self._survey = None
+
+    def sole_node(self, state: int) -> int | None:
+        """The node that is known to be alone in a state, which saves a search for it."""
+        return self._sole.get(state)
+
+    def most(self, shape: Shape) -> int:
+        """The most such tasks that any one node can take, labels and locality aside."""
+        survey = self._survey or self._look()
+        most = survey.most.get(shape)
+        if most is None:
+            copies = self.copies(shape).take(survey.states)
+            most = int(copies[copies.argmax()]) if len(copies) else 0
+            remember(survey.most, shape, most, 64)
+        return most
+
+    def choose(self, shape: Shape, count: int, without_gpus: bool) -> list[int]:
+        """Of the states of nodes that take all these tasks, those with the best score."""
+        survey, key = self._survey or self._look(), (shape, count, without_gpus)
+        chosen = survey.choices.get(key)
+        if chosen is None:
+            suitable = self.copies(shape).take(survey.states) >= count
+            if without_gpus:
+                suitable &= self.free[:, self.columns[GPU]].take(survey.states) <= 0
+            states = survey.states[suitable]
+            if len(states) > 1:
+                best = self.best(shape, states)
+                scores = self._fits[shape].scores.take(states)
+                states = states[scores == scores[best]]
+            chosen = remember(survey.choices, key, states.tolist(), 64)
+        return chosen
+
+    def copies(self, shape: Shape) -> Ints:
+        """How many such tasks fit, by state."""
+        return self._fit(shape).copies
+
+    def closeness(self, shape: Shape) -> Floats:
+        """By state, the smallest part that is free of anything a task needs."""
+        fit = self._fit(shape)
+        if len(fit.closeness) < len(self):
+            parts = self.free[len(fit.closeness) : len(self), fit.asked] / fit.need[fit.asked]
+            new = parts.min(axis=1, initial=float(fit.possible))
+            fit.closeness = np.concatenate([fit.closeness, new])
+        return fit.closeness
+
+    def best(self, shape: Shape, states: Ints) -> int:
+        """Which of these states, all of which it fits, scores lowest for one more such task."""
+        fit = self._fits.get(shape) or self._fit(shape)
+        scores = fit.scores.take(states)
+        # A score that is not known is NaN, which `argmin` takes for the lowest.
+        best = scores.argmin()
+        if math.isnan(scores[best]):
+            unknown = np.zeros(len(self), np.bool_)
+            unknown[states[np.isnan(scores)]] = True
+            self._score(shape, fit, unknown.nonzero()[0])
+            best = fit.scores.take(states).argmin()
+        return int(best)
+
+    def device(self, shape: Shape, state: int) -> int:
+        """The free part of the device that gave a fraction its score."""
+        fit = self._fit(shape)
+        if math.isnan(fit.scores[state]):
+            self._score(shape, fit, np.array([state]))
+        return int(fit.device[state])
+
+    def forget_scores(self) -> None:
+        self._scorer = None
+        self._worth.fill(np.nan)
+        for fit in self._fits.values():
+            fit.scores.fill(np.nan)
+        self._surveys.clear()
+        self._survey = None
+
+    def keep(self, shapes: Container[Shape]) -> None:
+        self._fits = {shape: fit for shape, fit in self._fits.items() if shape in shapes}
+        self._surveys.clear()
+        self._survey = None
+
+    def _look(self) -> _Survey:
+        key = bytes(self._occupied)
+        known, most = self._surveys.get(key), MAX_SURVEYED // len(key)
+        self._survey = known or remember(self._surveys, key, _Survey(key), most)
+        return self._survey
+
+    def _fit(self, shape: Shape) -> _Fit:
+        fit = self._fits.get(shape)
+        if fit is None:
+            while len(self._fits) > max(8, min(2048, MAX_CELLS // len(self.free))):
+                del self._fits[next(iter(self._fits))]
+            fit = self._fits[shape] = _Fit(shape, self.columns, len(self.free))
+        if fit.known < len(self._ids) and fit.possible:
+            new = slice(fit.known, len(self._ids))
+            most = (self.free[new, fit.asked] // fit.need[fit.asked]).min(axis=1, initial=PLENTY)
+            if shape.devices:
+                parts = (self._devices[new] // shape.device_share).sum(axis=1)
+                most = np.minimum(most, parts // shape.devices)
+            fit.copies[new] = np.maximum(most, 0)
+            fit.known = new.stop
+        return fit
+
+    def _score(self, shape: Shape, fit: _Fit, rows: Ints) -> None:
+        if self._scorer is None:
+            kinds = [
+                {key: value for key, value in zip(self._label_keys, kind, strict=True) if value}
+                for kind in self._kinds
+            ]
+            scale = [2**62 if name in NODE_COUNTS else n for name, n in self.largest.items()]
+            self._scorer = Scorer(self._mix, self.columns, kinds, np.array(scale))
+        new = rows[np.isnan(self._worth[rows])]
+        if len(new):
+            worth = self._scorer.worth(self.free[new], self._devices[new], self._kind[new])
+            self._worth[new] = worth
+        scores, fit.device[rows] = self._scorer.score(
+            shape,
+            fit.need,
+            self.free[rows],
+            self._devices[rows],
+            self._kind[rows],
+            self._worth[rows],
+        )
+        # The last digits depend on the order of the sums, and must not break a tie.
+        fit.scores[rows] = scores.round(12)
+
+    def _grow(self) -> None:
+        self.free = np.concatenate([self.free, np.zeros_like(self.free)])
+        self._devices = np.concatenate([self._devices, np.zeros_like(self._devices)])
+        self._kind = np.concatenate([self._kind, np.zeros_like(self._kind)])
+        self._worth = np.concatenate([self._worth, np.full_like(self._worth, np.nan)])
+        self._fits.clear()

@@ -1,0 +1,299 @@
+"""One partition: its nodes as arrays, and every queue's account of it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container, Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ganger_scheduler.engine.placement.scoring import Floats, Ints, Mix
+from ganger_scheduler.engine.state.accounts import Account, open_accounts, set_bounds
+from ganger_scheduler.engine.state.amounts import NODE_COUNTS, Ask, tally
+from ganger_scheduler.engine.state.node_index import States
+from ganger_scheduler.engine.state.nodes import Machine
+from ganger_scheduler.engine.state.shapes import K, Shape, remember
+from ganger_scheduler.queues import QueueConfig
+
+if TYPE_CHECKING:
+    from ganger_scheduler.engine.state.jobs import Task
+
+Mask = NDArray[np.bool_]
+MAX_MASKS = 1024
+
+
+class Pool:
+    def __init__(self, name: str, config: QueueConfig) -> None:
+        self.name = name
+        self.machines: list[Machine] = []
+        self.size = tally()
+        self.borrowers: dict[Task, None] = {}
+        self.loans: dict[Task, None] = {}
+        """Oldest first."""
+        self.timed: list[tuple[float, int, Task]] = []
+        """The tasks whose end is known, soonest first."""
+        self.changed: dict[Machine, None] = {}
+        """Machines whose room is not yet in the arrays."""
+        self.moved: dict[Machine, None] = {}
+        """Machines whose row has yet to be stored."""
+        self._sizes: Counter[tuple[str, int]] = Counter()
+        """How many nodes have each amount of each resource."""
+        self._described: dict[Machine, None] = {}
+        self.mix = Mix()
+        self._label_keys: set[str] = set()
+        """Those that tell states apart: GPU tasks select by them, and some node has them."""
+        self._labels: Counter[str] = Counter()
+        """How many nodes have each key."""
+        self._labelled: dict[str, dict[str, list[int]]] = {}
+        """For a key, the rows with each value."""
+        self._states = States((), (), self.mix)
+        self._outgrown = False
+        self._recount = False
+        """Nodes have come or gone."""
+        # Each machine's state: what is open now, what will be later, and what it has when empty.
+        self._open = self._later = self._empty = self.racks = np.zeros(0, np.int64)
+        self._masks: dict[object, Mask] = {}
+        self._totals: dict[Shape, int] = {}
+        self._open_copies: dict[Shape, Ints] = {}
+        self._idle_copies: dict[Shape, Ints] = {}
+        self._idle_totals: dict[Shape, int] = {}
+        self.configure(config)
+
+    def configure(self, config: QueueConfig) -> None:
+        """Start empty accounts for a queue tree."""
+        self._config = config
+        self.accounts: dict[str, Account] = open_accounts(config, self)
+        self._resized = True
+
+    def settle(self) -> None:
+        """Bring guarantees and maxima up to date with the partition's size."""
+        if self._resized:
+            self._resized = False
+            set_bounds(self._config, self.name, self.size, self.accounts)
+
+    def add(self, machine: Machine) -> None:
+        machine.pool, machine.row = self, len(self.machines)
+        self.machines.append(machine)
+        self._outgrown |= not self._states.covers(machine)
+        if not machine.node.labels.keys() <= self._labels.keys():
+            self._tell_apart(self.mix.label_keys() & machine.node.labels.keys())
+        self._count(machine, 1)
+        self._described[machine] = self.changed[machine] = self.moved[machine] = None
+
+    def remove(self, machine: Machine) -> None:
+        last = self.machines.pop()
+        if last is not machine:
+            self.machines[machine.row], last.row = last, machine.row
+            self._described[last] = self.changed[last] = self.moved[last] = None
+        self._described.pop(machine, None)
+        self.changed.pop(machine, None)
+        self.moved.pop(machine, None)
+        self._count(machine, -1)
+
+    def observe(self, shape: Shape, count: int) -> None:
+        """Learn the mix from a request."""
+        if shape.selector and shape.devices:
+            self._tell_apart({key for key, _ in shape.selector if key in self._labels})
+        self.mix.observe(shape, count)
+
+    def review_mix(self) -> None:
+        if self.mix.review_due:
+            self.mix.review()
+            self._states.forget_scores()
+
+    def adopt(self, mix: Mix) -> None:
+        """Go on from a mix that was stored."""
+        self.mix, self._outgrown = mix, True
+        self._tell_apart(mix.label_keys() & self._labels.keys())
+
+    def keep(self, shapes: Container[Shape]) -> None:
+        """Forget what was worked out for other shapes, and for nodes that have gone."""
+        self._forget_counts()
+        self._states.keep(shapes)
+        keys = self._label_keys & self._labels.keys()
+        self._outgrown |= keys != self._label_keys
+        self._label_keys = keys
+
+    def copies(self, shape: Shape) -> Ints:
+        """How many such tasks each node can take now. Not to be changed."""
+        self._sync()
+        copies = self._open_copies.get(shape)
+        if copies is None:
+            copies = remember(self._open_copies, shape, self._copies(shape, self._open), 64)
+        return copies
+
+    def copies_later(self, shape: Shape) -> Ints:
+        """The same once leaving tasks have gone."""
+        self._sync()
+        return self._copies(shape, self._later)
+
+    def copies_when_empty(self, shape: Shape) -> Ints:
+        """The same if they were idle. Not to be changed."""
+        copies = self._idle_copies.get(shape)
+        if copies is None:
+            self._sync()
+            copies = remember(self._idle_copies, shape, self._copies(shape, self._empty), 64)
+        return copies
+
+    def capacity(self, shape: Shape) -> int:
+        """How many such tasks all nodes together can take now."""
+        self._sync()
+        total = self._totals.get(shape)
+        if total is None:
+            total = self._totals[shape] = int(np.add.reduce(self.copies(shape)))
+        return total
+
+    def capacity_up_to(self, shape: Shape, count: int) -> int:
+        """The same, or just `count` if that many are sure to fit."""
+        self._sync()
+        most = self._states.most(shape)
+        if not most or (most >= count and not shape.choosy):
+            return min(most, count)
+        return self.capacity(shape)
+
+    def capacity_when_empty(self, shape: Shape) -> int:
+        if shape not in self._idle_totals:
+            remember(self._idle_totals, shape, int(self.copies_when_empty(shape).sum()))
+        return self._idle_totals[shape]
+
+    def best(self, shape: Shape, rows: Ints) -> int:
+        """Of nodes that a task fits, the one with the lowest score."""
+        return int(rows[self._states.best(shape, self._open.take(rows))])
+
+    def best_for_all(self, shape: Shape, count: int, without_gpus: bool) -> int | None:
+        """The best node that takes all these tasks, which must not be choosy."""
+        self._sync()
+        states = self._states.choose(shape, count, without_gpus)
+        if len(states) != 1:
+            # The numbers of states depend on the past, so a tie goes to the first node.
+            return int(np.isin(self._open, states).argmax()) if states else None
+        row = self._states.sole_node(states[0])
+        return int((self._open == states[0]).argmax()) if row is None else row
+
+    def best_device(self, shape: Shape, row: int) -> int:
+        return self._states.device(shape, self._open[row])
+
+    def free_later(self, name: str) -> Ints:
+        """What each node will have free of one resource."""
+        self._sync()
+        column = self._states.columns.get(name)
+        return self._later * 0 if column is None else self._states.free[:, column].take(self._later)
+
+    def closeness(self, shape: Shape) -> Floats:
+        """For each node, the smallest part that it will have free of anything a task needs."""
+        self._sync()
+        return self._states.closeness(shape).take(self._later)
+
+    def share(self, ask: Ask) -> float:
+        """The dominant share of the partition that an ask is."""
+        return max([amount / (self.size[name] or amount) for name, amount in ask], default=0.0)
+
+    def largest(self, name: str) -> int:
+        """The most that one node has of a resource."""
+        self._sync()
+        return self._states.largest.get(name, 0)
+
+    def named(self, nodes: frozenset[str], racks: frozenset[str]) -> Mask:
+        """Which nodes are among these, or in one of these racks."""
+        mask = self._masks.get((nodes, racks))
+        if mask is None:
+            found = [m.node.name in nodes or m.node.rack in racks for m in self.machines]
+            mask = remember(self._masks, (nodes, racks), np.array(found, np.bool_), MAX_MASKS)
+        return mask
+
+    def selected(self, shape: Shape) -> Mask:
+        mask = self._masks.get(shape.selector)
+        if mask is None:
+            mask = np.ones(len(self.machines), np.bool_)
+            for key, allowed in shape.selector:
+                rows, has = self._rows_labelled(key), np.zeros_like(mask)
+                has[[row for value in allowed for row in rows.get(value, ())]] = True
+                if not (mask := mask & has).any():
+                    break
+            remember(self._masks, shape.selector, mask, MAX_MASKS)
+        return mask
+
+    def _rows_labelled(self, key: str) -> dict[str, list[int]]:
+        if key in self._labels and key not in self._labelled:
+            rows = self._labelled[key] = {}
+            for machine in self.machines:
+                if key in machine.node.labels:
+                    rows.setdefault(machine.node.labels[key], []).append(machine.row)
+        return self._labelled.get(key, {})
+
+    def _tell_apart(self, keys: set[str]) -> None:
+        self._outgrown |= not keys <= self._label_keys
+        self._label_keys |= keys
+
+    def _copies(self, shape: Shape, states: Ints) -> Ints:
+        copies = self._states.copies(shape).take(states)
+        if shape.selector:
+            copies *= self.selected(shape)
+        if shape.strict:
+            copies *= self.named(shape.nodes, shape.racks)
+        return copies
+
+    def _count(self, machine: Machine, sign: int) -> None:
+        for name, amount in machine.size.items():
+            if name not in NODE_COUNTS:
+                self.size[name] += sign * amount
+        _count_in(self._labels, machine.node.labels, sign)
+        _count_in(self._sizes, machine.size.items(), sign)
+        self._resized = self._recount = True
+        self._labelled.clear()
+        self._forget_counts()
+
+    def _forget_counts(self) -> None:
+        self._masks.clear()
+        self._totals.clear()
+        self._open_copies.clear()
+        self._idle_copies.clear()
+        self._idle_totals.clear()
+
+    def _sync(self) -> None:
+        if not (self.changed or self._outgrown or self._recount):
+            return
+        count = len(self.machines)
+        self._totals.clear()
+        self._open_copies.clear()
+        if self._recount:
+            # Scores and reservations go by the largest node, which may have gone.
+            largest = self._states.largest.items()
+            self._outgrown |= any(size[1] and size not in self._sizes for size in largest)
+        if self._outgrown or len(self._states) > 3 * count + min(256 + 64 * count, 4096):
+            # Most rows are states that no node is in any more.
+            self._outgrown, self._recount = False, True
+            self._states = States(self.machines, self._label_keys, self.mix)
+            self._described = dict.fromkeys(self.machines)
+            self.changed = dict.fromkeys(self.machines)
+        if count != len(self._open):
+            arrays = (self._open, self._later, self._empty)
+            self._open, self._later, self._empty = (np.resize(a, count) for a in arrays)
+        intern = self._states.intern
+        for machine in self._described:
+            self._empty[machine.row] = intern(machine, machine.empty())
+        for machine in self.changed:
+            state = intern(machine, machine.open())
+            if not self._recount:
+                self._states.move(machine.row, self._open.item(machine.row), state)
+            self._open[machine.row] = state
+            if machine.leaving or machine.pledges:
+                state = intern(machine, machine.later())
+            self._later[machine.row] = state
+        if self._recount:
+            self._recount = False
+            ids: dict[str, int] = {}
+            racks = [ids.setdefault(machine.node.rack, len(ids)) for machine in self.machines]
+            self.racks = np.array(racks, np.int64)
+            self._states.count(self._open)
+            self._described.clear()
+        self.changed.clear()
+
+
+def _count_in(counts: Counter[K], keys: Iterable[K], sign: int) -> None:
+    for key in keys:
+        counts[key] += sign
+        if not counts[key]:
+            del counts[key]

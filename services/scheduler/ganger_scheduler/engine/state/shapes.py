@@ -1,0 +1,149 @@
+"""What is placed. Equal shapes and units are one object, so results are shared between jobs."""
+
+from collections import defaultdict
+from collections.abc import Container, Hashable, Mapping
+from typing import TypeVar
+
+from ganger_scheduler.engine.inputs import Request
+from ganger_scheduler.engine.state.amounts import (
+    GPU,
+    MEMORY,
+    ONE,
+    PORTS,
+    SMALL_TASKS,
+    Ask,
+    Tally,
+    add,
+    exact,
+    public,
+    tally,
+)
+
+K = TypeVar("K")
+V = TypeVar("V")
+Selector = tuple[tuple[str, frozenset[str]], ...]
+_SMALL = {"vcores": ONE // 10, GPU: ONE // 10, MEMORY: 128 * ONE}
+"""A task is small if it asks for less than this of each."""
+
+
+def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
+    return all(labels.get(key) in allowed for key, allowed in selector)
+
+
+class Shape:
+    """What one task needs, and where it may run."""
+
+    def __init__(self, request: Request, partition: str) -> None:
+        amounts = {name: exact(amount) for name, amount in sorted(request.resources.items())}
+        gpu = amounts.get(GPU, 0)
+        self.devices = -(-gpu // ONE)
+        self.device_share = min(gpu, ONE)
+        """What it takes of each device: part of one, or all of several."""
+        amounts[GPU] = self.devices * self.device_share
+        self.ask: Ask = tuple((name, amount) for name, amount in amounts.items() if amount)
+        self.need: Ask = self.ask + (((PORTS, request.ports * ONE),) if request.ports else ())
+        """What a node must have: the ask, ports, and a place among its small tasks."""
+        if all(amounts.get(name, 0) < least for name, least in _SMALL.items()):
+            self.need += ((SMALL_TASKS, ONE),)
+        self.needs = frozenset(name for name, _ in self.need)
+        self.resources = public(amounts)
+        self.ports = request.ports
+        self.partition = partition
+        self.selector: Selector = tuple(
+            (key, frozenset(values)) for key, values in sorted(request.selector.items())
+        )
+        self.nodes = frozenset(request.nodes)
+        self.racks = frozenset(request.racks)
+        self.strict = request.strict_locality and bool(self.nodes or self.racks)
+        self.choosy = self.strict or bool(self.selector)
+        self.coordinator = request.coordinator
+        self.weight = weight_of(request)
+
+
+class Unit:
+    """Tasks that are placed together or not at all: a job's minimum, or one task above it."""
+
+    def __init__(self, members: tuple[tuple[Shape, int], ...]) -> None:
+        counts: defaultdict[Shape, int] = defaultdict(int)
+        asks: defaultdict[str, Tally] = defaultdict(tally)
+        coordinators: defaultdict[str, Tally] = defaultdict(tally)
+        for shape, count in members:
+            counts[shape] += count
+            add(asks[shape.partition], shape.ask, count)
+            if shape.coordinator:
+                add(coordinators[shape.partition], shape.ask, count)
+        self.members = sorted(counts.items(), key=lambda member: _hardest_first(member[0]))
+        self.size = sum(counts.values())
+        self.asks: dict[str, Ask] = {name: tuple(ask.items()) for name, ask in asks.items()}
+        """The total, by partition."""
+        self.coordinator_asks = {name: tuple(ask.items()) for name, ask in coordinators.items()}
+        self.partition = max(self.members, key=lambda member: member[1])[0].partition
+        """Where it takes its turn."""
+
+
+def _hardest_first(shape: Shape) -> tuple[object, ...]:
+    amounts = dict(shape.ask)
+    sizes = (-amounts.get(name, 0) for name in (GPU, "vcores", "memory"))
+    return (not shape.strict, not shape.selector, *sizes, -sum(amounts.values()))
+
+
+def weight_of(request: Request) -> int:
+    """Roughly how many short names it holds, as a measure of the memory that it takes."""
+    names = [*request.resources, *request.nodes, *request.racks, *request.selector]
+    names += [value for values in request.selector.values() for value in values]
+    return 1 + len(names) + sum(map(len, names)) // 64
+
+
+def request_key(request: Request) -> Hashable:
+    """Equal for requests whose tasks are alike."""
+    selector = request.selector
+    return (
+        tuple(request.resources.items()),
+        tuple([(key, tuple(values)) for key, values in selector.items()]) if selector else (),
+        request.partition,
+        request.ports,
+        tuple(request.nodes),
+        tuple(request.racks),
+        request.strict_locality,
+        request.coordinator,
+    )
+
+
+class Catalogue:
+    """The shapes and units that are in use, and those that have been made since the last `keep`."""
+
+    def __init__(self) -> None:
+        self._shapes: dict[Hashable, Shape] = {}
+        self._units: dict[Hashable, Unit] = {}
+        self.weight = 0
+
+    def shape(self, request: Request, partition: str) -> Shape:
+        key = (partition, request_key(request))
+        if (shape := self._shapes.get(key)) is None:
+            shape = self._shapes[key] = Shape(request, partition)
+            self.weight += shape.weight
+        return shape
+
+    def unit(self, members: tuple[tuple[Shape, int], ...]) -> Unit:
+        if (unit := self._units.get(members)) is None:
+            unit = self._units[members] = Unit(members)
+            self.weight += _unit_weight(unit)
+        return unit
+
+    def keep(self, shapes: Container[Shape], units: Container[Unit]) -> None:
+        self._shapes = {key: shape for key, shape in self._shapes.items() if shape in shapes}
+        self._units = {key: unit for key, unit in self._units.items() if unit in units}
+        self.weight = sum(shape.weight for shape in self._shapes.values())
+        self.weight += sum(map(_unit_weight, self._units.values()))
+
+
+def _unit_weight(unit: Unit) -> int:
+    return len(unit.members) + sum(map(len, unit.asks.values()))
+
+
+def remember(memo: dict[K, V], key: K, value: V, most: int = 10_000) -> V:
+    """Add to a memo that starts afresh when it is full."""
+    if len(memo) >= most:
+        memo.clear()
+    memo[key] = value
+    return value

@@ -1,0 +1,1 @@
+"""YARN's form of the queue file, capacity-scheduler.xml."""

@@ -1,0 +1,1 @@
+"""The YAML form of the queue file."""
