@@ -27,7 +27,7 @@ import uvloop
 from ganger_agent.kubernetes.api import Api, Json, path_of
 from ganger_agent.kubernetes.mirror import Mirror
 from ganger_agent.kubernetes.objects import POD_CALLS, Objects
-from ganger_common.rpc.streams import alongside
+from ganger_common.rpc.streams import background_tasks
 from tests.system.kubernetes.testbed import agents_kubeconfig, kubectl
 from tests.system.runtimes import RuntimeCluster, image_job
 
@@ -73,7 +73,7 @@ async def time_binding(
 
     watch = Mirror(api, "pods", see, lambda uid: None)
     await watch.load()
-    async with alongside(watch.follow()), asyncio.timeout(PATIENCE_SECONDS):
+    async with background_tasks(watch.follow()), asyncio.timeout(PATIENCE_SECONDS):
         began, spent = time.monotonic(), cpu_seconds()
         await begin()
         await done.wait()

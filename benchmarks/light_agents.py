@@ -13,7 +13,7 @@ from ganger.v1 import task_pb2
 from ganger.v1.agent_pb2 import AgentOrders, AgentUpdate, Assignment, Gpu, NodeReport
 from ganger.v1.agent_pb2_grpc import AgentServiceStub
 from ganger.v1.stream_pb2 import Frame
-from ganger_common.config.cluster_dir import Cluster
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.identity import Identity, Role
 
 NODE_SIZE = {"vcores": 96, "memory": 768 * 1024, "gpu": 16}
@@ -23,7 +23,7 @@ NODES_PER_RACK = 40
 class Fleet:
     """Some light agents, and what they have been told to run."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterDir) -> None:
         self.cluster = cluster
         self.attached = 0
         self.running = 0

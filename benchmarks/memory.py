@@ -21,7 +21,7 @@ import ganger
 from ganger.v1 import task_pb2
 from ganger.v1.agent_pb2 import Assignment
 from ganger.v1.job_pb2 import JOB_STATE_FAILED, JOB_STATE_RUNNING, JOB_STATE_SUCCEEDED
-from ganger_common.config.cluster_dir import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, ClusterDir
 from ganger_common.identity import Identity, Role
 
 PROCESSES = (*SERVICES, "agent-0")
@@ -76,7 +76,7 @@ async def run_batch(client: ganger.AsyncClient, numbers: range, agent: str) -> N
             raise RuntimeError(f"{job.name} did not end as planned: {job.conditions[-1].message}")
 
 
-def read_memory(cluster: Cluster) -> dict[str, tuple[int, float]]:
+def read_memory(cluster: ClusterDir) -> dict[str, tuple[int, float]]:
     """Each process's id, and its resident MiB."""
     pids = {name: int((cluster.directory / f"pids/{name}.pid").read_text()) for name in PROCESSES}
     return {
@@ -84,7 +84,7 @@ def read_memory(cluster: Cluster) -> dict[str, tuple[int, float]]:
     }
 
 
-async def measure(cluster: Cluster, jobs: int, real_every: int) -> list[dict]:
+async def measure(cluster: ClusterDir, jobs: int, real_every: int) -> list[dict]:
     light = [asyncio.create_task(QuickAgent(Fleet(cluster), n).run()) for n in range(1, 5)]
     tokens = [cluster.tokens.issue(Identity(user, Role.USER), 86400) for user in USERS]
     clients = [ganger.AsyncClient(cluster.client_config(token)) for token in tokens]
@@ -142,7 +142,7 @@ def main() -> None:
         queues, directory = Path(scratch, "queues.yaml"), Path(scratch, "cluster")
         queues.write_text(QUEUES)
         with ganger.local_cluster(directory, resources=NODE_SIZE, queues=queues, trial=True):
-            readings = uvloop.run(measure(Cluster.load(directory), args.jobs, args.real_every))
+            readings = uvloop.run(measure(ClusterDir.load(directory), args.jobs, args.real_every))
     flat = [is_flat(name, [each[name] for each in readings]) for name in PROCESSES]
     sys.exit(0 if all(flat) else 1)
 

@@ -28,7 +28,7 @@ from ganger.frames import joined, split
 from ganger.v1.demand_pb2 import Demand, ResourceRequest
 from ganger.v1.scheduler_pb2 import OwnerUpdate
 from ganger.v1.stream_pb2 import Frame
-from ganger_common.config.cluster_dir import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, ClusterDir
 
 TASKS_PER_NODE = 10
 TASK_SIZE = {"vcores": 4, "memory": 32 * 1024, "gpu": 1}
@@ -51,7 +51,7 @@ def job_of(replicas: int) -> dict:
 
 
 class Trials:
-    def __init__(self, cluster: Cluster, client: ganger.AsyncClient, fleet: Fleet) -> None:
+    def __init__(self, cluster: ClusterDir, client: ganger.AsyncClient, fleet: Fleet) -> None:
         self.cluster = cluster
         self.client = client
         self.fleet = fleet
@@ -161,7 +161,9 @@ class Trials:
         return {name: round(value, 2) for name, value in seconds.items()}
 
 
-async def measure(cluster: Cluster, config: ganger.ClientConfig, args: argparse.Namespace) -> dict:
+async def measure(
+    cluster: ClusterDir, config: ganger.ClientConfig, args: argparse.Namespace
+) -> dict:
     tasks = args.nodes * TASKS_PER_NODE
     result: dict = {"nodes": args.nodes, "tasks": tasks}
     patient = ganger.ClientConfig(**vars(config) | {"retries": 999, "retry_interval_seconds": 0.1})
@@ -205,7 +207,7 @@ def main() -> None:
         # Only now, so that the services have to see to their own limits.
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        result = uvloop.run(measure(Cluster.load(Path(directory)), config, args))
+        result = uvloop.run(measure(ClusterDir.load(Path(directory)), config, args))
     print(json.dumps(result))
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 import ganger
-from ganger_common.config.cluster_dir import Cluster
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.identity import Identity, Role
 
 GANGER = [sys.executable, "-m", "ganger_cli"]
@@ -73,7 +73,9 @@ class LocalCluster:
             # `ganger up` moves a service whose port it cannot have.
             taken = {"address": "127.0.0.1:65536"}
             names = ("scheduler", "nodes", "jobs")
-            Cluster.create(self.directory, {name: taken | settings.get(name, {}) for name in names})
+            ClusterDir.create(
+                self.directory, {name: taken | settings.get(name, {}) for name in names}
+            )
 
     def start(self):
         self.config = self._stack.enter_context(ganger.local_cluster(self.directory, **self._shape))
@@ -92,7 +94,7 @@ class LocalCluster:
 
     def config_for(self, user, groups=(), role=Role.USER, scope="", lifetime=3600):
         """The path of a client.toml with another token."""
-        cluster = Cluster.load(self.directory)
+        cluster = ClusterDir.load(self.directory)
         token = cluster.tokens.issue(Identity(user, role, tuple(groups), scope), lifetime)
         path = self.directory / f"{unique(user)}.toml"
         cluster.client_config(token).save(path)

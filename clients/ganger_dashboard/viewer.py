@@ -54,7 +54,7 @@ class Viewer:
             await self.show(troubles=dict(self._troubles))
 
 
-class Bell:
+class ThrottledEvent:
     """Wakes one loop when there is news, but never so often that the loop hogs the processor."""
 
     def __init__(self) -> None:

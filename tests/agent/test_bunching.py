@@ -1,7 +1,7 @@
 import asyncio
 
 from ganger.v1 import task_pb2
-from ganger_agent.end_batching import BUNCH, Bunching
+from ganger_agent.end_batching import BUNCH, EndBatcher
 from ganger_agent.runtime import Ended, Running
 
 
@@ -11,7 +11,7 @@ def ends(count):
 
 async def test_the_first_end_goes_at_once_and_those_close_behind_it_together():
     heard = asyncio.Queue()
-    listener = Bunching(heard.put_nowait)
+    listener = EndBatcher(heard.put_nowait)
     first, second, third = ends(3)
     for event in (first, second, running := Running("d", 1.0), third):
         listener(event)
@@ -22,7 +22,7 @@ async def test_the_first_end_goes_at_once_and_those_close_behind_it_together():
 
 async def test_a_full_bunch_does_not_wait():
     heard = asyncio.Queue()
-    listener = Bunching(heard.put_nowait)
+    listener = EndBatcher(heard.put_nowait)
     *prompt, last = ends(BUNCH + 2)
     for event in (*prompt, last):
         listener(event)

@@ -9,7 +9,7 @@ import pytest
 from ganger.errors import GangerError, Reason
 from ganger_agent.keeper.segments import SegmentWriter, list_segments
 from ganger_agent.process.logs.directories import Logs
-from ganger_common.rpc.streams import alongside
+from ganger_common.rpc.streams import background_tasks
 from tests.agent.harness import eventually
 
 BUDGET = 2**20
@@ -51,7 +51,7 @@ class Node:
         return {path.name for path in self.directory.iterdir()}
 
     async def tidy(self):
-        async with alongside(self.logs.keep_within_budget()):
+        async with background_tasks(self.logs.keep_within_budget()):
             await eventually(lambda: self.logs._total <= BUDGET)
 
 

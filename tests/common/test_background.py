@@ -9,7 +9,7 @@ import pytest
 from structlog.testing import capture_logs
 
 import ganger
-from ganger_common.config.cluster_dir import Cluster
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.rpc import streams
 from ganger_jobs import service
 from ganger_jobs.archive import Archive
@@ -28,14 +28,14 @@ async def logged(lines):
 
 async def test_a_failure_is_logged_while_the_block_still_runs():
     with capture_logs() as lines:
-        async with streams.alongside(fail()):
+        async with streams.background_tasks(fail()):
             line = await logged(lines)
     assert (line["work"], str(line["exc_info"]), len(lines)) == ("fail", "broken", 1)
 
 
 async def test_a_chores_failure_is_logged():
     with capture_logs() as lines:
-        streams.Chores().start(fail())
+        streams.TaskSet().start(fail())
         assert (await logged(lines))["work"] == "fail"
 
 
@@ -67,7 +67,7 @@ async def test_the_sweeper_outlives_a_failed_query(tmp_path, monkeypatch):
     monkeypatch.setattr(Archive, "next_expiry", fail_once)
     anywhere = {name: {"address": "127.0.0.1:0"} for name in ("scheduler", "nodes", "jobs")}
     with capture_logs() as lines:
-        async with service.running(Cluster.create(tmp_path, anywhere)):
+        async with service.running(ClusterDir.create(tmp_path, anywhere)):
             assert (await logged(lines))["work"] == "Sweeper.run"
             await swept.wait()
 

@@ -50,7 +50,7 @@ async def stored(shell):
 async def names_once_rebuilt(shell):
     while True:
         try:
-            return await shell.decide(lambda core, now: list(core.names))
+            return await shell.write(lambda core, now: list(core.names))
         except GangerError:
             await asyncio.sleep(0.01)
 
@@ -59,49 +59,49 @@ async def test_all_that_waits_goes_in_one_commit_before_any_answer(shell):
     statements = []
     shell.store._writer.set_trace_callback(statements.append)
     names = [f"{number:03}" for number in range(200)]
-    await asyncio.gather(*(shell.decide(lambda core, now, n=n: core.add(n)) for n in names))
+    await asyncio.gather(*(shell.write(lambda core, now, n=n: core.add(n)) for n in names))
     assert await stored(shell) == names
     assert statements.count("COMMIT") == 1
 
 
 async def test_a_timer_fires_with_no_other_event(shell):
-    shell.tell(lambda core, now: setattr(core, "alarm", now + 0.02))
+    shell.post(lambda core, now: setattr(core, "alarm", now + 0.02))
     assert await shell.effects.get() == "alarm"
     assert await stored(shell) == ["alarm"]
 
 
 async def test_a_full_disk_acknowledges_and_announces_nothing(shell):
-    await shell.decide(lambda core, now: core.add("kept"))
+    await shell.write(lambda core, now: core.add("kept"))
     shell.store._writer.execute("PRAGMA max_page_count = 1")
     with shell.linked(Link("peer")) as mailbox, pytest.raises(GangerError, match="full") as refusal:
-        await shell.decide(lambda core, now: core.add("x" * 100_000))
+        await shell.write(lambda core, now: core.add("x" * 100_000))
     assert refusal.value.reason is mailbox.error.reason is Reason.STORAGE_FAILED
     assert await names_once_rebuilt(shell) == ["kept"]
     assert shell.effects.qsize() == 1
     shell.store._writer.execute("PRAGMA max_page_count = 100000")
-    await shell.decide(lambda core, now: core.add("later"))
+    await shell.write(lambda core, now: core.add("later"))
     assert await stored(shell) == ["kept", "later"]
 
 
 async def test_a_question_beside_a_failed_write_is_answered_from_the_disk(shell):
-    await shell.decide(lambda core, now: core.add("kept"))
+    await shell.write(lambda core, now: core.add("kept"))
     shell.store._writer.execute("PRAGMA max_page_count = 1")
-    write = shell.decide(lambda core, now: core.add("x" * 100_000))
-    question = shell.ask(lambda core, now: list(core.names))
+    write = shell.write(lambda core, now: core.add("x" * 100_000))
+    question = shell.read(lambda core, now: list(core.names))
     refusal, names = await asyncio.gather(write, question, return_exceptions=True)
     assert (refusal.reason, names) == (Reason.STORAGE_FAILED, ["kept"])
 
 
 async def test_a_crash_of_the_core_leaves_nothing_half_done(shell):
     with pytest.raises(GangerError, match="internal"):
-        await shell.decide(lambda core, now: (core.add("half"), 1 / 0))
+        await shell.write(lambda core, now: (core.add("half"), 1 / 0))
     assert await names_once_rebuilt(shell) == await stored(shell) == []
 
 
 async def test_a_slow_reader_is_dropped(shell):
     link, chunk = Link("watch"), LogChunk(data=bytes(MAX_BACKLOG_BYTES // 2))
     with shell.linked(link) as mailbox:
-        await shell.decide(lambda core, now: [core.out.send(link, chunk) for _ in range(4)])
+        await shell.write(lambda core, now: [core.out.send(link, chunk) for _ in range(4)])
         with pytest.raises(GangerError) as dropped:
             await mailbox.get()
     assert dropped.value.reason is Reason.TOO_SLOW
@@ -110,10 +110,10 @@ async def test_a_slow_reader_is_dropped(shell):
 async def test_rows_that_nothing_waits_on_share_a_commit_and_are_stored_all_the_same(shell):
     statements = []
     shell.store._writer.set_trace_callback(statements.append)
-    shell.tell(lambda core, now: core.out.put(THINGS, "quiet", 0))
+    shell.post(lambda core, now: core.out.put(THINGS, "quiet", 0))
     await asyncio.sleep(0)
-    await shell.decide(lambda core, now: core.add("loud"))
+    await shell.write(lambda core, now: core.add("loud"))
     assert statements.count("COMMIT") == 1
-    shell.tell(lambda core, now: core.out.delete(THINGS, "loud"))
+    shell.post(lambda core, now: core.out.delete(THINGS, "loud"))
     while await stored(shell) != ["quiet"]:
         await asyncio.sleep(0.01)

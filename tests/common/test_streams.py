@@ -54,7 +54,7 @@ def dial(shell, monkeypatch):
     async def causes(port, count):
         async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
             method = channel.stream_stream("/Peer/Sync", AgentUpdate.SerializeToString)
-            async with streams.alongside(streams.keep_dialling(shell, "peer", method)):
+            async with streams.background_tasks(streams.keep_dialling(shell, "peer", method)):
                 return [await complaints.causes.get() for _ in range(count)]
 
     return causes

@@ -42,7 +42,7 @@ class AgentProcess(Process):
 
     def _set_fault(self, fault):
         self.fault = fault
-        self.tell(lambda core, now: core.set_fault(fault))
+        self.post(lambda core, now: core.set_fault(fault))
 
     def _forget_unstored(self):
         self.fault = ""

@@ -191,7 +191,7 @@ class Host:
         self.report(run, _lost(run.id))
 
     def see_refusal(self):
-        self.agent.tell(AgentCore.saw_nodes_down, self.clock.now)
+        self.agent.post(AgentCore.saw_nodes_down, self.clock.now)
 
     def report(self, run, event):
         if run.id in self.watched:
@@ -223,7 +223,7 @@ class Host:
         self.watched, self._lease, self._unleased = set(), _NO_LEASE, {}
 
     def _observe(self, event):
-        self.agent.after(0.0001, self.agent.tell, AgentCore.observed, event)
+        self.agent.after(0.0001, self.agent.post, AgentCore.observed, event)
 
     def _perform(self, order):
         match order:

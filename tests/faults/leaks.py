@@ -9,7 +9,7 @@ from ganger_common.core.interface import Link
 from ganger_jobs.reconciler.model.job import Job
 from ganger_nodes.core.relay import Run
 from ganger_scheduler.core.demands import DemandRecord
-from ganger_scheduler.engine.state.jobs import Task
+from ganger_scheduler.engine.state.jobs import GrantedTask
 from tests.faults.clock import require
 
 MAX_ALARMS = 50
@@ -18,7 +18,7 @@ LASTING_TABLES = {
     *("past_demands", "past_runs", "past_nodes"),
     *("jobs", "manifests", "histories"),
 }
-_WORK = {Grant, Record, Job, Run, DemandRecord, Task, Link}
+_WORK = {Grant, Record, Job, Run, DemandRecord, GrantedTask, Link}
 _OPAQUE = {type, FunctionType, ModuleType, str, int, float, bool, NoneType}
 
 

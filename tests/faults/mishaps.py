@@ -135,7 +135,7 @@ class Mishaps:
         if agent.core is not None and not agent.frozen_until:
             self._clock.log(agent.name, "LEAVES")
             self._world.audit.left.add(agent.name)
-            agent.tell(AgentCore.leave)
+            agent.post(AgentCore.leave)
 
     def _restart(self, process):
         clock = self._clock

@@ -73,7 +73,7 @@ class End:
 
     def _tell_core(self):
         if self.process.ends.pop(self.link, None) is not None:
-            self.process.tell(type(self.process.core).closed, self.link)
+            self.process.post(type(self.process.core).closed, self.link)
 
     def _lose_some(self):
         for _ in range(self._clock.random.randint(0, len(self._incoming))):
@@ -96,7 +96,7 @@ class End:
         if self._clock.trace:
             self._clock.log(process.name, f"<- {self.peer.process.name}", _brief(update))
         try:
-            process.tell(type(process.core).received, self.link, update)
+            process.post(type(process.core).received, self.link, update)
             process.heard[self.peer.process.name] = self._clock.now
         except GangerError as error:
             require(error.reason is Reason.FENCED, "an honest peer was refused", error)
@@ -166,7 +166,7 @@ class Route:
             far.stall(clock.span(0.01, SILENCE_SECONDS / 2))
             clock.after(clock.span(0.01, 1), near.sever, 0)
             clock.after(SILENCE_SECONDS / 2, far.sever, clock.span(0.001, SILENCE_SECONDS / 2))
-        self.dialler.tell(type(self.dialler.core).dialled, near.link)
+        self.dialler.post(type(self.dialler.core).dialled, near.link)
 
 
 def _brief(update):

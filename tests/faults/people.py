@@ -5,9 +5,9 @@ import itertools
 from ganger.errors import GangerError, Reason
 from ganger.v1 import job_pb2, jobs_pb2, nodes_pb2
 from ganger_common.identity import Identity, Role
-from ganger_jobs.reconciler.permissions import Rights
-from ganger_jobs.reconciler.storage.records import Entry
-from ganger_jobs.reconciler.storage.registry import Found
+from ganger_jobs.reconciler.permissions import Permissions
+from ganger_jobs.reconciler.storage.records import ListedJob
+from ganger_jobs.reconciler.storage.registry import ArchiveRows
 from ganger_jobs.reconciler.storage.tables import JOBS
 from ganger_jobs.reconciler.submissions import Submission
 from ganger_nodes.core.admin import Admin
@@ -46,7 +46,7 @@ class People:
                 if name and job.spec.name == name:
                     job.controls.add("delete")
             self._audit.offered(submission.uid, number, spec)
-            jobs = core.submit(request, [submission], Rights(ADMIN), self._stored(), now)
+            jobs = core.submit(request, [submission], Permissions(ADMIN), self._stored(), now)
             return jobs_pb2.SubmitJobsResponse(jobs=jobs)
 
         def accepted(answer):
@@ -84,7 +84,7 @@ class People:
 
     def _stored(self):
         rows = self._world.jobs.disk[JOBS].values()
-        return Found(Entry(row[0], job_pb2.Job.FromString(row[_SUMMARY])) for row in rows)
+        return ArchiveRows(ListedJob(row[0], job_pb2.Job.FromString(row[_SUMMARY])) for row in rows)
 
     def _change_job(self, uid, action, **options):
         jobs = self._world.jobs
@@ -150,7 +150,7 @@ class People:
             if service.core is None or service.frozen_until:
                 clock.after(clock.span(0.1, 2), attempt)
             else:
-                service.decide(once, answered)
+                service.write(once, answered)
 
         def answered(answer):
             if answer is None or clock.chance(0.1):

@@ -83,7 +83,7 @@ class Process:
         else:
             action(*arguments)
 
-    def tell(self, event, *arguments):
+    def post(self, event, *arguments):
         """Call `event(core, *arguments, now)`, without waiting for the commit."""
         self._idle_turns = 0
         if not self._woken:
@@ -92,10 +92,10 @@ class Process:
                 self.after(0.01 * self.clock.random.random(), self._turn, self._generation)
         return event(self.core, *arguments, self.clock.now)
 
-    def decide(self, event, answered):
+    def write(self, event, answered):
         """`answered` gets the result or the refusal once it is on disk, or None if it never is."""
         try:
-            answer = self.tell(event)
+            answer = self.post(event)
         except GangerError as error:
             answer = error
         self._waiters.append((answered, answer))

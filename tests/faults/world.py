@@ -63,7 +63,7 @@ class World:
             process.start()
         config = QueueConfig(file_name="queues.yaml", text=self._preemption.queue_file())
         request = ApplyQueueConfigRequest(config=config)
-        self.scheduler.tell(scheduler.SchedulerCore.apply_queue_config, ADMIN, request)
+        self.scheduler.post(scheduler.SchedulerCore.apply_queue_config, ADMIN, request)
         clock.run(START + 0.1)
         self._plan_storm()
         clock.run(self._calm_time)

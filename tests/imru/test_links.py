@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 
 from ganger import imru
-from ganger.imru.branches import Branches
 from ganger.imru.buffers import PIECE_BYTES
 from ganger.imru.messages import Begin
 from ganger.imru.network import handshake
 from ganger.imru.network.handshake import GREETING, MAX_UNPROVEN, Dialler, Listener
 from ganger.imru.network.links import LinkBroken
+from ganger.imru.tree_links import TreeLinks
 
 SECRET = b"s" * 32
 
@@ -124,7 +124,7 @@ def test_a_peer_from_an_earlier_attempt_is_a_stranger(port):
     def branches(rank, salt):
         dialler = Dialler(imru.Connection(retries=20, interval=0.01), encrypt=False)
         begin = Begin(0, salt, port.address if rank else None, dialler)
-        return port.stack.enter_context(closing(Branches(port.listener, SECRET, rank, begin)))
+        return port.stack.enter_context(closing(TreeLinks(port.listener, SECRET, rank, begin)))
 
     with ThreadPoolExecutor() as pool, closing(branches(0, b"new")) as root:
         tree = pool.submit(root.connect, 1)

@@ -17,7 +17,7 @@ from ganger.invitations import read_invitation
 from ganger.v1 import nodes_pb2
 from ganger_cli.local.cluster import SERVICE_PORTS
 from ganger_cli.main import build_app
-from ganger_common.config.cluster_dir import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, ClusterDir
 from tests.cluster import GANGER, environment, unique, until
 
 
@@ -75,7 +75,7 @@ class Head:
     def start(self, *names, directory=None):
         for name in names:
             service = importlib.import_module(f"ganger_{name}.service")
-            self._running[name] = service.running(Cluster.load(directory or self.directory))
+            self._running[name] = service.running(ClusterDir.load(directory or self.directory))
             self._run(self._running[name].__aenter__())
 
     def stop(self, *names):

@@ -15,7 +15,7 @@ import ganger
 from ganger.duplex import exchange
 from ganger.transport import open_channel, translated
 from ganger.v1.job_pb2 import JOB_STATE_RUNNING
-from ganger_common.config.cluster_dir import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, ClusterDir
 from ganger_common.identity import Identity, Role
 from tests.cluster import until
 
@@ -106,7 +106,7 @@ def aimed_at(job):
 
 
 def all_tokens(head):
-    signed = Cluster.load(head.directory).tokens
+    signed = ClusterDir.load(head.directory).tokens
     revoked = head.client.issue_token("gone", "admin")
     head.client.revoke_tokens([revoked.token.id])
     return {

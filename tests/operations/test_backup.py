@@ -11,7 +11,7 @@ from ganger import Reason
 from ganger.invitations import read_invitation
 from ganger.v1.job_pb2 import JOB_STATE_RUNNING, JOB_STATE_SUSPENDED
 from ganger_cli.admin.join import join
-from ganger_common.config.cluster_dir import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, ClusterDir
 from tests.cluster import alive, until
 from tests.operations.head import Head, command, refused
 
@@ -86,7 +86,7 @@ def test_a_restore_keeps_what_runs_and_reruns_nothing_unasked(tmp_path):
 
 def test_the_three_databases_are_copied_at_one_instant(tmp_path):
     command("init", "--dir", tmp_path)
-    paths, done = [*map(Cluster.load(tmp_path).database, SERVICES)], threading.Event()
+    paths, done = [*map(ClusterDir.load(tmp_path).database, SERVICES)], threading.Event()
     writers = [sqlite3.connect(path, check_same_thread=False, timeout=60) for path in paths]
     for writer in writers:
         writer.executescript(

@@ -10,7 +10,7 @@ import pytest
 
 from ganger_cli.admin import certificates
 from ganger_cli.doctor import files
-from ganger_common.config.cluster_dir import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, ClusterDir
 from tests.cluster import until
 from tests.operations.doctor import examine
 from tests.operations.head import Head
@@ -57,7 +57,7 @@ def public_without_tls(home):
 
 
 def same_address(home):
-    settings = Cluster.load(home).settings
+    settings = ClusterDir.load(home).settings
     edit(home / "cluster.toml", settings.jobs.address, settings.nodes.address)
 
 
@@ -133,7 +133,7 @@ def test_another_services_database(home):
 
 
 def test_a_taken_port_names_who_has_it_and_the_log_is_quoted(home):
-    port = int(Cluster.load(home).settings.nodes.address.rpartition(":")[2])
+    port = int(ClusterDir.load(home).settings.nodes.address.rpartition(":")[2])
     (home / "logs").mkdir()
     (home / "logs/nodes.log").write_text("error: old\n{}\nerror: nodes cannot listen\n")
     (home / "logs/jobs.log").write_text('error: old\n{"event": "stopped", "level": "info"}\n')

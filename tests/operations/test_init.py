@@ -5,7 +5,7 @@ import pytest
 
 import ganger
 from ganger import Reason
-from ganger_common.config.cluster_dir import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, ClusterDir
 from ganger_common.storage import store
 from tests.common.test_store import SCHEMA
 from tests.operations.head import Head, command, refused
@@ -18,7 +18,7 @@ def contents(directory):
 def test_a_cluster_for_many_hosts_is_private_and_never_overwritten(tmp_path):
     hosts = ["--address", " Head.Example. ", "--address", "192.0.2.1,[2001:DB8::1]"]
     command("init", "--dir", tmp_path, *hosts, "--admin", "ada")
-    nodes = Cluster.load(tmp_path).settings.nodes
+    nodes = ClusterDir.load(tmp_path).settings.nodes
     assert (nodes.address, nodes.listen) == ("head.example:7462", "[::]:7462")
     shown = command("certificate", "show", "--dir", tmp_path).stdout
     assert "head.example, 192.0.2.1, 2001:db8::1" in shown

@@ -13,7 +13,7 @@ from ganger.transport import bearer, open_channel, translated
 from ganger.v1 import nodes_pb2, nodes_pb2_grpc
 from ganger.v1.scheduler_pb2 import OwnerUpdate
 from ganger_common.access.rate_limits import ARRIVING_REQUESTS, Allowance, Limits
-from ganger_common.config.cluster_dir import Cluster
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.identity import Identity, Role
 from ganger_common.shell import mailbox
 from tests.operations.head import Head, command, refused
@@ -126,7 +126,7 @@ def test_a_limit_that_would_stop_the_cluster_is_refused(tmp_path):
     with (tmp_path / "cluster.toml").open("a") as file:
         file.write("[limits]\nmessage_mib = 1\n")
     with refused(Reason.INVALID_FILE, r"cluster\.toml: limits\.message_mib must be"):
-        Cluster.load(tmp_path)
+        ClusterDir.load(tmp_path)
 
 
 async def test_slow_calls_count_as_many_and_requests_under_way_are_bounded():

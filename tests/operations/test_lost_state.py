@@ -11,7 +11,7 @@ from ganger import Reason
 from ganger.invitations import read_invitation
 from ganger.v1.job_pb2 import JOB_STATE_RUNNING
 from ganger_cli.admin.join import join
-from ganger_common.config.cluster_dir import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, ClusterDir
 from tests.operations.doctor import examine
 from tests.operations.head import Head, command, refused
 from tests.operations.test_backup import gated, starts
@@ -25,7 +25,7 @@ def own(tmp_path):
 
 def is_good(directory, config):
     try:
-        return bool(Cluster.load(directory).gate.admit(config.token))
+        return bool(ClusterDir.load(directory).token_checker.admit(config.token))
     except ganger.GangerError as error:
         assert "been revoked" in error.message
         return False
@@ -33,7 +33,7 @@ def is_good(directory, config):
 
 def test_either_file_of_the_list_is_enough(own, tmp_path):
     home, stays, leaver = own.directory, own.config_for("ada"), own.config_for("leaver")
-    first, second = Cluster.load(home).ledger.paths
+    first, second = ClusterDir.load(home).ledger.paths
     shutil.copy(first, tmp_path / "old")
     own.client.revoke_tokens(users=["leaver"])
     for mishap in (
@@ -45,7 +45,7 @@ def test_either_file_of_the_list_is_enough(own, tmp_path):
     ):
         mishap()
         assert is_good(home, stays) and not is_good(home, leaver)
-        Cluster.load(home).ledger.mend()
+        ClusterDir.load(home).ledger.mend()
     first.unlink()
     own.config_for("later")
     second.unlink()

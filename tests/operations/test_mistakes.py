@@ -15,7 +15,7 @@ from ganger import Reason
 from ganger.invitations import read_invitation
 from ganger_cli.admin.invitation_input import take_invitation
 from ganger_cli.admin.join import join
-from ganger_common.config.cluster_dir import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, ClusterDir
 from ganger_common.config.missing_files import require_database
 from ganger_scheduler.service import running
 from tests.cluster import until
@@ -42,7 +42,7 @@ def archive(head, tmp_path_factory):
 def test_an_address_needs_a_host_and_a_port(home, address):
     tables = {name: {"address": "head:1"} for name in SERVICES}
     with refused(Reason.INVALID_FILE, "cluster.toml: nodes.listen must be HOST:PORT"):
-        Cluster.create(home, tables | {"nodes": {"address": "[::1]:1", "listen": address}})
+        ClusterDir.create(home, tables | {"nodes": {"address": "[::1]:1", "listen": address}})
 
 
 @pytest.mark.parametrize("key", ["", "0123"])
@@ -55,13 +55,13 @@ def test_a_signing_key_that_anyone_could_guess_is_refused(home, key):
 async def test_a_bad_certificate_is_not_taken_for_a_busy_port(home):
     shutil.copy(home / "tls/ca.key", home / "tls/server.key")
     with refused(Reason.INVALID_FILE, "not a pair"):
-        async with running(Cluster.load(home)):
+        async with running(ClusterDir.load(home)):
             pass
 
 
 def test_no_service_starts_afresh_in_a_cluster_that_has_known_it(archive, tmp_path):
     command("restore", archive, "--dir", tmp_path)
-    cluster = Cluster.load(tmp_path)
+    cluster = ClusterDir.load(tmp_path)
     for name in SERVICES:
         cluster.database(name).rename(tmp_path / "away")
         with refused(Reason.WRONG_DATABASE, f"{name}.db is missing"):
@@ -71,11 +71,11 @@ def test_no_service_starts_afresh_in_a_cluster_that_has_known_it(archive, tmp_pa
 
 
 def test_a_restore_over_another_cluster_says_so_and_takes_none_of_its_tokens(archive, home):
-    theirs = {each.claims.id for each in Cluster.load(home).ledger.tokens()}
+    theirs = {each.claims.id for each in ClusterDir.load(home).ledger.tokens()}
     said = command("restore", archive, "--dir", home, "--replace").stderr
     assert "another cluster" in said
     command("tokens", "recover", "--keep=all", "--dir", home)
-    assert theirs.isdisjoint(each.claims.id for each in Cluster.load(home).ledger.tokens())
+    assert theirs.isdisjoint(each.claims.id for each in ClusterDir.load(home).ledger.tokens())
 
 
 def test_a_restore_that_fails_leaves_no_directory(tmp_path):

@@ -13,7 +13,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from ganger import ClientConfig
-from ganger_common.config.cluster_dir import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, ClusterDir
 from ganger_common.identity import Role
 from tests.cluster import REPOSITORY, LocalCluster, until
 
@@ -38,7 +38,7 @@ def busy(tmp_path_factory):
 
 
 def fetch(cluster, service, token):
-    address = Cluster.load(cluster.directory).service(service).metrics
+    address = ClusterDir.load(cluster.directory).service(service).metrics
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     request = urllib.request.Request(f"http://{address}/metrics", headers=headers)
     with _direct.open(request, timeout=30) as reply:
@@ -110,7 +110,7 @@ def test_a_scrape_needs_a_token_that_is_for_it(busy):
 
 
 def test_a_malformed_scrape_leaves_nothing_in_the_log(busy):
-    host, _, port = Cluster.load(busy.directory).service("jobs").metrics.rpartition(":")
+    host, _, port = ClusterDir.load(busy.directory).service("jobs").metrics.rpartition(":")
     with socket.create_connection((host, int(port)), 30) as connection:
         connection.sendall(b"GET /metrics HTTP/1.1\r\nAuthorization Bearer secret\r\n\r\n")
         assert b" 400 " in connection.recv(100)
@@ -146,7 +146,7 @@ def test_a_service_runs_on_when_its_metrics_port_is_taken(start_cluster):
 
 
 def test_a_cluster_with_tls_serves_its_metrics_over_tls(head):
-    cluster = Cluster.load(head.directory)
+    cluster = ClusterDir.load(head.directory)
     trust = ssl.create_default_context(cafile=head.directory / "tls" / "ca.crt")
     host, _, port = cluster.settings.nodes.metrics.rpartition(":")
     headers = {"Authorization": f"Bearer {head.client.issue_token('', 'metrics').text}"}

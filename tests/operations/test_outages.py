@@ -13,7 +13,7 @@ from ganger.errors import Reason
 from ganger.transport import bearer, open_channel
 from ganger_cli.admin import certificates
 from ganger_cli.doctor import credentials, reach, services
-from ganger_common.config.cluster_dir import Cluster
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.identity import Identity, Role
 from ganger_jobs import scheduler_calls
 from tests.cluster import until
@@ -52,10 +52,10 @@ def test_no_node_has_joined(bare, as_client):
 
 
 def test_bad_tokens(head, as_client):
-    tokens = Cluster.load(head.directory).tokens
+    tokens = ClusterDir.load(head.directory).tokens
     revoked = head.config_for("leaver").token
     head.client.revoke_tokens(users=["leaver"])
-    stranger = Cluster.create(
+    stranger = ClusterDir.create(
         head.root / "other", {n: {"address": "127.0.0.1:1"} for n in services.SERVICES}
     )
     bad = {
@@ -77,7 +77,7 @@ def test_clocks_that_disagree(head, as_client, monkeypatch):
         monkeypatch.setattr(credentials, "time", clock)
 
     def token(lifetime):
-        return Cluster.load(head.directory).tokens.issue(Identity("ada", Role.USER), lifetime)
+        return ClusterDir.load(head.directory).tokens.issue(Identity("ada", Role.USER), lifetime)
 
     assert as_client(head.config, 0).said("clock") == ""
     set_own_clock(-7230)
@@ -92,7 +92,7 @@ def test_clocks_that_disagree(head, as_client, monkeypatch):
 
 
 def test_a_metrics_port_that_was_taken(bare):
-    address = Cluster.load(bare.directory).settings.jobs.metrics
+    address = ClusterDir.load(bare.directory).settings.jobs.metrics
     bare.stop("jobs")
     with socket.socket() as squatter:
         squatter.bind(("127.0.0.1", int(address.rpartition(":")[2])))
@@ -148,7 +148,7 @@ def test_with_no_configuration_it_points_to_a_directory_beside_it(head, monkeypa
 
 def test_a_demand_that_the_scheduler_has_not_had_yet(bare):
     async def explain():
-        config = Cluster.load(bare.directory).service_config("jobs")
+        config = ClusterDir.load(bare.directory).service_config("jobs")
         async with open_channel(config, config.scheduler) as channel:
             return await scheduler_calls.SchedulerCalls(channel, bearer(config)).explain("new")
 

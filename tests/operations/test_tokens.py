@@ -12,7 +12,7 @@ from ganger import Reason
 from ganger.invitations import read_invitation, write_invitation
 from ganger.v1 import tokens_pb2
 from ganger.v1.job_pb2 import JOB_STATE_RUNNING
-from ganger_common.config.cluster_dir import Cluster
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.identity import Identity, Role
 from tests.cluster import until
 from tests.operations.head import Head, command, refused
@@ -87,7 +87,7 @@ async def test_a_repeated_request_gets_the_same_token(head):
 
 async def test_a_revocation_ends_streams_and_spares_later_tokens(head):
     listed = head.config_for("eve")
-    unlisted = Cluster.load(head.directory).tokens.issue(Identity("eve", Role.ADMIN), 600)
+    unlisted = ClusterDir.load(head.directory).tokens.issue(Identity("eve", Role.ADMIN), 600)
     async with (
         ganger.AsyncClient(listed) as eve,
         aclosing(eve.watch_nodes()) as nodes,

@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 from benchmarks.light_agents import Fleet
-from ganger_common.config.cluster_dir import Cluster
+from ganger_common.config.cluster_dir import ClusterDir
 
 
 async def attach(directory, count):
-    fleet = Fleet(Cluster.load(Path(directory)))
+    fleet = Fleet(ClusterDir.load(Path(directory)))
     await fleet.grow_to(int(count))
     print("attached", flush=True)
     await asyncio.Event().wait()

@@ -7,7 +7,7 @@ import pytest
 from ganger.errors import GangerError
 from ganger.v1 import task_pb2
 from ganger.v1.agent_pb2 import Assignment
-from ganger_agent.kubernetes.logs import Unstamper
+from ganger_agent.kubernetes.logs import TimestampFilter
 from ganger_agent.kubernetes.status import Status
 from ganger_agent.runtime import Adopt, Ended, NodesChanged, Signal, Start, Waiting
 from tests.system.kubernetes.fake_server import HANG_UP, status
@@ -208,8 +208,8 @@ def test_what_its_node_does_to_a_pod_is_not_the_jobs_failure(state, ran, reboote
 def test_a_log_that_is_read_again_repeats_nothing(size):
     stamps = [f"2030-01-01T12:00:00.00000000{n}Z" for n in range(3)]
     stream = f"{stamps[0]} old\n{stamps[1]} a b\rc\nunable to read\n{stamps[2]} end".encode()
-    lines = Unstamper(stamps[0])
+    lines = TimestampFilter(stamps[0])
     pieces = (lines.feed(stream[at : at + size]) for at in range(0, len(stream), size))
     assert (b"".join(pieces), lines.last) == (b"a b\rc\nend", stamps[2])
-    again = Unstamper(lines.last, lines.unfinished)
+    again = TimestampFilter(lines.last, lines.unfinished)
     assert again.feed(stream + b"less\n") == b"less\n" and not again.unfinished

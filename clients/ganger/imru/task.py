@@ -18,7 +18,6 @@ from queue import Empty, SimpleQueue
 from typing import Any, NoReturn
 
 from ganger.imru import messages, pickling
-from ganger.imru.branches import Branches
 from ganger.imru.buffers import recycle_large_blocks
 from ganger.imru.mapper_state import States, TrackedMapper
 from ganger.imru.messages import FATAL_EXIT_CODE, Attachments
@@ -27,6 +26,7 @@ from ganger.imru.network.handshake import Listener, derive
 from ganger.imru.network.links import Link, LinkBroken, send_to_all
 from ganger.imru.program import Outcome, Updater, make_mapper
 from ganger.imru.tree import UPDATE, Reducer, Tag, task_info
+from ganger.imru.tree_links import TreeLinks
 
 REDIAL_SECONDS = 15.0
 """The wait for a caller whose machine says that it has hung up, and so is most likely dead."""
@@ -62,10 +62,10 @@ class Work:
             self._role = Updater(self._job, self._checkpoint_every, saved)
         return True
 
-    def attempt(self, branches: Branches, reports: Link) -> None:
+    def attempt(self, links: TreeLinks, reports: Link) -> None:
         """Do rounds until a link breaks or, in the update task, the job is done."""
-        CURRENT_TASK.set(task_info(self._rank, self._mappers, branches.begin.attempt))
-        parent, children = branches.connect(self._mappers)
+        CURRENT_TASK.set(task_info(self._rank, self._mappers, links.begin.attempt))
+        parent, children = links.connect(self._mappers)
         if isinstance(self._role, Updater):
             self._steer(self._role, children, reports)
             return
@@ -130,7 +130,7 @@ class Task:
                 if not self._work.restore(attachments[0]):
                     self._work = None
                 messages.send(reports, messages.Idle() if self._work else messages.Unloaded())
-            elif isinstance(step, Branches) and self._work:
+            elif isinstance(step, TreeLinks) and self._work:
                 with closing(step):
                     self._work.attempt(step, reports)
             else:
@@ -162,22 +162,22 @@ class Task:
                 _exit(1, traceback.format_exc())
 
     def _obey(self, orders: Link) -> NoReturn:
-        reports, branches = self._greet(orders), None
+        reports, links = self._greet(orders), None
         try:
             while True:
                 order, attachments = messages.receive(orders)
-                if branches:
-                    branches.cut()
+                if links:
+                    links.cut()
                 if isinstance(order, messages.Begin):
-                    branches = Branches(self._listener, self._key, self._rank, order)
-                    self._steps.put((reports, branches, []))
+                    links = TreeLinks(self._listener, self._key, self._rank, order)
+                    self._steps.put((reports, links, []))
                 elif isinstance(order, messages.Exit) and order.code:
                     _exit(order.code)
                 elif not isinstance(order, messages.Halt):
                     self._steps.put((reports, order, attachments))
         finally:
-            if branches:
-                branches.cut()
+            if links:
+                links.cut()
             reports.cut()
             self._steps.put((reports, None, []))
 

@@ -26,7 +26,7 @@ from ganger_common.access.token_store import (
     read_entries,
     write_entries,
 )
-from ganger_common.config.cluster_dir import KEY_FILE, SERVICES, SETTINGS_FILE, Cluster
+from ganger_common.config.cluster_dir import KEY_FILE, SERVICES, SETTINGS_FILE, ClusterDir
 from ganger_common.storage.commit_counts import count_file
 from ganger_common.storage.disks import require_local_disk
 from ganger_common.storage.store import lock, open_store
@@ -65,7 +65,7 @@ class Restored:
     """Whether what was set aside has another signing key."""
 
 
-def back_up(cluster: Cluster, archive: Path) -> None:
+def back_up(cluster: ClusterDir, archive: Path) -> None:
     home = cluster.directory
     if missing := [name for name in _DATABASES if not (home / name).exists()]:
         message = f"{home} has no {missing[0]}: all three services must have run on this directory"
@@ -149,7 +149,7 @@ async def restore(archive: Path, home: Path, *, replace: bool, rerun: bool) -> R
                 raise GangerError(Reason.WRONG_STATE, message) from None
         scratch = stack.enter_context(_scratch(home))
         backup_time = _unpack(archive, scratch)
-        cluster = Cluster.load(scratch)
+        cluster = ClusterDir.load(scratch)
         unfinished = await _bring_up_to_date(cluster, rerun=rerun)
         key = (home / KEY_FILE).read_bytes().strip() if (home / KEY_FILE).exists() else b""
         other = len(key) >= len(cluster.key) and key != cluster.key
@@ -184,7 +184,7 @@ def _unpack(archive: Path, scratch: Path) -> float:
     return times["jobs.db"]
 
 
-async def _bring_up_to_date(cluster: Cluster, *, rerun: bool) -> int:
+async def _bring_up_to_date(cluster: ClusterDir, *, rerun: bool) -> int:
     async with (
         open_store(cluster.database("nodes"), NODES_SCHEMA),
         open_store(cluster.database("scheduler"), SCHEDULER_SCHEMA) as scheduler,
@@ -202,7 +202,7 @@ def _surviving_entries(home: Path) -> Entries | None:
     return reduce(or_, readable) if (readable := [each for each in found if each]) else None
 
 
-def _settle_tokens(restored: Cluster, surviving: Entries | None) -> TokenFate:
+def _settle_tokens(restored: ClusterDir, surviving: Entries | None) -> TokenFate:
     """A restore must not bring back a token that was revoked after the backup."""
     backed_up = read_entries(path := restored.directory / LEDGER_FILE)
     if surviving is not None:

@@ -13,7 +13,7 @@ from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
 from ganger_common.access.token_store import Entries, read_entries
 from ganger_common.access.tokens import LIFETIMES
-from ganger_common.config.cluster_dir import Cluster
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.identity import Role
 
 BACKUP_LEDGER_FILE = "tokens-from-backup.db"
@@ -36,7 +36,7 @@ def has_joined_hosts(entries: Entries) -> bool:
     )
 
 
-def recover(cluster: Cluster, keep: str, revoked: Collection[str] = ()) -> None:
+def recover(cluster: ClusterDir, keep: str, revoked: Collection[str] = ()) -> None:
     """`revoked` names users, nodes and tokens that `keep` does not cover."""
     if not cluster.ledger.is_lost:
         message = f"{cluster.directory} has its list of tokens: use `ganger tokens revoke`"

@@ -15,7 +15,7 @@ from ganger_cli.doctor.files import check_disk, check_permissions, quoted
 from ganger_cli.doctor.findings import Finding, ok, problem, warning
 from ganger_cli.doctor.tls import check_tls
 from ganger_common.access.token_store import LEDGER_FILE, LEDGER_FILES
-from ganger_common.config.cluster_dir import KEY_FILE, SERVICES, SETTINGS_FILE, Cluster, Settings
+from ganger_common.config.cluster_dir import KEY_FILE, SERVICES, SETTINGS_FILE, ClusterDir, Settings
 from ganger_jobs.reconciler.storage.tables import SCHEMA as JOBS_SCHEMA
 from ganger_jobs.site import read_site
 from ganger_jobs.site_file import SITE_FILE
@@ -29,7 +29,7 @@ _PRIVATE = [KEY_FILE, "client.toml", "tls/ca.key", "tls/server.key", *LEDGER_FIL
 class Head:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
-        self.cluster: Cluster | None = None
+        self.cluster: ClusterDir | None = None
         self.running: dict[str, processes.Holder] = {}
 
     @property
@@ -78,7 +78,7 @@ class Head:
         generic = "ganger doctor" in answer.fix or "ganger login" in answer.fix
         return replace(answer, message=message, fix=restart if generic else answer.fix)
 
-    def check_metrics(self, cluster: Cluster, name: str) -> Iterator[Finding]:
+    def check_metrics(self, cluster: ClusterDir, name: str) -> Iterator[Finding]:
         """A service runs on without its metrics if it cannot have their port at its start."""
         address = cluster.service(name).metrics
         if address and self.running[name].listens_on(int(address.rpartition(":")[2])) is False:
@@ -95,7 +95,7 @@ class Head:
         except GangerError as error:
             return problem("settings", error.message, "correct it, or take it from a backup")
         try:
-            cluster = self.cluster = Cluster.load(self.directory)
+            cluster = self.cluster = ClusterDir.load(self.directory)
         except GangerError as error:
             cause = error.message.removesuffix(": take it from a backup")
             return problem("settings", cause, "take it from a backup: a new key voids every token")
@@ -104,7 +104,7 @@ class Head:
             return problem("settings", "two services have the same address", fix)
         return ok("settings", f"{SETTINGS_FILE} and {KEY_FILE} are good")
 
-    def _why_down(self, cluster: Cluster, name: str) -> Finding:
+    def _why_down(self, cluster: ClusterDir, name: str) -> Finding:
         where = quoted(self.directory)
         fix = f"ganger serve {name} --dir {where}"
         if self.is_local:
@@ -121,11 +121,11 @@ class Head:
         return problem(name, message + self.complaint(name), fix, out_of_reach=True)
 
 
-def _listens_at(cluster: Cluster, name: str) -> str:
+def _listens_at(cluster: ClusterDir, name: str) -> str:
     return cluster.service(name).listen or cluster.service(name).address
 
 
-def _check_databases(cluster: Cluster) -> Iterator[Finding]:
+def _check_databases(cluster: ClusterDir) -> Iterator[Finding]:
     paths = {name: cluster.database(name) for name in SERVICES}
     for name, path in paths.items():
         if path.exists() and path.stat().st_size:
@@ -148,7 +148,7 @@ def _check_site(path: Path) -> Iterator[Finding]:
             yield problem(SITE_FILE, error.message, "correct it: until then every job is refused")
 
 
-def _check_own_client(cluster: Cluster) -> Iterator[Finding]:
+def _check_own_client(cluster: ClusterDir) -> Iterator[Finding]:
     """The admin's configuration is written once, and outlives changes to the rest."""
     if not (path := cluster.directory / "client.toml").exists():
         return

@@ -13,13 +13,13 @@ from ganger.transport import is_loopback
 from ganger_cli.admin.certificates import describe_server_certificate, read_hosts
 from ganger_cli.doctor.files import quoted
 from ganger_cli.doctor.findings import Finding, ok, problem, warning
-from ganger_common.config.cluster_dir import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, ClusterDir
 
 SOON = timedelta(days=30)
 _FROM_BACKUP = "take tls/ from a backup"
 
 
-def check_tls(cluster: Cluster) -> Finding:
+def check_tls(cluster: ClusterDir) -> Finding:
     tls, services = cluster.directory / "tls", [cluster.service(name) for name in SERVICES]
     if not tls.exists():
         named = [at for each in services for at in (each.address, each.listen, each.metrics)]

@@ -33,7 +33,7 @@ from ganger.v1 import nodes_pb2
 from ganger_cli.local.daemon import LOCK_FILE, lock_holder
 from ganger_cli.local.supervisor import Supervisor
 from ganger_common.access.tokens import LONGEST_LIFETIME
-from ganger_common.config.cluster_dir import SERVICES, SETTINGS_FILE, Cluster
+from ganger_common.config.cluster_dir import SERVICES, SETTINGS_FILE, ClusterDir
 from ganger_common.identity import Identity, Role
 from ganger_common.shell.clock import CLOCK_FILE
 from ganger_common.storage.disks import require_local_disk
@@ -45,7 +45,7 @@ _AWAY = (nodes_pb2.NODE_STATE_UNREACHABLE, nodes_pb2.NODE_STATE_LOST, nodes_pb2.
 
 
 @dataclass(frozen=True)
-class Shape:
+class UpSettings:
     """The keys of up.toml, which lets a directory resume as it was."""
 
     nodes: int = 1
@@ -59,10 +59,10 @@ class Shape:
         return self.runtime == Runtime.KUBERNETES
 
 
-def resumed_shape(directory: Path, **given: Any) -> Shape:
+def resumed_shape(directory: Path, **given: Any) -> UpSettings:
     """A key that is None stays as it was."""
     path = directory / "up.toml"
-    before = read_settings(path, Shape) if path.exists() else Shape()
+    before = read_settings(path, UpSettings) if path.exists() else UpSettings()
     shape = dataclasses.replace(before, **{k: v for k, v in given.items() if v is not None})
     if shape.on_kubernetes and (shape.nodes != 1 or shape.resources):
         message = (
@@ -76,7 +76,7 @@ def resumed_shape(directory: Path, **given: Any) -> Shape:
 
 @asynccontextmanager
 async def running(
-    directory: Path, shape: Shape, limits: Mapping[str, object] | None = None
+    directory: Path, shape: UpSettings, limits: Mapping[str, object] | None = None
 ) -> AsyncIterator[tuple[ClientConfig, Supervisor]]:
     """Start a cluster, or resume the one in the directory. The configuration is an admin's.
 
@@ -149,7 +149,7 @@ def _is_only_a_cluster(directory: Path) -> bool:
     return all(re.split("[.-]", path.name)[0] in ours for path in directory.iterdir())
 
 
-def _prepare(directory: Path, limits: Mapping[str, object]) -> Cluster:
+def _prepare(directory: Path, limits: Mapping[str, object]) -> ClusterDir:
     """Keep the directory's settings. Its ports change only if others have taken them."""
     (directory / CLOCK_FILE).unlink(missing_ok=True)  # Nothing runs that a jump could harm.
     settings: dict[str, dict[str, object]] = {service: {} for service in SERVICES}
@@ -157,7 +157,7 @@ def _prepare(directory: Path, limits: Mapping[str, object]) -> Cluster:
         settings["limits"] = dict(limits)
     moved = [(service, key) for service in SERVICES for key in ("address", "metrics")]
     if (directory / SETTINGS_FILE).exists():
-        cluster = Cluster.load(directory)
+        cluster = ClusterDir.load(directory)
         moved = [(name, key) for name, key in moved if _taken(getattr(cluster.service(name), key))]
         if not moved:
             return cluster
@@ -168,7 +168,7 @@ def _prepare(directory: Path, limits: Mapping[str, object]) -> Cluster:
     ports = filter(_free, random.sample(SERVICE_PORTS, 1000))
     for service, key in moved:
         settings[service][key] = f"127.0.0.1:{next(ports)}"
-    return Cluster.create(directory, settings)
+    return ClusterDir.create(directory, settings)
 
 
 def _taken(address: str) -> bool:
@@ -195,7 +195,7 @@ def admin_identity(user: str) -> Identity:
     return Identity(user, Role.ADMIN, tuple(groups))
 
 
-def _agent_arguments(cluster: Cluster, token: str, index: int, shape: Shape) -> list[str]:
+def _agent_arguments(cluster: ClusterDir, token: str, index: int, shape: UpSettings) -> list[str]:
     name = f"node-{index}"
     own = ["--advertise-address=127.0.0.1", f"--resources={shape.resources}"]
     if shape.trial:
@@ -213,7 +213,9 @@ def _agent_arguments(cluster: Cluster, token: str, index: int, shape: Shape) -> 
     return [*arguments, f"--runtime={shape.runtime}", "--stop-tasks-on-exit", *own]
 
 
-async def _ready_unless_failed(config: ClientConfig, shape: Shape, supervisor: Supervisor) -> None:
+async def _ready_unless_failed(
+    config: ClientConfig, shape: UpSettings, supervisor: Supervisor
+) -> None:
     ready = asyncio.create_task(_ready(config, shape))
     try:
         done, _ = await asyncio.wait(
@@ -227,7 +229,7 @@ async def _ready_unless_failed(config: ClientConfig, shape: Shape, supervisor: S
     supervisor.ready = True
 
 
-async def _ready(config: ClientConfig, shape: Shape) -> None:
+async def _ready(config: ClientConfig, shape: UpSettings) -> None:
     eager = dataclasses.replace(config, retries=10**6, retry_interval_seconds=0.02)
     async with AsyncClient(eager) as client, aclosing(client.watch_nodes()) as changes:
         awaited = {f"node-{index}" for index in range(shape.nodes)}

@@ -21,7 +21,7 @@ DRAFT_FILE = f".{CLIENT_FILE}.next"
 _HELD_SIGNALS = (*STOP_SIGNALS, FORCE_SIGNAL, signal.SIGHUP)
 
 
-async def take_up_residence(
+async def exec_supervisor(
     supervisor: Supervisor,
     greeting: str,
     lifeline: str | None,

@@ -38,7 +38,7 @@ async def fitted_cluster(
     specs = [job.spec for job in read_manifests(texts, site, SubmitOptions(), to_run=False)]
     say("no cluster is configured, so starting a local one")
     async with (
-        local_cluster.running(directory, local_cluster.Shape(), limits=_LIMITS) as (config, _),
+        local_cluster.running(directory, local_cluster.UpSettings(), limits=_LIMITS) as (config, _),
         AsyncClient(config) as client,
     ):
         await _fit(client, specs)

@@ -10,7 +10,7 @@ from ganger.errors import GangerError, Reason
 from ganger.frames import joined
 from ganger.v1 import job_pb2, jobs_pb2, nodes_pb2
 from ganger_dashboard import shapes
-from ganger_dashboard.viewer import Bell, Json, Viewer, together
+from ganger_dashboard.viewer import Json, ThrottledEvent, Viewer, together
 
 FINISHED_JOBS = 1000
 EXPLAINED_JOBS = 10
@@ -54,7 +54,11 @@ class _ClusterFeed:
         self._jobs = _Changes[job_pb2.Job](lambda job: job.uid, shapes.job_row)
         self._nodes = _Changes[nodes_pb2.Node](lambda node: node.name, shapes.node)
         self._waiting_since: dict[str, float] = {}
-        self._to_send, self._queues_stale, self._reasons_stale = Bell(), Bell(), Bell()
+        self._to_send, self._queues_stale, self._reasons_stale = (
+            ThrottledEvent(),
+            ThrottledEvent(),
+            ThrottledEvent(),
+        )
 
     async def run(self) -> None:
         await together(

@@ -8,7 +8,7 @@ from ganger.jobs.status import finished
 from ganger.v1.job_pb2 import Job
 from ganger.v1.jobs_pb2 import JobRef
 from ganger_dashboard import shapes
-from ganger_dashboard.viewer import Bell, Json, Viewer, text_field, together
+from ganger_dashboard.viewer import Json, ThrottledEvent, Viewer, text_field, together
 
 POLL_SECONDS = 2
 """A job's events and its reason to wait can change while the job does not."""
@@ -17,7 +17,7 @@ POLL_SECONDS = 2
 async def job_feed(viewer: Viewer, request: Json) -> None:
     """It follows the name, so a job that replaces another takes over its page."""
     name = JobRef(namespace=text_field(request, "namespace"), name=text_field(request, "name"))
-    stale = Bell()
+    stale = ThrottledEvent()
 
     async def read() -> None:
         while True:

@@ -8,7 +8,7 @@ from ganger.connection import Connection
 from ganger.errors import GangerError, Reason
 from ganger.jobs.logs import one_log
 from ganger.v1.jobs_pb2 import JobRef, ReadLogRequest
-from ganger_dashboard.viewer import Bell, Json, Viewer, text_field, together
+from ganger_dashboard.viewer import Json, ThrottledEvent, Viewer, text_field, together
 
 TAIL_CHARACTERS = 200_000
 """The most that is sent at a time, and that the page keeps."""
@@ -62,7 +62,7 @@ async def log_feed(viewer: Viewer, request: Json) -> None:
     if not (type(attempt) is int and 0 <= attempt < 2**32):
         raise GangerError(Reason.INVALID_ARGUMENT, "the attempt must be a whole number")
     log = _Log(viewer.client.connection, uid, replica, attempt)
-    unsent, grown = "", Bell()
+    unsent, grown = "", ThrottledEvent()
     # With this, what is sent replaces the page's text. If `cut`, the log's `start` and a number of
     # `skipped` bytes come before it.
     afresh: Json = {}

@@ -13,7 +13,7 @@ from ganger.v1.agent_pb2 import Call, CallAnswer, CallError
 from ganger.v1.task_pb2 import ExecInput
 from ganger_agent.records import reportable
 from ganger_agent.runtime import Driver
-from ganger_common.rpc.streams import Chores, alongside
+from ganger_common.rpc.streams import TaskSet, background_tasks
 
 Stream = grpc.aio.StreamStreamCall[CallAnswer, ExecInput]
 QUEUED_INPUTS, INPUT_BYTES = 16, 65536
@@ -27,7 +27,7 @@ class Calls:
     def __init__(self, runtime: Driver, dial: Callable[[], Stream]) -> None:
         self._runtime = runtime
         self._dial = dial
-        self._answering = Chores()
+        self._answering = TaskSet()
         self._open: Counter[tuple[str, str]] = Counter()
 
     def answer(self, call: Call) -> None:
@@ -41,7 +41,7 @@ class Calls:
         # Only this task reads, for to cancel a read is to cancel the whole stream.
         inputs: asyncio.Queue[ExecInput] = asyncio.Queue(maxsize=QUEUED_INPUTS)
         try:
-            async with alongside(self._speak(call, stream, inputs)):
+            async with background_tasks(self._speak(call, stream, inputs)):
                 # The stream ends when the answer is taken, or when the caller goes away.
                 with contextlib.suppress(grpc.aio.AioRpcError):
                     async for message in stream:

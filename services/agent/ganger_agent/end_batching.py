@@ -13,7 +13,7 @@ BUNCH = 32
 LONGEST_SECONDS = 0.1
 
 
-class Bunching:
+class EndBatcher:
     """A listener that passes a lone end on at once, and those that come close together as one."""
 
     def __init__(self, listener: Listener) -> None:

@@ -39,7 +39,7 @@ class Outages:
         while True:
             await self._stream_broke.wait()
             self._stream_broke.clear()
-            while await self._shell.peek(lambda core, now: core.needs_lease):
+            while await self._shell.read_uncommitted(lambda core, now: core.needs_lease):
                 since = clock.now()
                 if await refuses(self._config.nodes) and not await self._jobs_hears_nodes():
                     self._tell(since)
@@ -47,7 +47,7 @@ class Outages:
 
     def _tell(self, since: float) -> None:
         try:
-            self._shell.tell(lambda core, now: core.saw_nodes_down(since, now))
+            self._shell.post(lambda core, now: core.saw_nodes_down(since, now))
         except GangerError:
             return  # The core is being rebuilt.
 

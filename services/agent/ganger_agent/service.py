@@ -16,7 +16,7 @@ from ganger.v1.agent_pb2_grpc import AgentServiceStub
 from ganger.v1.task_pb2 import TASK_OUTCOME_NODE_FAULT
 from ganger_agent.calls import Calls
 from ganger_agent.core import AgentCore, Left
-from ganger_agent.end_batching import Bunching
+from ganger_agent.end_batching import EndBatcher
 from ganger_agent.fitness import Fitness
 from ganger_agent.host import systemd
 from ganger_agent.orders import Orders
@@ -26,7 +26,7 @@ from ganger_agent.runtime import Driver, Ended, Event, Listener, Order
 from ganger_agent.settings import AgentSettings
 from ganger_agent.storing import RetryingStore
 from ganger_common.core.interface import Stored
-from ganger_common.rpc.streams import alongside, keep_dialling, kept_up
+from ganger_common.rpc.streams import background_tasks, keep_dialling, kept_up
 from ganger_common.shell import clock
 from ganger_common.shell.shell import Shell, running_shell
 
@@ -52,7 +52,7 @@ async def running(
         # A core that cannot listen now is being rebuilt, and will adopt every task again.
         if shell is not None:
             with contextlib.suppress(GangerError):
-                shell.tell(event)
+                shell.post(event)
 
     def observe(event: Event) -> None:
         if isinstance(event, Ended) and event.outcome == TASK_OUTCOME_NODE_FAULT:
@@ -89,26 +89,28 @@ async def running(
         _make_directory(settings)
         store = RetryingStore(settings.directory / "agent.db", store_failed)
         await (await enter(contextlib.aclosing(store))).open()
-        runtime = await enter(_opener(settings.runtime)(settings, Bunching(observe)))
+        runtime = await enter(_opener(settings.runtime)(settings, EndBatcher(observe)))
         orders = Orders(store, runtime, observe)
         calls = Calls(runtime, partial(stub.AnswerCall, metadata=metadata))
         await enter(contextlib.aclosing(calls))
         await fitness.check(store, runtime, thorough=True)
         shell = await enter(running_shell(store, build, perform))
         # Adoption comes first, so that the snapshot tells the truth.
-        await shell.decide(lambda core, now: None)
+        await shell.write(lambda core, now: None)
         attach = partial(stub.Attach, metadata=metadata)
         outages = Outages(shell, settings.config)
         dialling = kept_up(keep_dialling, shell, "nodes", attach, outages.stream_failed)
         checking = kept_up(fitness.watch, store, runtime)
-        await enter(alongside(dialling, checking, kept_up(outages.watch), kept_up(runtime.tend)))
+        await enter(
+            background_tasks(dialling, checking, kept_up(outages.watch), kept_up(runtime.tend))
+        )
         log.info("started", agent=settings.name, nodes_service=settings.config.nodes)
         try:
             yield
         finally:
             on_host = settings.runtime is not Runtime.KUBERNETES
             if settings.stop_tasks_on_exit or (on_host and await systemd.host_is_shutting_down()):
-                async with alongside(systemd.put_off_stop_timeout()):
+                async with background_tasks(systemd.put_off_stop_timeout()):
                     await _leave(shell, left, forced or asyncio.Event())
 
 
@@ -141,7 +143,7 @@ async def _leave(shell: Shell[AgentCore], left: asyncio.Event, forced: asyncio.E
     loop = asyncio.get_running_loop()
 
     async def stop_tasks(*, force: bool) -> None:
-        kill_time = await shell.decide(lambda core, now: core.leave(now, force=force))
+        kill_time = await shell.write(lambda core, now: core.leave(now, force=force))
         patience.reschedule(loop.time() + kill_time - clock.now() + LEAVE_SECONDS)
 
     async def heed_force() -> None:
@@ -151,7 +153,7 @@ async def _leave(shell: Shell[AgentCore], left: asyncio.Event, forced: asyncio.E
     try:
         async with asyncio.timeout(LEAVE_SECONDS) as patience:
             await stop_tasks(force=False)
-            async with alongside(heed_force()):
+            async with background_tasks(heed_force()):
                 await left.wait()
     except (TimeoutError, GangerError) as error:
         log.warning("not every task was seen to end", cause=str(error) or "they take too long")

@@ -14,8 +14,8 @@ from ganger_common.shell.shell import Shell
 from ganger_jobs.reconciler.core import JobsCore
 from ganger_jobs.reconciler.model.events import Events
 from ganger_jobs.reconciler.model.job import FINISHED
-from ganger_jobs.reconciler.storage.records import Entry
-from ganger_jobs.reconciler.storage.registry import LOOKUP_SECONDS, Found
+from ganger_jobs.reconciler.storage.records import ListedJob
+from ganger_jobs.reconciler.storage.registry import LOOKUP_SECONDS, ArchiveRows
 
 
 def read_page_token(token: str) -> int:
@@ -29,11 +29,11 @@ class Archive:
         self._shell = shell
         self._query = shell.store.query
 
-    async def look_up(self, refs: Sequence[jobs_pb2.JobRef]) -> Found:
+    async def look_up(self, refs: Sequence[jobs_pb2.JobRef]) -> ArchiveRows:
         """What the core lacks to find these jobs. Hand it over before awaiting anything else."""
 
-        async def look() -> Found:
-            rest = await self._shell.peek(
+        async def look() -> ArchiveRows:
+            rest = await self._shell.read_uncommitted(
                 lambda core, _: [*filterfalse(core.registry.is_live, refs)]
             )
             names = [ref.name for ref in rest if not ref.uid]
@@ -41,14 +41,14 @@ class Archive:
 
         return await _fresh(look)
 
-    async def look_up_names(self, names: Sequence[str]) -> Found:
+    async def look_up_names(self, names: Sequence[str]) -> ArchiveRows:
         return await _fresh(lambda: self._named(names, ()))
 
-    async def look_up_expired(self, limit: int) -> Found:
+    async def look_up_expired(self, limit: int) -> ArchiveRows:
         """Finished jobs whose TTL is up."""
         return await _fresh(lambda: self._select("expire_time <= ? LIMIT ?", (clock.now(), limit)))
 
-    async def look_up_surplus(self, kept: int, limit: int) -> Found:
+    async def look_up_surplus(self, kept: int, limit: int) -> ArchiveRows:
         """Finished jobs after which `kept` others have finished."""
         where = "finish_number <= (SELECT value FROM counters WHERE name = 'finished') - ? LIMIT ?"
         return await _fresh(lambda: self._select(where, (kept, limit)))
@@ -58,17 +58,17 @@ class Archive:
         soonest: float | None = (await self._query(sql))[0][0]
         return soonest
 
-    async def _named(self, names: Sequence[str], uids: Sequence[str]) -> Found:
+    async def _named(self, names: Sequence[str], uids: Sequence[str]) -> ArchiveRows:
         if not names and not uids:
-            return Found()
+            return ArchiveRows()
         return await self._select(
             "name IN (SELECT value FROM json_each(?)) OR uid IN (SELECT value FROM json_each(?))",
             (json.dumps(names), json.dumps(uids)),
         )
 
-    async def _select(self, where: str, parameters: Sequence[Any]) -> Found:
+    async def _select(self, where: str, parameters: Sequence[Any]) -> ArchiveRows:
         rows = await self._query(f"SELECT number, summary FROM jobs WHERE {where}", parameters)
-        return Found(Entry(row[0], job_pb2.Job.FromString(row[1])) for row in rows)
+        return ArchiveRows(ListedJob(row[0], job_pb2.Job.FromString(row[1])) for row in rows)
 
     async def page(self, request: jobs_pb2.ListJobsRequest) -> jobs_pb2.ListJobsResponse:
         size = page_size(request.page_size, 100, 1000)
@@ -86,7 +86,7 @@ class Archive:
             next_page_token=str(rows[size - 1][0]) if len(rows) > size else "",
         )
 
-    async def manifest(self, entry: Entry) -> str:
+    async def manifest(self, entry: ListedJob) -> str:
         rows = await self._query("SELECT manifest FROM manifests WHERE number = ?", [entry.number])
         if not rows:
             return ""
@@ -94,11 +94,11 @@ class Archive:
         document["metadata"]["name"] = entry.job.name  # It may have had only `generateName`.
         return json.dumps(document)
 
-    async def replicas(self, entry: Entry) -> Sequence[job_pb2.Replica]:
+    async def replicas(self, entry: ListedJob) -> Sequence[job_pb2.Replica]:
         rows = await self._query("SELECT replicas FROM histories WHERE number = ?", [entry.number])
         return job_pb2.Job.FromString(rows[0][0]).replicas if rows else ()
 
-    async def events(self, entry: Entry) -> Events:
+    async def events(self, entry: ListedJob) -> Events:
         sql = "SELECT events, events_dropped FROM histories WHERE number = ?"
         rows = await self._query(sql, [entry.number])
         if not rows:
@@ -106,7 +106,7 @@ class Archive:
         return Events(jobs_pb2.ListEventsResponse.FromString(rows[0][0]), rows[0][1])
 
 
-async def _fresh(look: Callable[[], Awaitable[Found]]) -> Found:
+async def _fresh(look: Callable[[], Awaitable[ArchiveRows]]) -> ArchiveRows:
     """Look again if it took so long that the core may have forgotten what changed meanwhile."""
     while True:
         began = time.monotonic()

@@ -14,7 +14,7 @@ from ganger_jobs.archive import Archive
 from ganger_jobs.fleet_watch import FleetWatch
 from ganger_jobs.manifests.reader import Manifest, ScriptsWanted, SubmitOptions, read_manifests
 from ganger_jobs.reconciler.core import JobsCore
-from ganger_jobs.reconciler.permissions import Rights
+from ganger_jobs.reconciler.permissions import Permissions
 from ganger_jobs.reconciler.streams.scheduler import new_demand, require_sound
 from ganger_jobs.reconciler.submissions import Submission
 from ganger_jobs.scheduler_calls import SchedulerCalls
@@ -68,8 +68,8 @@ class Intake:
         def recall(core: JobsCore, now: float) -> jobs_pb2.SubmitJobsResponse | None:
             return core.replies.recall(caller, _METHOD, request, _Response)
 
-        if (earlier := self._shell.tell(recall)) is not None:
-            await self._shell.decide(recall)  # The first answer may not be on disk yet.
+        if (earlier := self._shell.post(recall)) is not None:
+            await self._shell.write(recall)  # The first answer may not be on disk yet.
             return earlier
         await self._fleet.heard()
         site = await self._site.current()
@@ -80,22 +80,24 @@ class Intake:
         offers, warnings = await self._check(offers, caller)
         submissions = [offer.submission for offer in offers]
         names = [name for submission in submissions for name in submission.names]
-        rights = Rights(caller)
+        permissions = Permissions(caller)
         if request.replace:
             holders = (await self._archive.look_up_names(names)).by_uid.values()
-            rights = await self._scheduler.rights(caller, [holder.job for holder in holders])
+            permissions = await self._scheduler.permissions(
+                caller, [holder.job for holder in holders]
+            )
         found = await self._archive.look_up_names(names)
 
         def accept(core: JobsCore, now: float) -> jobs_pb2.SubmitJobsResponse:
             def act() -> jobs_pb2.SubmitJobsResponse:
-                jobs = core.submit(request, submissions, rights, found, now)
+                jobs = core.submit(request, submissions, permissions, found, now)
                 return _Response(jobs=jobs, warnings=_bounded(warnings))
 
             if request.validate_only:
                 return act()
             return core.replies.once(caller, _METHOD, request, _Response, now, act)
 
-        return await self._shell.decide(accept)
+        return await self._shell.write(accept)
 
     async def _read_aside(
         self, request: jobs_pb2.SubmitJobsRequest, caller: Identity, site: Site

@@ -19,7 +19,7 @@ from ganger_jobs.reconciler.core import JobsCore
 from ganger_jobs.reconciler.lifecycle.reconcile import require_unfinished
 from ganger_jobs.reconciler.model.job import Job
 from ganger_jobs.reconciler.model.replica import MAX_ATTEMPTS_KEPT, Replica
-from ganger_jobs.reconciler.storage.records import Entry
+from ganger_jobs.reconciler.storage.records import ListedJob
 from ganger_jobs.scheduler_calls import Metadata
 
 
@@ -38,7 +38,7 @@ class News:
                 event.set()
 
 
-class Relay:
+class ReplicaRelay:
     def __init__(
         self, shell: Shell[JobsCore], news: News, channel: grpc.aio.Channel, metadata: Metadata
     ) -> None:
@@ -49,7 +49,7 @@ class Relay:
         self._metadata = metadata
 
     async def read_log(
-        self, entry: Entry, request: jobs_pb2.ReadLogRequest
+        self, entry: ListedJob, request: jobs_pb2.ReadLogRequest
     ) -> AsyncGenerator[task_pb2.LogChunk, None]:
         status = await self._logged_task(entry, request)
         if status is None:
@@ -68,7 +68,7 @@ class Relay:
             call.cancel()
 
     async def _logged_task(
-        self, entry: Entry, request: jobs_pb2.ReadLogRequest
+        self, entry: ListedJob, request: jobs_pb2.ReadLogRequest
     ) -> task_pb2.TaskStatus | None:
         """The task whose log this is, once an agent has it. None if it has no log."""
         number = request.attempt if request.HasField("attempt") else None
@@ -88,7 +88,7 @@ class Relay:
                 raise _no_attempt(replica, number)
             await news.wait()
 
-    async def _replica(self, entry: Entry, name: str) -> tuple[job_pb2.Replica, bool]:
+    async def _replica(self, entry: ListedJob, name: str) -> tuple[job_pb2.Replica, bool]:
         """A replica as it stands, and whether it may start again."""
 
         def look(core: JobsCore, now: float) -> tuple[job_pb2.Replica, bool] | None:
@@ -98,7 +98,7 @@ class Relay:
             view.CopyFrom(_live_replica(job, name).view)
             return view, not job.over
 
-        if (live := await self._shell.ask(look)) is not None:
+        if (live := await self._shell.read(look)) is not None:
             return live
         replicas = await self._archive.replicas(entry)
         if not replicas:
@@ -108,13 +108,13 @@ class Relay:
 
     async def execute(
         self,
-        entry: Entry,
+        entry: ListedJob,
         command: jobs_pb2.ReplicaCommand,
         requests: AsyncIterator[jobs_pb2.ExecReplicaRequest],
     ) -> AsyncGenerator[task_pb2.ExecOutput, None]:
         if not command.command:
             raise GangerError(Reason.INVALID_ARGUMENT, "give a command to run")
-        task_id = await self._shell.decide(lambda core, _: _running_task(core, entry, command))
+        task_id = await self._shell.write(lambda core, _: _running_task(core, entry, command))
         first = task_pb2.ExecCommand(task_id=task_id, command=command.command, id=command.id)
         if command.HasField("terminal"):
             first.terminal.CopyFrom(command.terminal)
@@ -133,7 +133,7 @@ class Relay:
                     return
 
 
-def _running_task(core: JobsCore, entry: Entry, command: jobs_pb2.ReplicaCommand) -> str:
+def _running_task(core: JobsCore, entry: ListedJob, command: jobs_pb2.ReplicaCommand) -> str:
     job = core.registry.jobs.get(entry.job.uid)
     if job is None:
         require_unfinished(entry.job, "run a command")
@@ -141,9 +141,9 @@ def _running_task(core: JobsCore, entry: Entry, command: jobs_pb2.ReplicaCommand
         replica = _live_replica(job, command.replica)
         if not replica.running:
             raise GangerError(Reason.WRONG_STATE, f"{replica.name} is not running")
-        return replica.standing.task_id
+        return replica.stored.task_id
     elif running := next((each for each in job.replicas.values() if each.running), None):
-        return running.standing.task_id
+        return running.stored.task_id
     raise GangerError(Reason.WRONG_STATE, f"job {entry.job.name} has no running replica")
 
 

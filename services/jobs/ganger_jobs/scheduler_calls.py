@@ -9,7 +9,7 @@ from ganger.errors import GangerError, Reason
 from ganger.transport import translated
 from ganger.v1 import demand_pb2, job_pb2, scheduler_pb2, scheduler_pb2_grpc
 from ganger_common.identity import Identity, Role
-from ganger_jobs.reconciler.permissions import Rights
+from ganger_jobs.reconciler.permissions import Permissions
 from ganger_jobs.reconciler.streams.scheduler import OWNER
 
 Metadata = tuple[tuple[str, str], ...]
@@ -101,11 +101,11 @@ class SchedulerCalls:
             return demand_pb2.Explanation(reason="SUBMITTED", message=message)
         return explanation
 
-    async def rights(self, caller: Identity, jobs: Sequence[job_pb2.Job]) -> Rights:
+    async def permissions(self, caller: Identity, jobs: Sequence[job_pb2.Job]) -> Permissions:
         """The caller's rights over these jobs. Only a stranger's take a call."""
-        rights = Rights(caller)
-        if caller.role is not Role.USER or all(map(rights.controls, jobs)):
-            return rights
+        permissions = Permissions(caller)
+        if caller.role is not Role.USER or all(map(permissions.controls, jobs)):
+            return permissions
         request = scheduler_pb2.ListAdministeredQueuesRequest(
             user=caller.user, groups=caller.groups
         )
@@ -117,4 +117,4 @@ class SchedulerCalls:
         except GangerError as error:
             message = f"the scheduler cannot say whose queues {caller.user} administers: {error}"
             raise GangerError(Reason.UNREACHABLE, message) from None
-        return Rights(caller, frozenset(response.queues))
+        return Permissions(caller, frozenset(response.queues))

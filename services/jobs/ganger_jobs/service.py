@@ -7,21 +7,21 @@ from functools import partial
 from ganger.transport import bearer, open_channel
 from ganger.v1 import jobs_pb2, jobs_pb2_grpc
 from ganger_common.access.tokens import YEAR
-from ganger_common.config.cluster_dir import Cluster
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.identity import Identity, Role
 from ganger_common.rpc.server import serving
-from ganger_common.rpc.streams import alongside, keep_dialling, kept_up
+from ganger_common.rpc.streams import background_tasks, keep_dialling, kept_up
 from ganger_common.shell.shell import running_shell
 from ganger_common.storage.store import open_store
 from ganger_jobs.fleet_watch import FleetWatch
 from ganger_jobs.intake import Intake
 from ganger_jobs.reconciler.core import Changed, JobsCore
 from ganger_jobs.reconciler.lifecycle.reconcile import Rules
-from ganger_jobs.reconciler.storage.registry import Filed
+from ganger_jobs.reconciler.storage.registry import JobArchived
 from ganger_jobs.reconciler.storage.tables import SCHEMA
 from ganger_jobs.reconciler.streams.nodes import NODES
 from ganger_jobs.reconciler.streams.scheduler import SCHEDULER
-from ganger_jobs.relay import News, Relay
+from ganger_jobs.relay import News, ReplicaRelay
 from ganger_jobs.scheduler_calls import SchedulerCalls
 from ganger_jobs.servicer import JobsServicer
 from ganger_jobs.site_file import SiteFile
@@ -31,7 +31,7 @@ NAME = "jobs"
 
 
 @asynccontextmanager
-async def running(cluster: Cluster) -> AsyncIterator[None]:
+async def running(cluster: ClusterDir) -> AsyncIterator[None]:
     settings, config = cluster.settings.jobs, cluster.service_config(NAME)
     rules = Rules(
         partial(_credentials, cluster),
@@ -41,7 +41,7 @@ async def running(cluster: Cluster) -> AsyncIterator[None]:
     )
     news, sweeper, metadata = News(), Sweeper(settings.finished_jobs_kept), bearer(config)
 
-    def perform(effect: Changed | Filed) -> None:
+    def perform(effect: Changed | JobArchived) -> None:
         if isinstance(effect, Changed):
             news.publish(effect.uids)
         else:
@@ -54,7 +54,7 @@ async def running(cluster: Cluster) -> AsyncIterator[None]:
         open_channel(config, config.nodes) as nodes_channel,
     ):
         scheduler = SchedulerCalls(scheduler_channel, metadata)
-        relay = Relay(shell, news, nodes_channel, metadata)
+        relay = ReplicaRelay(shell, news, nodes_channel, metadata)
         fleet = FleetWatch(relay.stub, metadata)
         site = SiteFile(cluster.directory)
         intake = Intake(shell, scheduler, fleet, site, cluster.settings.limits.grace_seconds)
@@ -65,7 +65,7 @@ async def running(cluster: Cluster) -> AsyncIterator[None]:
         sync_tasks = partial(relay.stub.SyncTasks, metadata=metadata)
         async with (
             serving(cluster, NAME, shell, services, register, JobsCore.gauges),
-            alongside(
+            background_tasks(
                 kept_up(keep_dialling, shell, SCHEDULER, sync_demands),
                 kept_up(keep_dialling, shell, NODES, sync_tasks),
                 kept_up(sweeper.run, shell),
@@ -76,7 +76,7 @@ async def running(cluster: Cluster) -> AsyncIterator[None]:
             yield
 
 
-def _credentials(cluster: Cluster, submitter: Identity, uid: str) -> bytes:
+def _credentials(cluster: ClusterDir, submitter: Identity, uid: str) -> bytes:
     """The token has to outlast any job. It is worthless once its own is over."""
     token = cluster.tokens.issue(Identity(submitter.user, Role.TASK, scope=uid), 10 * YEAR)
     return cluster.client_config(token).to_toml().encode()

@@ -20,10 +20,10 @@ from ganger_jobs.reconciler.core import WATCH, JobsCore
 from ganger_jobs.reconciler.explanations import completed, notes_on
 from ganger_jobs.reconciler.lifecycle.reconcile import require_unfinished
 from ganger_jobs.reconciler.model.job import OVER
-from ganger_jobs.reconciler.permissions import Rights
-from ganger_jobs.reconciler.storage.records import Entry
+from ganger_jobs.reconciler.permissions import Permissions
+from ganger_jobs.reconciler.storage.records import ListedJob
 from ganger_jobs.reconciler.streams.scheduler import new_demand
-from ganger_jobs.relay import Relay
+from ganger_jobs.relay import ReplicaRelay
 from ganger_jobs.scheduler_calls import SchedulerCalls
 
 
@@ -33,7 +33,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         shell: Shell[JobsCore],
         intake: Intake,
         scheduler: SchedulerCalls,
-        relay: Relay,
+        relay: ReplicaRelay,
         settings: JobsSettings,
     ) -> None:
         self._settings = settings
@@ -54,15 +54,15 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
     async def GetJob(self, request: jobs_pb2.JobRef, context: Context) -> job_pb2.Job:
         found = await self._archive.look_up([request])
 
-        def look(core: JobsCore, now: float) -> tuple[Entry, job_pb2.Job | None]:
+        def look(core: JobsCore, now: float) -> tuple[ListedJob, job_pb2.Job | None]:
             entry = core.registry.find(request, found)
             live = core.registry.jobs.get(entry.job.uid)
             return entry, live.describe(replicas=True) if live else None
 
-        entry, job = await self._shell.ask(look)
+        entry, job = await self._shell.read(look)
         job = job or await self._with_history(entry)
         try:
-            controls = (await self._scheduler.rights(caller(), [job])).controls(job)
+            controls = (await self._scheduler.permissions(caller(), [job])).controls(job)
         except GangerError:
             controls = False  # How a job fares is open to all, with or without the scheduler.
         if controls:
@@ -80,7 +80,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         self, request: jobs_pb2.WatchJobsRequest, context: Context
     ) -> AsyncGenerator[jobs_pb2.WatchJobsResponse, None]:
         found = await self._archive.look_up(request.jobs)
-        entries = await self._shell.peek(
+        entries = await self._shell.read_uncommitted(
             lambda core, _: [core.registry.find(ref, found, deleted=True) for ref in request.jobs]
         )
         awaited = {entry.job.uid: entry for entry in entries}
@@ -139,7 +139,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
             live = core.registry.jobs.get(entry.job.uid)
             return core.explain(entry, now), list(notes_on(live, now)) if live else []
 
-        answer, notes = await self._shell.ask(look)
+        answer, notes = await self._shell.read(look)
         if isinstance(answer, str):
             answer = await self._scheduler.explain(answer)
         return completed(answer, notes)
@@ -156,7 +156,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
             live = core.registry.jobs.get(entry.job.uid)
             return live.events.page(start, size) if live else None
 
-        page = await self._shell.ask(look)
+        page = await self._shell.read(look)
         return page or (await self._archive.events(entry)).page(start, size)
 
     @allow(*PEOPLE)
@@ -183,26 +183,26 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
             entry = await self._controlled(first.command.job, "run commands in")
         else:
             entry = await self._find(first.command.job)
-            Rights(caller()).require_account(entry.job)
+            Permissions(caller()).require_account(entry.job)
         outputs = self._stalls.output(caller(), self._relay.execute(entry, first.command, requests))
         async with aclosing(outputs):
             async for output in outputs:
                 yield output
 
-    async def _find(self, ref: jobs_pb2.JobRef, *, stopping: bool = False) -> Entry:
+    async def _find(self, ref: jobs_pb2.JobRef, *, stopping: bool = False) -> ListedJob:
         found = await self._archive.look_up([ref])
-        return await self._shell.peek(
+        return await self._shell.read_uncommitted(
             lambda core, _: core.registry.find(ref, found, stopping=stopping)
         )
 
     async def _controlled(
         self, ref: jobs_pb2.JobRef, action: str, *, stopping: bool = False
-    ) -> Entry:
+    ) -> ListedJob:
         entry = await self._find(ref, stopping=stopping)
-        (await self._scheduler.rights(caller(), [entry.job])).require(entry.job, action)
+        (await self._scheduler.permissions(caller(), [entry.job])).require(entry.job, action)
         return entry
 
-    async def _own_job(self, ref: jobs_pb2.JobRef) -> Entry:
+    async def _own_job(self, ref: jobs_pb2.JobRef) -> ListedJob:
         """The job of a replica that calls. It learns nothing of any other."""
         refusal = GangerError(Reason.FORBIDDEN, "a replica's token is good for its own job only")
         if ref.uid and ref.uid != caller().scope:
@@ -217,11 +217,11 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         self,
         request: jobs_pb2.ChangeJobRequest,
         action: str,
-        act: Callable[[JobsCore, Entry, float], job_pb2.Job],
-        check: Callable[[Entry], Awaitable[None]] | None = None,
+        act: Callable[[JobsCore, ListedJob, float], job_pb2.Job],
+        check: Callable[[ListedJob], Awaitable[None]] | None = None,
     ) -> job_pb2.Job:
         who, kind = caller(), job_pb2.Job
-        earlier = await self._shell.decide(
+        earlier = await self._shell.write(
             lambda core, _: core.replies.recall(who, action, request, kind)
         )
         if earlier is not None:
@@ -240,23 +240,23 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
 
             return core.replies.once(who, action, request, kind, now, first_time)
 
-        return await self._shell.decide(change)
+        return await self._shell.write(change)
 
-    async def _readmit(self, entry: Entry) -> None:
+    async def _readmit(self, entry: ListedJob) -> None:
         """Leave a job suspended if its queue would refuse it now, which would fail it."""
-        job = self._shell.tell(lambda core, _: core.registry.jobs.get(entry.job.uid))
+        job = self._shell.post(lambda core, _: core.registry.jobs.get(entry.job.uid))
         if job is not None and job.suspended:
             demand = new_demand(f"{job.uid}.check", job.spec, job.submitter, clock.now())
             demand.allow_shorter_lifetime = True
             await self._scheduler.admit([demand])
 
-    async def _with_history(self, entry: Entry) -> job_pb2.Job:
+    async def _with_history(self, entry: ListedJob) -> job_pb2.Job:
         job = job_pb2.Job(replicas=await self._archive.replicas(entry))
         job.MergeFrom(entry.job)
         return job
 
     async def _add_finished(
-        self, snapshot: jobs_pb2.WatchJobsResponse, entries: Sequence[Entry], replicas: bool
+        self, snapshot: jobs_pb2.WatchJobsResponse, entries: Sequence[ListedJob], replicas: bool
     ) -> None:
         live = {job.uid for job in snapshot.jobs}
         for entry in entries:

@@ -10,7 +10,7 @@ from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive
 from ganger_jobs.reconciler.core import JobsCore
 from ganger_jobs.reconciler.model.job import FINISHED
-from ganger_jobs.reconciler.storage.registry import Filed, Found
+from ganger_jobs.reconciler.storage.registry import ArchiveRows, JobArchived
 
 _BATCH = 1000
 _PAUSE_SECONDS = 0.2
@@ -22,7 +22,7 @@ class Sweeper:
         self._kept = kept
         self._work = asyncio.Event()
 
-    def notice(self, filed: Filed) -> None:
+    def notice(self, filed: JobArchived) -> None:
         if filed.expire_time is not None or filed.finish_number > self._kept:
             self._work.set()
 
@@ -51,7 +51,7 @@ class Sweeper:
         return None if soonest is None else max(soonest - clock.now(), 0.01)
 
 
-async def _delete(shell: Shell[JobsCore], found: Found, *, keep_results: bool) -> None:
+async def _delete(shell: Shell[JobsCore], found: ArchiveRows, *, keep_results: bool) -> None:
     def delete(core: JobsCore, now: float) -> None:
         for uid in found.by_uid:
             entry = core.registry.entry(uid, found)
@@ -63,4 +63,4 @@ async def _delete(shell: Shell[JobsCore], found: Found, *, keep_results: bool) -
                 core.delete(entry)
 
     if found.by_uid:
-        await shell.decide(delete)
+        await shell.write(delete)

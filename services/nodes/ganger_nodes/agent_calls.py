@@ -11,7 +11,7 @@ from ganger.v1.agent_pb2 import Call, CallAnswer, CallError
 from ganger.v1.task_pb2 import ExecInput, ExecOutput, LogChunk
 from ganger_common.identity import Identity
 from ganger_common.rpc.stalls import Stalls
-from ganger_common.rpc.streams import alongside
+from ganger_common.rpc.streams import background_tasks
 from ganger_common.shell.shell import Shell
 from ganger_nodes.core.core import NodesCore
 
@@ -30,7 +30,7 @@ class _Line:
     inputs: asyncio.Queue[ExecInput | None] = field(default_factory=lambda: asyncio.Queue(1))
 
 
-class Switchboard:
+class AgentCalls:
     def __init__(self, shell: Shell[NodesCore]) -> None:
         self._shell = shell
         self._unanswered: dict[str, _Line] = {}
@@ -65,11 +65,11 @@ class Switchboard:
     ) -> AsyncGenerator[T, None]:
         """Yield a part of each thing that the agent of a node says in answer."""
         call.id = uuid.uuid4().hex
-        link = self._shell.tell(lambda core, now: core.agents.call(node, call))
+        link = self._shell.post(lambda core, now: core.agents.call(node, call))
         line = self._unanswered[call.id] = _Line(link.caller)
         try:
             await asyncio.wait_for(line.answered.wait(), ANSWER_SECONDS)
-            async with alongside(*(work(line) for work in beside)):
+            async with background_tasks(*(work(line) for work in beside)):
                 while not (answer := await line.answers.get()).done:
                     if answer.HasField("error"):
                         known = answer.error.reason in Reason.__members__
@@ -93,7 +93,7 @@ class Switchboard:
         del self._unanswered[call_id]
         line.answered.set()
         try:
-            async with alongside(_pass_answers(answers, line)):
+            async with background_tasks(_pass_answers(answers, line)):
                 while (given := await line.inputs.get()) is not None:
                     yield given
         finally:

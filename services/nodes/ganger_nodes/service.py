@@ -10,13 +10,13 @@ import psutil
 
 from ganger.connection import Connection
 from ganger.v1 import agent_pb2_grpc, nodes_pb2_grpc, tokens_pb2_grpc
-from ganger_common.config.cluster_dir import Cluster
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.rpc.revocations import Herald
 from ganger_common.rpc.server import serving
-from ganger_common.rpc.streams import alongside, keep_dialling, kept_up
+from ganger_common.rpc.streams import background_tasks, keep_dialling, kept_up
 from ganger_common.shell.shell import running_shell
 from ganger_common.storage.store import open_store
-from ganger_nodes.agent_calls import Switchboard
+from ganger_nodes.agent_calls import AgentCalls
 from ganger_nodes.core.core import SCHEDULER, NodesCore
 from ganger_nodes.core.tables import SCHEMA
 from ganger_nodes.servicer import AgentServicer, NodesServicer
@@ -26,7 +26,7 @@ _SERVICES = ["ganger.v1.NodesService", "ganger.v1.AgentService", "ganger.v1.Toke
 
 
 @asynccontextmanager
-async def running(cluster: Cluster) -> AsyncIterator[None]:
+async def running(cluster: ClusterDir) -> AsyncIterator[None]:
     build = partial(
         NodesCore,
         cluster.settings.nodes,
@@ -38,10 +38,10 @@ async def running(cluster: Cluster) -> AsyncIterator[None]:
         running_shell(store, build) as shell,
         aclosing(Connection(cluster.service_config("nodes"))) as peers,
     ):
-        herald = Herald(cluster.gate, peers.config)
+        herald = Herald(cluster.token_checker, peers.config)
 
         def register(server: grpc.aio.Server) -> None:
-            calls = Switchboard(shell)
+            calls = AgentCalls(shell)
             nodes_pb2_grpc.add_NodesServiceServicer_to_server(NodesServicer(shell, calls), server)
             agent_pb2_grpc.add_AgentServiceServicer_to_server(AgentServicer(shell, calls), server)
             tokens = TokensServicer(cluster, shell, herald)
@@ -50,7 +50,7 @@ async def running(cluster: Cluster) -> AsyncIterator[None]:
         dial = partial(peers.scheduler.SyncCapacity, metadata=peers.metadata)
         async with (
             serving(cluster, "nodes", shell, _SERVICES, register, NodesCore.gauges),
-            alongside(kept_up(keep_dialling, shell, SCHEDULER, dial), kept_up(herald.run)),
+            background_tasks(kept_up(keep_dialling, shell, SCHEDULER, dial), kept_up(herald.run)),
         ):
             yield
 

@@ -15,7 +15,7 @@ from ganger_common.core.interface import Link
 from ganger_common.identity import PEOPLE, Role
 from ganger_common.rpc.streams import answer_link, answer_watch
 from ganger_common.shell.shell import Shell
-from ganger_nodes.agent_calls import Switchboard
+from ganger_nodes.agent_calls import AgentCalls
 from ganger_nodes.core.admin import Admin
 from ganger_nodes.core.core import AGENT, OWNER, RUNTIMES, WATCH, NodesCore
 
@@ -23,19 +23,19 @@ W = TypeVar("W", bound=Write)
 
 
 class NodesServicer(nodes_pb2_grpc.NodesServiceServicer):
-    def __init__(self, shell: Shell[NodesCore], switchboard: Switchboard) -> None:
+    def __init__(self, shell: Shell[NodesCore], agent_calls: AgentCalls) -> None:
         self._shell = shell
-        self._switchboard = switchboard
+        self._agent_calls = agent_calls
 
     @allow(*PEOPLE, Role.SERVICE)
     async def ListNodes(
         self, request: nodes_pb2.ListNodesRequest, context: Context
     ) -> nodes_pb2.ListNodesResponse:
-        return await self._shell.ask(lambda core, now: core.list_nodes(request))
+        return await self._shell.read(lambda core, now: core.list_nodes(request))
 
     @allow(*PEOPLE, Role.SERVICE)
     async def GetNode(self, request: nodes_pb2.GetNodeRequest, context: Context) -> nodes_pb2.Node:
-        return await self._shell.ask(lambda core, now: core.get_node(request.name))
+        return await self._shell.read(lambda core, now: core.get_node(request.name))
 
     @allow(*PEOPLE, Role.SERVICE)
     def WatchNodes(
@@ -54,7 +54,7 @@ class NodesServicer(nodes_pb2_grpc.NodesServiceServicer):
         self, request: nodes_pb2.ResizeNodesRequest, context: Context
     ) -> ChangeNodesResponse:
         if request.validate_only:
-            return await self._shell.ask(lambda core, now: core.admin.resize(request, now))
+            return await self._shell.read(lambda core, now: core.admin.resize(request, now))
         return await self._change(Admin.resize, request)
 
     @allow(Role.ADMIN)
@@ -104,7 +104,7 @@ class NodesServicer(nodes_pb2_grpc.NodesServiceServicer):
         self, request: nodes_pb2.ReadTaskLogRequest, context: Context
     ) -> AsyncGenerator[LogChunk, None]:
         call = Call(user=_accountable_user(), log=request.query)
-        async with aclosing(self._switchboard.read_log(caller(), request.node, call)) as chunks:
+        async with aclosing(self._agent_calls.read_log(caller(), request.node, call)) as chunks:
             async for chunk in chunks:
                 yield chunk
 
@@ -116,10 +116,10 @@ class NodesServicer(nodes_pb2_grpc.NodesServiceServicer):
         command = (await anext(requests, nodes_pb2.ExecTaskRequest())).command
         if not command.command:
             raise GangerError(Reason.INVALID_ARGUMENT, "the first message must have a command")
-        place = self._shell.tell(lambda core, now: core.place_of(command.task_id, asker))
+        place = self._shell.post(lambda core, now: core.place_of(command.task_id, asker))
         call = Call(user=_accountable_user(), exec=command)
         inputs = (request.input async for request in requests)
-        async with aclosing(self._switchboard.execute(asker, place, call, inputs)) as outputs:
+        async with aclosing(self._agent_calls.execute(asker, place, call, inputs)) as outputs:
             async for output in outputs:
                 yield output
 
@@ -137,13 +137,13 @@ class NodesServicer(nodes_pb2_grpc.NodesServiceServicer):
 
             return core.replies.once(admin, change.__name__, request, ChangeNodesResponse, now, act)
 
-        return await self._shell.decide(once)
+        return await self._shell.write(once)
 
 
 class AgentServicer(agent_pb2_grpc.AgentServiceServicer):
-    def __init__(self, shell: Shell[NodesCore], switchboard: Switchboard) -> None:
+    def __init__(self, shell: Shell[NodesCore], agent_calls: AgentCalls) -> None:
         self._shell = shell
-        self._switchboard = switchboard
+        self._agent_calls = agent_calls
 
     @allow(Role.AGENT)
     def Attach(
@@ -155,7 +155,7 @@ class AgentServicer(agent_pb2_grpc.AgentServiceServicer):
     def AnswerCall(
         self, request_iterator: AsyncIterator[CallAnswer], context: Context
     ) -> AsyncIterator[ExecInput]:
-        return self._switchboard.answer(caller(), aiter(request_iterator))
+        return self._agent_calls.answer(caller(), aiter(request_iterator))
 
 
 def _accountable_user() -> str | None:

@@ -13,7 +13,7 @@ from ganger.v1 import tokens_pb2_grpc
 from ganger_common.access.interceptor import Context, allow, caller, caller_claims
 from ganger_common.access.token_store import Issued
 from ganger_common.access.tokens import LIFETIMES, LONGEST_LIFETIME, Claims
-from ganger_common.config.cluster_dir import Cluster
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.identity import PEOPLE, Identity, Role, check_account
 from ganger_common.paging import page, page_size
 from ganger_common.rpc.revocations import Herald
@@ -30,7 +30,7 @@ log = structlog.get_logger()
 
 
 class TokensServicer(tokens_pb2_grpc.TokensServiceServicer):
-    def __init__(self, cluster: Cluster, shell: Shell[NodesCore], herald: Herald) -> None:
+    def __init__(self, cluster: ClusterDir, shell: Shell[NodesCore], herald: Herald) -> None:
         self._cluster = cluster
         self._shell = shell
         self._herald = herald
@@ -76,7 +76,7 @@ class TokensServicer(tokens_pb2_grpc.TokensServiceServicer):
         revocations = dict.fromkeys(subjects, time.time())
 
         async def revoke() -> list[str]:
-            await self._cluster.gate.revoke(revocations)
+            await self._cluster.token_checker.revoke(revocations)
             log.info("tokens revoked", subjects=subjects, by=caller().user)
             return await self._herald.announce()
 
@@ -91,14 +91,17 @@ class TokensServicer(tokens_pb2_grpc.TokensServiceServicer):
         check_name("node", name)
         if len(request.host_secret) < MIN_SECRET:
             raise invalid(f"the host's secret must have at least {MIN_SECRET} characters")
-        holder, revocations = Identity(name, Role.AGENT, scope=name), self._cluster.gate.revocations
+        holder, revocations = (
+            Identity(name, Role.AGENT, scope=name),
+            self._cluster.token_checker.revocations,
+        )
         async with self._issuing:
             held = [each for each in await self._listed() if each.claims.identity == holder]
             good = [each for each in held if not each.claims.revoked_by(revocations)]
             if own := [each for each in good if each.request == digest]:
                 return self._signed(own[0])
             # A token that is not listed, or one for many nodes, may hold the name too.
-            known, connected = await self._shell.decide(lambda core, _: core.agents.holds(name))
+            known, connected = await self._shell.write(lambda core, _: core.agents.holds(name))
             released = bool(held) or f"node:{name}" in revocations
             if good or connected or (known and not released):
                 raise GangerError(
@@ -139,7 +142,7 @@ class TokensServicer(tokens_pb2_grpc.TokensServiceServicer):
             issue_time=claims.issue_time,
             expire_time=claims.expire_time,
             issuer=issued.issuer,
-            revoked=claims.revoked_by(self._cluster.gate.revocations),
+            revoked=claims.revoked_by(self._cluster.token_checker.revocations),
         )
 
 

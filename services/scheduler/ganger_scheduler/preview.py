@@ -20,7 +20,7 @@ from ganger_scheduler.core.configuration import read_config
 from ganger_scheduler.core.demands import DemandRecord
 from ganger_scheduler.core.snapshot import Snapshot
 from ganger_scheduler.engine import Decisions, Engine, Grant, GrantState, Node, StopCause
-from ganger_scheduler.engine.lookahead.clone import FrozenEngine
+from ganger_scheduler.engine.lookahead.clone import EngineClone
 from ganger_scheduler.engine.recovery.learnt import in_order
 
 MAX_STEPS = 2000
@@ -109,7 +109,7 @@ class _Future:
 
 
 def preview(
-    snapshot: Snapshot, frozen: FrozenEngine | None, request: pb.PreviewChangeRequest
+    snapshot: Snapshot, frozen: EngineClone | None, request: pb.PreviewChangeRequest
 ) -> pb.Preview:
     config = read_config(request.config) if "config" in request else None
     nodes = {n.name: convert.engine_node(n, snapshot.ports.get(n.name, 0)) for n in snapshot.nodes}

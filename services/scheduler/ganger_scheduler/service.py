@@ -11,9 +11,9 @@ from ganger.v1.history_pb2_grpc import add_HistoryServiceServicer_to_server
 from ganger.v1.scheduler_pb2_grpc import (
     add_SchedulerServiceServicer_to_server,
 )
-from ganger_common.config.cluster_dir import Cluster
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.rpc.server import serving
-from ganger_common.rpc.streams import alongside, kept_up
+from ganger_common.rpc.streams import background_tasks, kept_up
 from ganger_common.shell.shell import running_shell
 from ganger_common.storage.store import open_store
 from ganger_scheduler.core import SCHEMA, SchedulerCore
@@ -25,7 +25,7 @@ _SERVICES = ["ganger.v1.SchedulerService", "ganger.v1.HistoryService"]
 
 
 @asynccontextmanager
-async def running(cluster: Cluster) -> AsyncIterator[None]:
+async def running(cluster: ClusterDir) -> AsyncIterator[None]:
     """Serve a cluster's scheduler for as long as the block lasts."""
     settings, trim_due = cluster.settings.scheduler, asyncio.Event()
     build = partial(
@@ -34,7 +34,7 @@ async def running(cluster: Cluster) -> AsyncIterator[None]:
     async with (
         open_store(cluster.database(NAME), SCHEMA) as store,
         running_shell(store, build, lambda effect: trim_due.set()) as shell,
-        alongside(kept_up(keep_trimming, shell, settings, trim_due)),
+        background_tasks(kept_up(keep_trimming, shell, settings, trim_due)),
     ):
 
         def register(server: grpc.aio.Server) -> None:

@@ -60,7 +60,7 @@ class SchedulerServicer(SchedulerServiceServicer):
                 raise GangerError(Reason.INTERNAL, "an internal fault; see the service's log")
 
         while len(response.verdicts) < len(request.demands):
-            await self._shell.ask(check_some)
+            await self._shell.read(check_some)
         return response
 
     @allow(*_CLIENTS)
@@ -68,27 +68,27 @@ class SchedulerServicer(SchedulerServiceServicer):
         self, request: pb.ExplainDemandRequest, context: Context
     ) -> Explanation:
         # The engine explains its last decision, so let it decide on all that has come first.
-        await self._shell.ask(lambda core, now: None)
-        return await self._shell.ask(lambda core, now: core.explain(caller(), request))
+        await self._shell.read(lambda core, now: None)
+        return await self._shell.read(lambda core, now: core.explain(caller(), request))
 
     @allow(*_CLIENTS)
     async def ListQueues(
         self, request: pb.ListQueuesRequest, context: Context
     ) -> pb.ListQueuesResponse:
-        return await self._shell.ask(lambda core, now: core.list_queues(request))
+        return await self._shell.read(lambda core, now: core.list_queues(request))
 
     @allow(*_CLIENTS)
     async def GetQueueConfig(
         self, request: pb.GetQueueConfigRequest, context: Context
     ) -> pb.QueueConfig:
-        return await self._shell.ask(lambda core, now: core.queue_config())
+        return await self._shell.read(lambda core, now: core.queue_config())
 
     @allow(Role.ADMIN)
     async def ApplyQueueConfig(
         self, request: pb.ApplyQueueConfigRequest, context: Context
     ) -> pb.ApplyQueueConfigResponse:
         written = await asyncio.to_thread(read_config, request.config)
-        return await self._shell.decide(
+        return await self._shell.write(
             lambda core, now: core.apply_queue_config(caller(), request, now, written)
         )
 
@@ -96,12 +96,12 @@ class SchedulerServicer(SchedulerServiceServicer):
     async def PreviewChange(self, request: pb.PreviewChangeRequest, context: Context) -> pb.Preview:
         # One at a time, as each holds two copies of the engine.
         async with self._previewing:
-            await self._shell.ask(lambda core, now: None)
-            snapshot, frozen = await self._shell.ask(SchedulerCore.freeze)
+            await self._shell.read(lambda core, now: None)
+            snapshot, frozen = await self._shell.read(SchedulerCore.freeze)
             return await asyncio.to_thread(preview, snapshot, frozen, request)
 
     @allow(*_CLIENTS)
     async def ListAdministeredQueues(
         self, request: pb.ListAdministeredQueuesRequest, context: Context
     ) -> pb.ListAdministeredQueuesResponse:
-        return await self._shell.ask(lambda core, now: core.administered_queues(caller(), request))
+        return await self._shell.read(lambda core, now: core.administered_queues(caller(), request))

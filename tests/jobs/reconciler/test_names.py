@@ -8,7 +8,7 @@ from ganger.errors import GangerError, Reason
 from ganger.v1.jobs_pb2 import JobRef
 from ganger_common.identity import Identity, Role
 from ganger_jobs.reconciler import submissions
-from ganger_jobs.reconciler.storage.registry import LOOKUP_SECONDS, Found
+from ganger_jobs.reconciler.storage.registry import LOOKUP_SECONDS, ArchiveRows
 from tests.jobs.reconciler.manifests import single
 from tests.jobs.reconciler.world import World
 
@@ -83,7 +83,7 @@ def test_a_look_up_that_is_out_of_date_is_not_believed():
     world.submit(single())
     finish(world)
     with pytest.raises(GangerError, match="already exists"):
-        world.submit(single(), found=Found())
+        world.submit(single(), found=ArchiveRows())
     before_the_deletion = world.found()
     world.delete()
     world.submit(single(), found=before_the_deletion)
@@ -96,9 +96,9 @@ def test_a_finished_job_soon_leaves_memory():
     finish(world)
     registry = world.core.registry
     # What is only remembered may be forgotten while a look-up for other jobs is under way.
-    assert registry.entry(world.uid, Found()) and not registry.is_live(JobRef(name="j"))
+    assert registry.entry(world.uid, ArchiveRows()) and not registry.is_live(JobRef(name="j"))
     for _ in range(2):
         world.step()
         world.wait(LOOKUP_SECONDS + 1)
-    assert registry.entry(world.uid, Found()) is None
+    assert registry.entry(world.uid, ArchiveRows()) is None
     assert world.entry().job.settled

@@ -11,10 +11,10 @@ from ganger_common.identity import Identity, Role
 from ganger_jobs.manifests.reader import SubmitOptions, read_manifests
 from ganger_jobs.reconciler.core import JobsCore
 from ganger_jobs.reconciler.lifecycle.reconcile import Rules
-from ganger_jobs.reconciler.permissions import Rights
+from ganger_jobs.reconciler.permissions import Permissions
 from ganger_jobs.reconciler.storage import tables
-from ganger_jobs.reconciler.storage.records import Entry
-from ganger_jobs.reconciler.storage.registry import Found
+from ganger_jobs.reconciler.storage.records import ListedJob
+from ganger_jobs.reconciler.storage.registry import ArchiveRows
 from ganger_jobs.reconciler.submissions import Submission
 from ganger_jobs.site import Site
 
@@ -121,7 +121,7 @@ class World:
 
     def found(self):
         rows = self.disk[tables.JOBS].values()
-        return Found(Entry(row[0], job_pb2.Job.FromString(row[8])) for row in rows)
+        return ArchiveRows(ListedJob(row[0], job_pb2.Job.FromString(row[8])) for row in rows)
 
     def submit(self, *manifests, caller=ALICE, queues=(), found=None, **options):
         request = jobs_pb2.SubmitJobsRequest(**options)
@@ -129,7 +129,7 @@ class World:
         read = read_manifests(files, Site(), SubmitOptions.of(request))
         submissions = [Submission(f"uid{next(self._ids)}", each, caller) for each in read]
         found, self.replaced = found or self.found(), request.replace
-        jobs = self.core.submit(request, submissions, Rights(caller, queues), found, self.now)
+        jobs = self.core.submit(request, submissions, Permissions(caller, queues), found, self.now)
         self.uid, self.name = jobs[-1].uid, jobs[-1].name
         self.step()
         return jobs

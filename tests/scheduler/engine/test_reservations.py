@@ -3,7 +3,7 @@
 import pytest
 
 from ganger_scheduler.engine.reservations import holders
-from ganger_scheduler.engine.state.jobs import LONG_PATIENCE, PATIENCE
+from ganger_scheduler.engine.state.jobs import SINGLE_TASK_WAIT_SECONDS, STARVATION_SECONDS
 from tests.scheduler.engine.harness import Harness, node, queues
 
 
@@ -24,7 +24,9 @@ def test_no_forecast_is_made_beyond_the_first_that_keeps_a_job_out(monkeypatch):
     assert world.submit("short", time_limit=50).granted
 
 
-@pytest.mark.parametrize(("evicts", "patience"), [(True, LONG_PATIENCE), (False, PATIENCE)])
+@pytest.mark.parametrize(
+    ("evicts", "patience"), [(True, SINGLE_TASK_WAIT_SECONDS), (False, STARVATION_SECONDS)]
+)
 def test_a_task_that_is_passed_over_gets_a_reservation_in_the_end(evicts, patience):
     keys = {"root.b.disable_preemption": True}
     world = Harness(queues({"a": 25, "b": 5, "c": 70}, keys, enabled=evicts), [node("n0")])

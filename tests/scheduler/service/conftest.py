@@ -12,7 +12,7 @@ from ganger.transport import bearer, open_channel, translated
 from ganger.v1.scheduler_pb2 import CapacityUpdate, ExplainDemandRequest, OwnerUpdate
 from ganger.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from ganger.v1.stream_pb2 import Frame
-from ganger_common.config.cluster_dir import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, ClusterDir
 from ganger_common.identity import Role
 from ganger_scheduler.service import running
 from tests.scheduler.service.builders import JOBS, NODES, Mirror
@@ -54,7 +54,7 @@ class Scheduler:
             address = f"127.0.0.1:{probe.getsockname()[1]}"
         tables = {name: {"address": address} for name in SERVICES}
         tables["scheduler"] |= settings
-        self.cluster = Cluster.create(self.directory, tables)
+        self.cluster = ClusterDir.create(self.directory, tables)
         await self._stack.enter_async_context(running(self.cluster))
         channel = open_channel(self.cluster.client_config(""), address)
         self._channel = channel

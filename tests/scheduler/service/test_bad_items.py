@@ -9,13 +9,13 @@ from ganger_common import demand_checks
 from ganger_scheduler.core.ports import Ports
 from ganger_scheduler.core.storage import tables
 from ganger_scheduler.engine.admission import checks
-from ganger_scheduler.engine.admission.demands import Demands
-from ganger_scheduler.engine.cycle.scheduling_pass import Pass
+from ganger_scheduler.engine.admission.demands import DemandChanges
+from ganger_scheduler.engine.cycle.scheduling_pass import SchedulingPass
 from ganger_scheduler.engine.engine import Engine
 from ganger_scheduler.engine.placement import propose, scoring
 from ganger_scheduler.engine.state import inventory
-from ganger_scheduler.engine.state.cluster import Cluster
-from ganger_scheduler.engine.state.node_index import States
+from ganger_scheduler.engine.state.cluster import ClusterState
+from ganger_scheduler.engine.state.node_index import NodeIndex
 from tests.scheduler.service.builders import HALVES, JOBS, demand, ends, node
 from tests.scheduler.service.rig import Rig
 
@@ -58,11 +58,11 @@ def assert_failed(verdict, cause="ZeroDivisionError: planted"):
 
 
 STAGES = {
-    "judged": (checks.Gate, "judge", lambda _, asked, *rest: asked.name == "bad"),
-    "accepted": (Demands, "accept", lambda _, asked, verdict: asked.name == "bad"),
-    "tried": (Pass, "_attempt", lambda _, entry: entry.job.name == "bad"),
+    "judged": (checks.Admitter, "judge", lambda _, asked, *rest: asked.name == "bad"),
+    "accepted": (DemandChanges, "accept", lambda _, asked, verdict: asked.name == "bad"),
+    "tried": (SchedulingPass, "_attempt", lambda _, entry: entry.job.name == "bad"),
     "placed": (propose, "_spread", lambda _, shape, *rest: shape.resources == BAD),
-    "booked": (Cluster, "book", lambda _, tasks: tasks[0].job.name == "bad"),
+    "booked": (ClusterState, "book", lambda _, tasks: tasks[0].job.name == "bad"),
     "given ports": (Ports, "take", lambda _, name, count: count == 3),
 }
 
@@ -113,7 +113,7 @@ def test_a_stored_demand_that_raises_does_not_keep_the_core_from_starting(busy, 
     "fault",
     [
         (inventory, "put_node", lambda _, put: put.name == "bad" and put.schedulable),
-        (States, "intern", lambda _, on, room: on.node.name == "bad" and on.node.schedulable),
+        (NodeIndex, "intern", lambda _, on, room: on.spec.name == "bad" and on.spec.schedulable),
     ],
     ids=["as it is put", "as it is used"],
 )
@@ -176,7 +176,7 @@ def test_an_unreadable_demand_fails_with_the_cause(busy, column):
     ("table", "key", "column"),
     [
         (tables.NODES, "n0", "body"),
-        (tables.DEMANDS, 1, "standing"),
+        (tables.DEMANDS, 1, "wait_record"),
         (tables.GRANTS, 3, "body"),
         (tables.LEARNT, '["counts","",""]', "value"),
     ],

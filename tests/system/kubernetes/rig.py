@@ -11,7 +11,7 @@ from ganger.v1.grant_pb2 import Grant
 from ganger_agent.kubernetes.runtime import open_kubernetes_runtime
 from ganger_agent.runtime import Lease
 from ganger_agent.settings import AgentSettings
-from ganger_common.rpc.streams import alongside
+from ganger_common.rpc.streams import background_tasks
 from tests.system.kubernetes.fake_server import FakeKubernetes
 
 SIZE = {"cpu": "8", "memory": "16Gi", "nvidia.com/gpu": "4", "pods": "110", "hugepages-1Gi": "0"}
@@ -34,7 +34,7 @@ class Rig(FakeKubernetes):
         await self.open(**options)
         for order in orders:
             self.runtime.perform(order)
-        await self.stack.enter_async_context(alongside(self.runtime.tend()))
+        await self.stack.enter_async_context(background_tasks(self.runtime.tend()))
 
     async def until(self, condition):
         async with asyncio.timeout(20):

@@ -16,9 +16,9 @@ def backup(
 ) -> None:
     """Save the cluster's state, settings and keys, while it runs."""
     from ganger_cli.admin.backups import back_up
-    from ganger_common.config.cluster_dir import Cluster
+    from ganger_common.config.cluster_dir import ClusterDir
 
-    back_up(Cluster.load(cluster_directory(directory)), file)
+    back_up(ClusterDir.load(cluster_directory(directory)), file)
     show(f"Wrote {file}. It holds the cluster's keys, so keep it private.")
 
 

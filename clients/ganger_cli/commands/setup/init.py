@@ -49,7 +49,7 @@ def init(
     from ganger_cli.local.cluster import admin_identity
     from ganger_common.access.token_store import LEDGER_FILES
     from ganger_common.access.tokens import LIFETIMES
-    from ganger_common.config.cluster_dir import KEY_FILE, SERVICES, SETTINGS_FILE, Cluster
+    from ganger_common.config.cluster_dir import KEY_FILE, SERVICES, SETTINGS_FILE, ClusterDir
     from ganger_common.identity import Identity, Role, check_account
     from ganger_common.storage.disks import require_local_disk
 
@@ -72,7 +72,7 @@ def init(
             certificates.make_authority(home / "tls")
             certificates.make_server_certificate(home / "tls", hosts)
         tables = {name: _endpoint(hosts, port + step) for step, name in enumerate(SERVICES)}
-        cluster = Cluster.create(home, tables)
+        cluster = ClusterDir.create(home, tables)
         configs = []
         for who in (admin_identity(user), Identity("join", Role.JOIN)):
             [claims] = cluster.ledger.standing([who], LIFETIMES[who.role], _ISSUER)
@@ -135,12 +135,12 @@ def renew(addresses: Addresses = None, directory: ClusterDirectory = None) -> No
     """Make a new certificate and key, for the same hosts unless --address names others."""
     from ganger.system.files import writing
     from ganger_cli.admin import certificates
-    from ganger_common.config.cluster_dir import SERVICES, Cluster
+    from ganger_common.config.cluster_dir import SERVICES, ClusterDir
 
     tls = _tls(directory)
     hosts = certificates.read_hosts(addresses or [])
     hosts = hosts or certificates.describe_server_certificate(tls)[0]
-    cluster = Cluster.load(tls.parent)
+    cluster = ClusterDir.load(tls.parent)
     dialled = {cluster.service(name).address.rpartition(":")[0] for name in SERVICES}
     for host in sorted(set(certificates.read_hosts([*dialled])) - set(hosts)):
         warn([f"{host} stays in the certificate, because cluster.toml has hosts dial it"])
@@ -152,9 +152,9 @@ def renew(addresses: Addresses = None, directory: ClusterDirectory = None) -> No
 
 
 def _tls(directory: Path | None) -> Path:
-    from ganger_common.config.cluster_dir import Cluster
+    from ganger_common.config.cluster_dir import ClusterDir
 
-    tls = Cluster.load(cluster_directory(directory)).directory / "tls"
+    tls = ClusterDir.load(cluster_directory(directory)).directory / "tls"
     if not tls.exists():
         raise GangerError(Reason.WRONG_STATE, "this cluster is on loopback, and has no certificate")
     return tls

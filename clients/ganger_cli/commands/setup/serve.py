@@ -20,12 +20,12 @@ def serve(
     directory: ClusterDirectory = None,
 ) -> None:
     """Run one of the three services until SIGTERM. Tasks go on running while it is down."""
-    from ganger_common.config.cluster_dir import Cluster
+    from ganger_common.config.cluster_dir import ClusterDir
     from ganger_common.config.missing_files import require_database
     from ganger_common.process.lifecycle import run_until_stopped
     from ganger_common.shell import clock
 
-    cluster = Cluster.load(cluster_directory(directory))
+    cluster = ClusterDir.load(cluster_directory(directory))
     require_database(cluster, service)
     cluster.ledger.mend()
     clock.share(cluster.directory)

@@ -170,9 +170,9 @@ def recover(
 ) -> None:
     """On a head that has lost its list of tokens, revoke all but those that you vouch for."""
     from ganger_cli.admin import token_recovery
-    from ganger_common.config.cluster_dir import Cluster
+    from ganger_common.config.cluster_dir import ClusterDir
 
-    cluster = Cluster.load(cluster_directory(directory))
+    cluster = ClusterDir.load(cluster_directory(directory))
     names = [name.strip() for each in revoked or () for name in each.split(",")]
     token_recovery.recover(cluster, keep, names)
     entries = cluster.ledger.entries()
@@ -193,10 +193,10 @@ def _config(directory: Path | None) -> "ClientConfig":
 
     if directory is None:
         return ClientConfig.load()
-    from ganger_common.config.cluster_dir import Cluster
+    from ganger_common.config.cluster_dir import ClusterDir
     from ganger_common.identity import Identity, Role
 
-    cluster, holder = Cluster.load(directory), Identity(getpass.getuser(), Role.ADMIN)
+    cluster, holder = ClusterDir.load(directory), Identity(getpass.getuser(), Role.ADMIN)
     return cluster.client_config(cluster.tokens.issue(holder, KEY_HOLDER_SECONDS))
 
 

@@ -13,7 +13,6 @@ from ganger_cli.admin.directories import warn_of_spaces
 from ganger_cli.output import show, warn
 
 if TYPE_CHECKING:
-    from ganger_cli.local.cluster import Shape
     from ganger_scheduler.queues.files import QueueFile
 
 
@@ -94,12 +93,12 @@ def down(
 
 
 async def _until_stopped(
-    directory: Path, shape: "Shape", queues: "QueueFile | None", detached: bool
+    directory: Path, shape: "UpSettings", queues: "QueueFile | None", detached: bool
 ) -> None:
     from ganger.client import AsyncClient
     from ganger.local import LIFELINE_VARIABLE
     from ganger_cli.local.cluster import running
-    from ganger_cli.local.resident import CLIENT_FILE, DRAFT_FILE, take_up_residence
+    from ganger_cli.local.resident import CLIENT_FILE, DRAFT_FILE, exec_supervisor
     from ganger_common.process.stopping import StopRequest
 
     lifeline = os.environ.get(LIFELINE_VARIABLE)
@@ -114,4 +113,4 @@ async def _until_stopped(
             f"The cluster is up, {'on Kubernetes' if shape.on_kubernetes else size}. To use it:\n"
             f"  export GANGER_CONFIG={shlex.quote(str(supervisor.directory / CLIENT_FILE))}\n"
         )
-        await take_up_residence(supervisor, greeting, lifeline, stop.made, detached)
+        await exec_supervisor(supervisor, greeting, lifeline, stop.made, detached)

@@ -79,7 +79,7 @@ def _try_out(cgroups: Message, survey: Survey) -> str:
     try:
         limits.create()
         script = 'echo 0 > "$0" && ! (exec < "$1")'
-        command = ["/bin/sh", "-c", script, *limits.doors, survey.files[denied[0]]]
+        command = ["/bin/sh", "-c", script, *limits.procs_files, survey.files[denied[0]]]
         if subprocess.run(command, stderr=subprocess.DEVNULL, check=False).returncode:
             return f"a cgroup in {cgroups['devices']} does not deny them"
     except OSError as error:

@@ -8,7 +8,7 @@ import time
 from functools import partial
 
 from ganger_agent.keeper.output import Journal, Log
-from ganger_agent.keeper.persistent_exec import LastingExec
+from ganger_agent.keeper.persistent_exec import PersistentExec
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.system.events import Events, uptime
 from ganger_agent.keeper.tree import Member, Tree
@@ -31,7 +31,7 @@ class Task:
         self.tree = Tree(plan, name, self.log, self.journal)
         self.announced = False
         self.awaited_offset = math.inf
-        self.lasting: dict[str, LastingExec] = {}
+        self.lasting: dict[str, PersistentExec] = {}
 
     def make_room_for_lasting(self) -> None:
         """Raises StartError if there is none. A keeper that ran out of files would die."""
@@ -49,7 +49,7 @@ class Keeper:
         self._listener = listener
         self._events = Events(self._signalled)
         self._task: Task | None = None
-        self._execs: dict[Inbox, Member | LastingExec] = {}
+        self._execs: dict[Inbox, Member | PersistentExec] = {}
         self._agent: Inbox | None = self._accept()
 
     def serve(self) -> None:
@@ -115,7 +115,7 @@ class Keeper:
                 self._watch(inbox, message["watch"])
             elif "exec" in message:
                 self._exec(inbox, message)
-            elif isinstance(lasting := self._execs.get(inbox), LastingExec):
+            elif isinstance(lasting := self._execs.get(inbox), PersistentExec):
                 lasting.close(message["close"])
             elif self._task is not None and inbox is self._agent:
                 self._amend(self._task, message)
@@ -161,7 +161,7 @@ class Keeper:
             if name:
                 if name not in task.lasting:
                     task.make_room_for_lasting()
-                    task.lasting[name] = LastingExec(task.tree, request["command"])
+                    task.lasting[name] = PersistentExec(task.tree, request["command"])
                 self._lend(task.lasting[name], caller)
                 return
             self._execs[caller] = task.tree.exec(
@@ -176,7 +176,7 @@ class Keeper:
             for descriptor in streams:
                 os.close(descriptor)
 
-    def _lend(self, lasting: LastingExec, caller: Inbox) -> None:
+    def _lend(self, lasting: PersistentExec, caller: Inbox) -> None:
         if lasting.caller is not None:
             self._tell(lasting.caller, {"error": "a newer call took it up", "reason": "FENCED"})
         self._execs[caller] = lasting
@@ -184,7 +184,7 @@ class Keeper:
 
     def _hang_up(self, inbox: Inbox) -> None:
         member = self._execs.pop(inbox, None)
-        if isinstance(member, LastingExec):
+        if isinstance(member, PersistentExec):
             member.caller = None if member.caller is inbox else member.caller
         elif member is not None and self._task is not None:
             self._task.tree.abandon(member)

@@ -43,7 +43,7 @@ class Limits:
         self.watched = self._memory > 0 and ("memory" not in self._paths or self._version == 1)
 
     @property
-    def doors(self) -> list[str]:
+    def procs_files(self) -> list[str]:
         """The files to which a new process writes to join."""
         # Version 1 moves a lone thread without the kernel-wide pause that a process needs.
         return [

@@ -8,7 +8,7 @@ from ganger_agent.keeper.tree import Tree
 from ganger_agent.keeper.wire import Inbox, Message, encode
 
 
-class LastingExec:
+class PersistentExec:
     def __init__(self, tree: Tree, command: list[str]) -> None:
         self.caller: Inbox | None = None
         self._exit: Message | None = None

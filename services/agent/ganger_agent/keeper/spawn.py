@@ -31,7 +31,7 @@ def spawn(
     program: Message,
     streams: Sequence[int],
     account: Message | None,
-    cgroup_doors: Sequence[str] = (),
+    cgroup_procs_files: Sequence[str] = (),
     *,
     terminal: bool = False,
 ) -> int:
@@ -39,14 +39,18 @@ def spawn(
 
     It may have "namespaces" to enter, and be "confined" there to the privileges that it has.
     """
-    if LINUX and account is None and not (cgroup_doors or terminal or "namespaces" in program):
+    if (
+        LINUX
+        and account is None
+        and not (cgroup_procs_files or terminal or "namespaces" in program)
+    ):
         return _spawn_plainly(program, streams)
     with node_fault("the node cannot start a process"):
         failures, report = os.pipe()
         with os.fdopen(failures, "rb") as reasons:
             try:
                 if (pid := os.fork()) == 0:
-                    _become(program, streams, account, cgroup_doors, terminal, report)
+                    _become(program, streams, account, cgroup_procs_files, terminal, report)
             finally:
                 os.close(report)
             reason = reasons.read()
@@ -84,19 +88,19 @@ def _become(
     program: Message,
     streams: Sequence[int],
     account: Message | None,
-    cgroup_doors: Sequence[str],
+    cgroup_procs_files: Sequence[str],
     terminal: bool,
     report: int,
 ) -> NoReturn:
     try:
-        # From the doors on, it is held to the task's own memory limit.
+        # Once in its cgroups, it is held to the task's own memory limit.
         with node_fault("the node cannot set a process up", unless=errno.ENOMEM):
             signal.set_wakeup_fd(-1)
             for number in (*_IGNORED_BY_PYTHON, signal.SIGTERM):
                 signal.signal(number, signal.SIG_DFL)
             os.setsid()
-            for door in cgroup_doors:
-                os.write(os.open(door, os.O_WRONLY), b"0")
+            for path in cgroup_procs_files:
+                os.write(os.open(path, os.O_WRONLY), b"0")
             for new, old in enumerate(streams):
                 os.dup2(old, new)
             if terminal:

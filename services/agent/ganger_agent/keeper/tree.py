@@ -152,9 +152,9 @@ class Tree:
             for stream in streams:
                 with contextlib.suppress(OSError):
                     os.fchown(stream, account["uid"], -1)
-        doors = (main or self._containers[-1]).limits.doors
+        procs_files = (main or self._containers[-1]).limits.procs_files
         with oom_score(self._plan.get("oom_score")):
-            pid = spawn(program, streams, account, doors, terminal=terminal)
+            pid = spawn(program, streams, account, procs_files, terminal=terminal)
         member = Member(pid, None, on_exit)
         # In a task with no containers these are the work itself. A shell ignores SIGTERM.
         member.awaited = main is None and not terminal
@@ -252,7 +252,7 @@ class Tree:
         streams = (_NO_INPUT, self._log.sink, self._log.sink)
         account = program.get("account", self._plan["account"])
         with oom_score(self._plan.get("oom_score")):
-            return spawn(program, streams, account, container.limits.doors)
+            return spawn(program, streams, account, container.limits.procs_files)
 
     def _enrol(self, member: Member) -> Member:
         self._members[member.pid] = member

@@ -15,7 +15,7 @@ from ganger.errors import GangerError, Reason
 from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, TerminalSize
 from ganger_agent.kubernetes.api import Api, ApiError, Json
 from ganger_agent.kubernetes.status import KILLED
-from ganger_common.rpc.streams import Chores, alongside
+from ganger_common.rpc.streams import TaskSet, background_tasks
 
 _STDIN, _STDOUT, _STDERR, _STATUS, _RESIZE, _CLOSE = (bytes([n]) for n in (0, 1, 2, 3, 4, 255))
 _PROTOCOLS = ("v5.channel.k8s.io", "v4.channel.k8s.io")
@@ -33,7 +33,7 @@ class PodExecs:
         self._api = api
         self._path = pod_path
         self._lasting: dict[str, _Lasting] = {}
-        self._chores = Chores()
+        self._background = TaskSet()
 
     def __contains__(self, command_id: str) -> bool:
         return command_id in self._lasting
@@ -46,7 +46,7 @@ class PodExecs:
         if command.id not in self._lasting:
             lasting = self._lasting[command.id] = _Lasting()
             outputs = _run(self._api, self._path, container, command, lasting.inputs())
-            self._chores.start(lasting.gather(outputs))
+            self._background.start(lasting.gather(outputs))
         return self._lasting[command.id].lend(inputs)
 
     async def run_quietly(self, container: str, words: list[str]) -> None:
@@ -58,7 +58,7 @@ class PodExecs:
                     pass
 
     async def aclose(self) -> None:
-        await self._chores.aclose()
+        await self._background.aclose()
 
 
 class _Lasting:
@@ -83,14 +83,14 @@ class _Lasting:
                         self._last = output
                         return
                     self._outputs.append(output)
-                    self._stir()
+                    self._wake()
                     while len(self._outputs) >= QUEUED:
                         await self._news.wait()
         except GangerError as error:
             self._last = error
         finally:
             self._last = self._last or ExecOutput(exit_code=KILLED)
-            self._stir()
+            self._wake()
 
     async def lend(self, inputs: AsyncIterator[ExecInput]) -> AsyncGenerator[ExecOutput, None]:
         async def feed() -> None:
@@ -98,11 +98,11 @@ class _Lasting:
                 await self._inputs.put(message)
 
         caller = self._caller = object()
-        self._stir()
-        async with alongside(feed()):
+        self._wake()
+        async with background_tasks(feed()):
             while self._caller is caller and (self._outputs or self._last is None):
                 if self._outputs:
-                    self._stir()
+                    self._wake()
                     yield self._outputs.popleft()
                 else:
                     await self._news.wait()
@@ -113,7 +113,7 @@ class _Lasting:
         assert self._last is not None
         yield self._last
 
-    def _stir(self) -> None:
+    def _wake(self) -> None:
         self._news.set()
         self._news = asyncio.Event()
 
@@ -128,7 +128,7 @@ async def _run(
     try:
         async with (
             api.socket(f"{pod_path}/exec", query, _PROTOCOLS) as socket,
-            alongside(_feed(socket, command, inputs)),
+            background_tasks(_feed(socket, command, inputs)),
         ):
             async for message in socket:
                 if message.type is not aiohttp.WSMsgType.BINARY:

@@ -33,7 +33,7 @@ _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 _STAMP = re.compile(rb"\d{4}-\d\d-\d\dT\S+")
 
 
-class Unstamper:
+class TimestampFilter:
     """Takes the times off one stream's lines, and drops what an earlier stream had."""
 
     def __init__(self, last: str, unfinished: int = 0) -> None:
@@ -213,7 +213,7 @@ class LogCopy:
     async def _read(self, source: _Source, *, follow: bool) -> str:
         """Returns why the kubelet has no log to give, if so. Raises ApiError if it may yet."""
         name = source.name
-        lines = Unstamper(self._marks.get(name, ""), self._marks.get(f"{name} unfinished", 0))
+        lines = TimestampFilter(self._marks.get(name, ""), self._marks.get(f"{name} unfinished", 0))
         query = [("container", name), ("timestamps", "true")]
         query += [("sinceTime", lines.last)] if lines.last else []
         query += [("follow", "true")] if follow else []
@@ -237,7 +237,12 @@ class LogCopy:
         return lines.complaint
 
     async def _take(
-        self, source: _Source, body: aiohttp.StreamReader, lines: Unstamper, *, following: bool
+        self,
+        source: _Source,
+        body: aiohttp.StreamReader,
+        lines: TimestampFilter,
+        *,
+        following: bool,
     ) -> None:
         mark, checked, open_time = lines.last, source.unbroken, time.time()
         source.expect_output(following=following)

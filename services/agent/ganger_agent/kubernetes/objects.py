@@ -112,7 +112,7 @@ class Objects:
                     await self._delete_service(task.pod.namespace, found)
                     raise ApiError(0, "an earlier pod's Service was in the way") from None
 
-        await _insist(create, self._service_calls)
+        await _retry_until_answered(create, self._service_calls)
 
     async def stop_pod(self, pod: Json, grace: int) -> None:
         """One attempt. With no grace at all the kubelet would not be waited for."""
@@ -134,7 +134,7 @@ class Objects:
                 if error.status not in (404, 409) and "metadata.uid" not in str(error):
                     raise
 
-        await _insist(remove, self.pod_calls)
+        await _retry_until_answered(remove, self.pod_calls)
 
     async def delete_rest(self, task_id: str, namespace: str, service: str, secret: str) -> None:
         """Either name may be empty. What cannot be deleted is left, for it holds no room."""
@@ -147,7 +147,7 @@ class Objects:
                 await self._delete_service(namespace, found)
 
         try:
-            await _insist(delete, self.pod_calls)
+            await _retry_until_answered(delete, self.pod_calls)
         except ApiError as error:
             log.warning("cannot clear up after a task", task=task_id, cause=str(error))
 
@@ -174,7 +174,9 @@ def _path(pod: Json) -> str:
     return path_of("pods", pod["metadata"]["namespace"], pod["metadata"]["name"])
 
 
-async def _insist(call: Callable[[], Awaitable[None]], gate: asyncio.Semaphore) -> None:
+async def _retry_until_answered(
+    call: Callable[[], Awaitable[None]], gate: asyncio.Semaphore
+) -> None:
     """Repeat a call until the server has taken or refused it."""
     backoff = Backoff()
     async with gate:

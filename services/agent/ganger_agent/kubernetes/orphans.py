@@ -10,7 +10,7 @@ from ganger_agent.kubernetes.api import ApiError, Json, path_of
 from ganger_agent.kubernetes.kubelets import Kubelet, Kubelets
 from ganger_agent.kubernetes.objects import SECRET_ANNOTATION, TASK_ANNOTATION, Objects, secret_name
 from ganger_agent.kubernetes.status import Status
-from ganger_common.rpc.streams import Chores
+from ganger_common.rpc.streams import TaskSet
 
 RECHECK_SECONDS = 5.0
 
@@ -30,12 +30,12 @@ class Orphan:
 
 class Orphans:
     def __init__(
-        self, objects: Objects, kubelets: Kubelets, tasks: Container[str], chores: Chores
+        self, objects: Objects, kubelets: Kubelets, tasks: Container[str], background: TaskSet
     ) -> None:
         self._tasks = tasks
         self._objects = objects
         self._kubelets = kubelets
-        self._chores = chores
+        self._background = background
         self._known: dict[str, Orphan] = {}
 
     def see(self, pod: Json) -> None:
@@ -45,7 +45,7 @@ class Orphans:
         else:
             orphan = self._known[uid] = Orphan(pod)
             log.info("removing an orphan", pod=orphan.path)
-            self._chores.start(self._remove(orphan))
+            self._background.start(self._remove(orphan))
 
     def forget(self, uid: str) -> None:
         if orphan := self._known.pop(uid, None):

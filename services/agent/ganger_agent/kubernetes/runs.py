@@ -23,7 +23,7 @@ from ganger_agent.kubernetes.kubelets import OVERDUE_SECONDS, SILENCE_SECONDS, K
 from ganger_agent.kubernetes.logs import LogCopy
 from ganger_agent.kubernetes.objects import Objects, secret_name
 from ganger_agent.kubernetes.orphans import Orphans
-from ganger_agent.kubernetes.status import Status, Trouble
+from ganger_agent.kubernetes.status import StartObstacle, Status
 from ganger_agent.kubernetes.stops import Stop
 from ganger_agent.kubernetes.variables import MissingSourceError
 from ganger_agent.process.logs.directories import Logs
@@ -44,7 +44,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class RunContext:
     settings: AgentSettings
     objects: Objects
     made: Callable[[Json], None]
@@ -57,7 +57,7 @@ class Surroundings:
 
 
 class Run:
-    def __init__(self, assignment: Assignment, around: Surroundings, journal: Message) -> None:
+    def __init__(self, assignment: Assignment, context: RunContext, journal: Message) -> None:
         self.assignment = assignment
         self.task = assignment.task
         self.path = path_of("pods", self.task.pod.namespace, self.task.name)
@@ -67,14 +67,14 @@ class Run:
         """Kubernetes has taken the last call that the pod needs."""
         self.start_time: float | None = journal.get("start_time")
         self.stop = Stop(self.task.grace_seconds, journal)
-        self.witness = Witness(assignment.grant.node, around.kubelets.get(assignment.grant.node))
-        self.execs = PodExecs(around.objects.api, self.path)
+        self.witness = Witness(assignment.grant.node, context.kubelets.get(assignment.grant.node))
+        self.execs = PodExecs(context.objects.api, self.path)
         self.over = False
         self.news = asyncio.Event()
         """Set, and replaced, when anything about it has changed."""
-        directory, limit = around.logs.path(self.task.id), around.settings.task_log_bytes
-        self.log = LogCopy(around.objects.api, self.path, directory, limit, self.stir)
-        self._around = around
+        directory, limit = context.logs.path(self.task.id), context.settings.task_log_bytes
+        self.log = LogCopy(context.objects.api, self.path, directory, limit, self.wake)
+        self._context = context
         self._journal = journal
         self._service: asyncio.Task[None] | None = None
         self._said = ""
@@ -86,7 +86,7 @@ class Run:
         ran = self.start_time is not None
         return Status(self.pod or {"metadata": {}}, self.task.pod.main_container, ran=ran)
 
-    def stir(self) -> None:
+    def wake(self) -> None:
         self.news.set()
         self.news = asyncio.Event()
 
@@ -94,12 +94,12 @@ class Run:
         self.pod = pod
         if not self.over and "copied" not in self._journal:
             self.log.cover(self.status.containers)
-        self.stir()
+        self.wake()
 
     def signal(self, kill_time: float) -> None:
         if facts := self.stop.order(kill_time):
             self._record(facts)
-            self.stir()
+            self.wake()
 
     def fail(self, message: str) -> None:
         """Have `live` remove the pod when it is called again, since the agent cannot handle it."""
@@ -109,7 +109,7 @@ class Run:
     async def live(self, may_start: bool, before: "Run | None") -> Message:
         """Returns the result once nothing is left. `before` has the pod's name for now."""
         if self.start_time is not None:
-            self._around.listener(Running(self.task.id, self.start_time))
+            self._context.listener(Running(self.task.id, self.start_time))
         result = self._journal.get("result")
         if result is None and self.pod is None:
             fresh = may_start and "begun" not in self._journal
@@ -134,12 +134,12 @@ class Run:
         await self.execs.aclose()
 
     async def _create(self, before: "Run | None") -> Message | None:
-        while not (self._around.leased.is_set() or self.stop.ordered):
+        while not (self._context.leased.is_set() or self.stop.ordered):
             await self._wait(0.1)
         while before is not None and not before.over and not self.stop.ordered:
             self._say(before._said and f"an earlier pod has its name: {before._said}")
             await self._wait(0.1)
-        objects, backoff, unsure, result = self._around.objects, Backoff(), False, None
+        objects, backoff, unsure, result = self._context.objects, Backoff(), False, None
         while self.pod is None and result is None:
             try:
                 async with objects.pod_calls:
@@ -152,11 +152,11 @@ class Run:
                 result = {"outcome": "NODE_FAULT", "message": f"the agent cannot write: {error}"}
             except ApiError as error:
                 unsure |= error.status in (0, 408) or error.status >= 500
-                if self.pod is None and (result := self._endure_refusal(error)) is None:
+                if self.pod is None and (result := self._report_refusal(error)) is None:
                     await self._wait(backoff.next(error))
             else:
                 if self.pod is None:
-                    self._around.made(made)
+                    self._context.made(made)
         if self.pod is None and unsure:
             await self._look_for_pod()
         if self.pod is None:
@@ -167,32 +167,34 @@ class Run:
         """Raises OSError."""
         if "begun" not in self._journal:
             facts = {"begun": True, "finalizer": True, "node_boot": self.witness.kubelet.boot_id}
-            self._around.logs.record(self.task.id, facts)
+            self._context.logs.record(self.task.id, facts)
             self._journal |= facts
 
-    def _endure_refusal(self, error: ApiError) -> Message | None:
-        if error.status == 409 and (orphan := self._around.orphans.at(self.path)):
+    def _report_refusal(self, error: ApiError) -> Message | None:
+        if error.status == 409 and (orphan := self._context.orphans.at(self.path)):
             cause = orphan.refusal or "it is being stopped"
             self._say(f"an earlier pod has its name: {cause}")
             return None
         # A name that is taken may be this very pod's, made by a call that got no answer.
         may_pass = error.status == 409 or "exceeded quota" in str(error)
         hopeless = not (error.passing or may_pass or isinstance(error, MissingSourceError))
-        trouble = Trouble(f"Kubernetes does not take its pod: {error}", hopeless)
-        return self._endure(trouble, patient=error.passing)
+        trouble = StartObstacle(f"Kubernetes does not take its pod: {error}", hopeless)
+        return self._report_obstacle(trouble, patient=error.passing)
 
     async def _look_for_pod(self) -> None:
         """A call that got no answer may have made it, and the watch may not have told yet."""
         backoff = Backoff()
         while self.pod is None:
             try:
-                found = await self._around.objects.find_pod(self.task.pod.namespace, self.task.name)
+                found = await self._context.objects.find_pod(
+                    self.task.pod.namespace, self.task.name
+                )
             except ApiError as error:
                 self._say(f"it is not known whether Kubernetes took its pod: {error}")
                 await self._wait(backoff.next(error))
             else:
                 if found is not None and self.pod is None:
-                    self._around.made(found)
+                    self._context.made(found)
                 return
 
     async def _watch(self) -> Message:
@@ -204,7 +206,7 @@ class Run:
                 self.start_time, self._said = started, ""
                 boot = {"node_boot": kubelet.boot_id} if status.running else {}
                 self._record({"start_time": started} | boot)
-                self._around.listener(Running(self.task.id, started))
+                self._context.listener(Running(self.task.id, started))
             boots = {self._journal.get("node_boot", ""), kubelet.boot_id} - {""}
             if result := status.result(time.time(), rebooted=len(boots) > 1):
                 return result
@@ -216,17 +218,19 @@ class Run:
                 return {"outcome": "LOST", "message": "its Node is gone, or out of service"}
             if self._service_refusal:
                 return {"outcome": "START_FAILED", "message": self._service_refusal}
-            if result := self._endure(status.trouble if self.start_time is None else None):
+            if result := self._report_obstacle(status.trouble if self.start_time is None else None):
                 return result
             await self._wait(self._give_up_time - time.monotonic())
 
-    def _endure(self, trouble: Trouble | None, *, patient: bool = False) -> Message | None:
+    def _report_obstacle(
+        self, trouble: StartObstacle | None, *, patient: bool = False
+    ) -> Message | None:
         """Report what holds the task up. Returns a result once that is taken to be for good."""
         now = time.monotonic()
         if trouble is None or patient:
             self._give_up_time = math.inf
         else:
-            patience = 0 if trouble.hopeless else self._around.settings.start_timeout_seconds
+            patience = 0 if trouble.hopeless else self._context.settings.start_timeout_seconds
             self._give_up_time = min(self._give_up_time, now + patience)
             if now >= self._give_up_time:
                 return {"outcome": "START_FAILED", "message": trouble.message}
@@ -236,10 +240,10 @@ class Run:
     async def _make_service(self) -> None:
         assert self.pod is not None
         try:
-            await self._around.objects.create_service(self.assignment, self.pod)
+            await self._context.objects.create_service(self.assignment, self.pod)
         except ApiError as error:
             self._service_refusal = f"Kubernetes does not take its Service: {error}"
-            self.stir()
+            self.wake()
 
     async def _until_dead(self) -> None:
         if self.pod is None and "begun" not in self._journal:
@@ -257,7 +261,7 @@ class Run:
                     if status.deleted and not self.stop.ordered:
                         grace = status.deletion_grace
                     else:
-                        await self._around.objects.stop_pod(self.pod, grace)
+                        await self._context.objects.stop_pod(self.pod, grace)
                     self.stop.asked(grace)
                     continue
                 elif status.running and self.stop.is_cut_short and self.witness.kubelet.ready:
@@ -328,13 +332,13 @@ class Run:
     async def _remove(self) -> None:
         try:
             if self.pod is not None and not self.gone:
-                await self._around.objects.remove_pod(self.pod)
+                await self._context.objects.remove_pod(self.pod)
             self.removed = True
         except ApiError as error:
             log.warning("cannot remove a pod", pod=self.path, cause=str(error))
         if self._service is not None:
             self._service.cancel()
-        await self._around.objects.delete_rest(
+        await self._context.objects.delete_rest(
             self.task.id,
             self.task.pod.namespace,
             service=self.task.name if self.task.pod.service else "",
@@ -344,12 +348,12 @@ class Run:
     def _record(self, facts: Message) -> None:
         self._journal |= facts
         with contextlib.suppress(OSError):
-            self._around.logs.record(self.task.id, facts)
+            self._context.logs.record(self.task.id, facts)
 
     def _say(self, why: str) -> None:
         if why != self._said:
             self._said = why
-            self._around.listener(Waiting(self.task.id, why))
+            self._context.listener(Waiting(self.task.id, why))
 
     async def _wait(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):

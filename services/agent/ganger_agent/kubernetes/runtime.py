@@ -19,7 +19,7 @@ from ganger_agent.kubernetes.mirror import Mirror
 from ganger_agent.kubernetes.nodes import Nodes
 from ganger_agent.kubernetes.objects import TASK_ANNOTATION, Objects
 from ganger_agent.kubernetes.orphans import Orphans
-from ganger_agent.kubernetes.runs import Run, Surroundings
+from ganger_agent.kubernetes.runs import Run, RunContext
 from ganger_agent.process.logs.directories import TASK_ID, Logs
 from ganger_agent.process.task_handle import ending
 from ganger_agent.runtime import (
@@ -34,7 +34,7 @@ from ganger_agent.runtime import (
     Start,
 )
 from ganger_agent.settings import AgentSettings
-from ganger_common.rpc.streams import Chores, kept_up
+from ganger_common.rpc.streams import TaskSet, kept_up
 from ganger_common.shell import clock
 
 READ_SECONDS = 20.0
@@ -54,11 +54,11 @@ class KubernetesRuntime:
         self._listener = listener
         self._objects = Objects(api, settings.name, settings.config.nodes)
         self._logs = Logs(settings.directory.resolve() / "logs", settings.total_log_bytes)
-        self._chores = Chores()
+        self._background = TaskSet()
         self._runs: dict[str, Run] = {}
         self._nodes = Nodes(settings, listener)
         self._kubelets = kubelets = Kubelets(self._kubelet_changed)
-        self._orphans = Orphans(self._objects, kubelets, self._runs, self._chores)
+        self._orphans = Orphans(self._objects, kubelets, self._runs, self._background)
         self._pods = Mirror(api, "pods", self._pod_changed, self._pod_removed)
         self._mirrors = [self._pods]
         if selector := settings.node_selector:
@@ -68,7 +68,7 @@ class KubernetesRuntime:
             ]
         else:
             self._mirrors.append(Mirror(api, "nodes", self._node_changed, self._node_removed))
-        self._around = Surroundings(
+        self._context = RunContext(
             *(settings, self._objects, self._made, kubelets, self._orphans, self._logs),
             listener=listener,
             leased=asyncio.Event(),
@@ -89,7 +89,7 @@ class KubernetesRuntime:
     def perform(self, order: Order) -> None:
         match order:
             case Lease():
-                self._around.leased.set()
+                self._context.leased.set()
             case Start(assignment):
                 self._admit(assignment, may_start=True)
             case Adopt(assignment, may_start):
@@ -145,7 +145,7 @@ class KubernetesRuntime:
 
     async def aclose(self) -> None:
         """Let go of the pods, which run on."""
-        await self._chores.aclose()
+        await self._background.aclose()
 
     def _admit(self, assignment: Assignment, may_start: bool) -> None:
         task = assignment.task
@@ -157,7 +157,7 @@ class KubernetesRuntime:
         elif not task.HasField("pod") or not TASK_ID.fullmatch(task.id):
             self._listener(ending(task.id, {"outcome": "START_FAILED", "message": _NO_POD}))
         else:
-            run = self._runs[task.id] = Run(assignment, self._around, self._open_journal(task))
+            run = self._runs[task.id] = Run(assignment, self._context, self._open_journal(task))
             before, self._by_path[run.path] = self._by_path.get(run.path), run
             self._logs.hold(task.id)
             self._nodes.occupy(assignment.grant)
@@ -165,7 +165,7 @@ class KubernetesRuntime:
                 self._pod_changed(pod)
             for pod in self._orphans.claim(task.id):
                 self._pod_changed(pod)
-            self._chores.start(self._live(run, may_start, before))
+            self._background.start(self._live(run, may_start, before))
 
     def _open_journal(self, task: Task) -> Message:
         try:
@@ -203,7 +203,7 @@ class KubernetesRuntime:
         self._listener(ended)
         self._nodes.vacate(run.assignment.grant)
         run.over = True
-        run.stir()
+        run.wake()
 
     def _pod_changed(self, pod: Json) -> None:
         metadata = pod["metadata"]
@@ -243,7 +243,7 @@ class KubernetesRuntime:
         self._orphans.forget(uid)
         if run := self._by_uid.pop(uid, None):
             run.gone = True
-            run.stir()
+            run.wake()
 
     def _node_changed(self, node: Json) -> None:
         self._nodes.changed(node)
@@ -257,7 +257,7 @@ class KubernetesRuntime:
         for run in self._runs.values():
             if run.assignment.grant.node == name:
                 run.witness.see(self._kubelets.get(name))
-                run.stir()
+                run.wake()
 
 
 @asynccontextmanager

@@ -23,7 +23,7 @@ _NEVER_COUNTED = ("OutOfephemeral-storage", "OutOfhugepages")
 """Ganger would grant the same node again."""
 
 
-class Trouble(NamedTuple):
+class StartObstacle(NamedTuple):
     """Why a container does not start, although the kubelet goes on trying."""
 
     message: str
@@ -78,12 +78,12 @@ class Status:
         return self._exit.get("exitCode")
 
     @property
-    def trouble(self) -> Trouble | None:
+    def trouble(self) -> StartObstacle | None:
         for container in self.containers:
             waiting = container["state"].get("waiting", {})
             if (reason := waiting.get("reason")) not in _ORDINARY:
                 message = f"container {container['name']!r}: {reason}: {waiting.get('message', '')}"
-                return Trouble(message, reason in _HOPELESS)
+                return StartObstacle(message, reason in _HOPELESS)
         return None
 
     def result(self, now: float, *, rebooted: bool = False) -> Message | None:

@@ -37,7 +37,7 @@ from ganger_agent.podman.containers import (
 from ganger_agent.podman.shared_memory import SharedMemory
 from ganger_agent.process.plan import prepare
 from ganger_agent.process.runtime import ProcessRuntime
-from ganger_agent.process.task_handle import Watched
+from ganger_agent.process.task_handle import TaskHandle
 from ganger_agent.runtime import Listener
 from ganger_agent.settings import AgentSettings
 
@@ -127,14 +127,14 @@ class PodmanRuntime(ProcessRuntime):
         wrapped.command[:0] = ["/bin/sh", "-c", script, self._podman.program, "exec", *flags, main]
         return wrapped
 
-    def _finish(self, task: Watched, facts: Message) -> None:
+    def _finish(self, task: TaskHandle, facts: Message) -> None:
         if task.assignment.task.use_images:
             self._let_go(task, reuse=task.launched)
-            self._chores.start(self._clear_up(task, facts))
+            self._background.start(self._clear_up(task, facts))
         else:
             super()._finish(task, facts)
 
-    async def _clear_up(self, watched: Watched, facts: Message) -> None:
+    async def _clear_up(self, watched: TaskHandle, facts: Message) -> None:
         task, result = watched.assignment.task, facts["result"]
         containers = [*task.init_containers, *task.containers]
         names = {

@@ -12,7 +12,7 @@ from ganger.errors import GangerError, Reason
 from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, TerminalSize
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.keepers import Connection
-from ganger_common.rpc.streams import alongside
+from ganger_common.rpc.streams import background_tasks
 
 CHUNK_BYTES = 65536
 KILLED = 137
@@ -39,7 +39,7 @@ class Exec:
                 await self._borrow_pipes()
             else:
                 self._start()
-            async with alongside(self._feed(inputs)):
+            async with background_tasks(self._feed(inputs)):
                 while "error" not in (self._verdict or ()):
                     if output := self._read():
                         yield output

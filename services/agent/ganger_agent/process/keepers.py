@@ -121,7 +121,7 @@ class Keepers:
                 listener.bind(address)
             listener.listen(socket.SOMAXCONN)
             with contextlib.ExitStack() as on_failure:
-                on_failure.callback(self.bury, name)
+                on_failure.callback(self.remove_socket, name)
                 connection = self.connect(name)
                 on_failure.callback(connection.close)
                 self._request_fork(name, listener)
@@ -149,7 +149,7 @@ class Keepers:
             raise
         return Connection(name, connection)
 
-    def bury(self, name: str) -> None:
+    def remove_socket(self, name: str) -> None:
         with contextlib.suppress(OSError):
             (self._directory / name).unlink()
 

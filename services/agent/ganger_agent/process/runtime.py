@@ -32,7 +32,7 @@ from ganger_agent.process.mounts import can_mount
 from ganger_agent.process.orphans import clear_remains
 from ganger_agent.process.plan import PortTakenError, deadline_file, prepare
 from ganger_agent.process.shortage import MemoryWatcher
-from ganger_agent.process.task_handle import Watched, ending
+from ganger_agent.process.task_handle import TaskHandle, ending
 from ganger_agent.process.trial import try_a_task
 from ganger_agent.records import reportable
 from ganger_agent.runtime import (
@@ -49,7 +49,7 @@ from ganger_agent.runtime import (
     Start,
 )
 from ganger_agent.settings import AgentSettings
-from ganger_common.rpc.streams import Chores, alongside, kept_up
+from ganger_common.rpc.streams import TaskSet, background_tasks, kept_up
 from ganger_common.shell import clock
 
 RETRY_SECONDS = 2.0
@@ -71,7 +71,7 @@ class ProcessRuntime:
         self._files.chmod(0o711)
         self._logs = Logs(directory / "logs", settings.total_log_bytes)
         self._cgroups = host.cgroups
-        self._tasks: dict[str, Watched] = {}
+        self._tasks: dict[str, TaskHandle] = {}
         self._memory = MemoryWatcher(host.memory_cgroups, self._tasks, self._logs, _kill_now)
         self._keepers = Keepers(directory / "keepers", host.place_keepers)
         self._unstored: dict[str, Ended] = {}
@@ -79,11 +79,11 @@ class ProcessRuntime:
         self._lease = Lease(-math.inf, 0)
         self._unleased: dict[str, bool] = {}
         """Tasks that wait for a lease to start, each with whether its log may exist."""
-        self._slow: set[Watched] = set()
+        self._slow: set[TaskHandle] = set()
         """Those that had a keeper and had not started, at the last check."""
         self._unprobed = True
         self._keeper_kills = KeeperKills()
-        self._chores = Chores()
+        self._background = TaskSet()
 
     def nodes(self) -> Sequence[NodeReport]:
         return [self._host.report]
@@ -144,7 +144,7 @@ class ProcessRuntime:
         return fault
 
     async def tend(self) -> None:
-        async with alongside(
+        async with background_tasks(
             kept_up(self._host.watch, self._listener), kept_up(self._memory.watch)
         ):
             await kept_up(self._logs.keep_within_budget)
@@ -187,13 +187,13 @@ class ProcessRuntime:
                 task.tell(_kill_message(0))  # It is frozen, or the core could not record a stop.
             if task.keeper is not None:
                 task.keeper.close()
-        await self._chores.aclose()
+        await self._background.aclose()
         self._memory.close()
         await self._keepers.close(wait=self._settings.stop_tasks_on_exit or not self._tasks)
 
-    def _admit(self, assignment: Assignment) -> Watched | None:
+    def _admit(self, assignment: Assignment) -> TaskHandle | None:
         """Begin to watch a task, unless that is done already or cannot be."""
-        task = Watched(assignment)
+        task = TaskHandle(assignment)
         if ended := self._unstored.get(task.id):
             self._listener(ended)
             return None
@@ -209,7 +209,7 @@ class ProcessRuntime:
         self._logs.hold(task.id)
         return task
 
-    def _start(self, task: Watched, *, again: bool) -> None:
+    def _start(self, task: TaskHandle, *, again: bool) -> None:
         if not self._leased:
             # The cluster may have given it up by now.
             self._unleased[task.id] = again
@@ -253,11 +253,11 @@ class ProcessRuntime:
         """What the keeper must run for a command to run in a task's main container."""
         return command
 
-    def _heading(self, task: Watched) -> Message:
+    def _heading(self, task: TaskHandle) -> Message:
         assignment = task.assignment
         return {"user": assignment.task.user, "grant": assignment.grant.id, "boot": self.boot_id}
 
-    def _find(self, task: Watched, *, ask_keeper: bool = True, again: bool = False) -> None:
+    def _find(self, task: TaskHandle, *, ask_keeper: bool = True, again: bool = False) -> None:
         """Reach a task's keeper, or else learn from the journal what became of it."""
         try:
             journal, grant = self._journal(task), task.assignment.grant.id
@@ -269,13 +269,13 @@ class ProcessRuntime:
         except OSError as error:
             if not again:
                 log.warning("cannot tell what became of a task", task=task.id, cause=str(error))
-            self._chores.start(self._find_later(task))
+            self._background.start(self._find_later(task))
 
-    async def _find_later(self, task: Watched) -> None:
+    async def _find_later(self, task: TaskHandle) -> None:
         await asyncio.sleep(RETRY_SECONDS)
         self._find(task, again=True)
 
-    def _journal(self, task: Watched) -> Message:
+    def _journal(self, task: TaskHandle) -> Message:
         try:
             return self._logs.journal(task.id)
         except OSError as error:
@@ -283,7 +283,7 @@ class ProcessRuntime:
                 raise
             return {"damaged": True}
 
-    def _reach_keeper(self, task: Watched, journal: Message) -> bool:
+    def _reach_keeper(self, task: TaskHandle, journal: Message) -> bool:
         if "keeper" in journal:
             if "start_time" in journal:
                 self._hear(task, {"start_time": journal["start_time"]})
@@ -298,11 +298,11 @@ class ProcessRuntime:
                 return True
         return False
 
-    def _watch(self, task: Watched, keeper: str) -> bool:
+    def _watch(self, task: TaskHandle, keeper: str) -> bool:
         try:
             task.keeper = self._keepers.connect(keeper)
         except (ConnectionRefusedError, FileNotFoundError):
-            self._keepers.bury(keeper)
+            self._keepers.remove_socket(keeper)
             return False
         task.keeper.handler = partial(self._hear, task)
         task.tell({"watch": task.id})
@@ -311,10 +311,10 @@ class ProcessRuntime:
             task.tell(_kill_message(task.kill_time))
         if self._leased:
             task.tell(_lease_message(self._lease))
-        task.stir()
+        task.wake()
         return True
 
-    def _hear(self, task: Watched, message: Message | None) -> None:
+    def _hear(self, task: TaskHandle, message: Message | None) -> None:
         if message is None:
             task.keeper = None
             self._find(task)
@@ -328,14 +328,14 @@ class ProcessRuntime:
             if "start_time" in message:
                 task.start_time = message["start_time"]
                 self._listener(Running(task.id, message["start_time"]))
-            task.stir()
+            task.wake()
 
-    def _settle(self, task: Watched, journal: Message) -> None:
+    def _settle(self, task: TaskHandle, journal: Message) -> None:
         """No keeper has the task, nor ever will."""
         if "result" in journal:
             self._finish(task, journal)
         elif "begun" in journal:
-            self._chores.start(self._mourn(task, journal))
+            self._background.start(self._clean_up_lost(task, journal))
         elif journal.get("damaged") or task.start_time is not None:
             self._fail(task, "LOST", "its keeper has gone, and its journal cannot be read")
         elif task.may_start:
@@ -345,25 +345,25 @@ class ProcessRuntime:
         else:
             self._fail(task, "LOST", "the node has no trace of the task; it may have restarted")
 
-    async def _mourn(self, task: Watched, journal: Message) -> None:
+    async def _clean_up_lost(self, task: TaskHandle, journal: Message) -> None:
         message = "the node restarted while the task ran"
         if journal.get("boot", self.boot_id) == self.boot_id:
             message, task.keeper_killed = "the task's keeper process was killed", True
             await clear_remains(journal, self._cgroups)
         self._fail(task, "LOST", message)
 
-    def _refuse_reused_id(self, task: Watched) -> None:
+    def _refuse_reused_id(self, task: TaskHandle) -> None:
         message = f"the node has run a task {task.id} before, and an id is used only once"
         self._finish(task, {"result": {"outcome": "START_FAILED", "message": message}})
 
-    def _fail(self, task: Watched, outcome: str, message: str, **more: bool) -> None:
+    def _fail(self, task: TaskHandle, outcome: str, message: str, **more: bool) -> None:
         facts = {"result": {"outcome": outcome, "message": reportable(message), **more}}
         with contextlib.suppress(OSError):
             self._logs.create(task.id, exist_ok=True)
             self._logs.record(task.id, self._heading(task) | facts)
         self._finish(task, facts)
 
-    def _finish(self, task: Watched, facts: Message) -> None:
+    def _finish(self, task: TaskHandle, facts: Message) -> None:
         self._let_go(task, reuse=task.launched)
         result = self._memory.explain(task, facts)
         hit = task.kill_time is None and bool(task.keeper_killed or result.get("signalled"))
@@ -379,7 +379,7 @@ class ProcessRuntime:
         self._listener(ended)
         task.news.set()
 
-    def _let_go(self, task: Watched, *, reuse: bool) -> None:
+    def _let_go(self, task: TaskHandle, *, reuse: bool) -> None:
         keeper, task.keeper = task.keeper, None
         if keeper is not None and reuse:
             self._keepers.put_back(keeper)
@@ -387,7 +387,7 @@ class ProcessRuntime:
             keeper.close()
 
 
-def _kill_now(task: Watched) -> None:
+def _kill_now(task: TaskHandle) -> None:
     task.tell(_kill_message(0))
 
 

@@ -25,7 +25,7 @@ from ganger_agent.keeper.wire import Message
 from ganger_agent.podman.containers import CREATING
 from ganger_agent.process import usage as weighing
 from ganger_agent.process.logs.directories import Logs
-from ganger_agent.process.task_handle import Watched
+from ganger_agent.process.task_handle import TaskHandle
 from ganger_agent.process.usage import Usage
 
 FILL_BYTES_PER_SECOND = 8 * 2**30
@@ -50,9 +50,9 @@ class MemoryWatcher:
     def __init__(
         self,
         cgroups: Collection[Cgroup],
-        tasks: Mapping[str, Watched],
+        tasks: Mapping[str, TaskHandle],
         logs: Logs,
-        kill: Callable[[Watched], None],
+        kill: Callable[[TaskHandle], None],
     ) -> None:
         self._cgroups, self._tasks, self._logs, self._kill = cgroups, tasks, logs, kill
         self._pools = read_memory(cgroups).pools
@@ -76,7 +76,7 @@ class MemoryWatcher:
     def close(self) -> None:
         self._kernel.close()
 
-    def admit(self, task: Watched, plan: Message) -> None:
+    def admit(self, task: TaskHandle, plan: Message) -> None:
         """Add to the plan of a task that starts its place in the kernel's order."""
         if not self._pools:
             return
@@ -99,7 +99,7 @@ class MemoryWatcher:
             pause = max(room / FILL_BYTES_PER_SECOND, SHORTEST_PAUSE_SECONDS)
             await asyncio.sleep(min(pause, LONGEST_PAUSE_SECONDS))
 
-    def explain(self, task: Watched, facts: Message) -> Message:
+    def explain(self, task: TaskHandle, facts: Message) -> Message:
         """The result of a task that has ended: its keeper's, unless the shortage ended it."""
         result: Message = facts["result"]
         failed = result.get("exit_code") or result["outcome"] == "INIT_FAILED"
@@ -170,7 +170,7 @@ class MemoryWatcher:
         return max(map(abs, changes)) > max(pool.room / 8, pool.margin / 4)
 
     async def _weigh(self) -> None:
-        def weigh_all(tasks: list[Watched]) -> dict[str, tuple[int, Usage]]:
+        def weigh_all(tasks: list[TaskHandle]) -> dict[str, tuple[int, Usage]]:
             found = {}
             for task in tasks:
                 if keeper := self._keepers.get(task.id) or self._find_keeper(task.id):
@@ -260,7 +260,7 @@ class MemoryWatcher:
         )
         return worst if not limited and any(map(weighing.is_being_killed, large)) else None
 
-    def _claim_kill(self, task: Watched, result: Message) -> Message | None:
+    def _claim_kill(self, task: TaskHandle, result: Message) -> Message | None:
         """For a process that was never weighed, as when the agent was away."""
         by_sigkill = result.get("exit_code") == KILLED or _INIT_KILLED in result.get("message", "")
         if not by_sigkill and not result.get("out_of_memory"):
@@ -274,7 +274,7 @@ class MemoryWatcher:
             return None
         return self._note(task, kill.held, certain=False)
 
-    def _condemn(self, task: Watched, held: int, *, certain: bool) -> None:
+    def _condemn(self, task: TaskHandle, held: int, *, certain: bool) -> None:
         """With `certain`, one of its processes has been killed, however it goes on to end."""
         note = self._notes[task.id] = self._note(task, held, certain=certain)
         self._kill(task)
@@ -282,7 +282,7 @@ class MemoryWatcher:
         with contextlib.suppress(OSError):
             self._logs.record(task.id, {_NOTE: note})
 
-    def _note(self, task: Watched, held: int, *, certain: bool) -> Message:
+    def _note(self, task: TaskHandle, held: int, *, certain: bool) -> Message:
         request = _request(task)
         used = max(held, self._usages.get(task.id, Usage(request)).used)
         message = f"its host ran short of its {self._total // MIB} MiB of memory: it asked for "
@@ -292,5 +292,5 @@ class MemoryWatcher:
         return {"message": message, "certain": certain, "at": time.monotonic()}
 
 
-def _request(task: Watched) -> int:
+def _request(task: TaskHandle) -> int:
     return int(task.assignment.grant.resources.get("memory", 0) * MIB)

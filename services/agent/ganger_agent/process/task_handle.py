@@ -13,7 +13,7 @@ _OUTCOMES = {name.removeprefix("TASK_OUTCOME_"): value for name, value in TaskOu
 
 
 @dataclass(eq=False)
-class Watched:
+class TaskHandle:
     """A task that has not been seen to end."""
 
     assignment: Assignment
@@ -36,7 +36,7 @@ class Watched:
         if self.keeper is not None:
             self.keeper.send(message)
 
-    def stir(self) -> None:
+    def wake(self) -> None:
         self.news.set()
         self.news = asyncio.Event()
 

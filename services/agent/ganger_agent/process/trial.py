@@ -50,5 +50,5 @@ async def _run(keepers: Keepers, directory: Path) -> str:
             if (result := message.get("result")) is not None:
                 code = result.get("exit_code")
                 return "" if code == 0 else result["message"] or f"/bin/sh exited with code {code}"
-    keepers.bury(keeper.name)
+    keepers.remove_socket(keeper.name)
     raise ConnectionResetError

@@ -14,7 +14,7 @@ from google.protobuf import descriptor_pool, message_factory
 from ganger.errors import GangerError, Reason
 from ganger.transport import status_of
 from ganger_common.access.rate_limits import Allowance, Limits
-from ganger_common.access.token_checker import Gate
+from ganger_common.access.token_checker import TokenChecker
 from ganger_common.access.tokens import Claims
 from ganger_common.identity import Identity, Role
 from ganger_common.metrics import CALLS, REFUSALS, Series
@@ -81,8 +81,8 @@ class _Arrival:
 
 
 class Guard(grpc.aio.ServerInterceptor):
-    def __init__(self, gate: Gate, limits: Limits) -> None:
-        self._gate = gate
+    def __init__(self, checker: TokenChecker, limits: Limits) -> None:
+        self._checker = checker
         self._limits = limits
         self._allowances: dict[tuple[str, str], Allowance] = {}
         self._guarded: dict[str, Any] = {}
@@ -138,7 +138,7 @@ class Guard(grpc.aio.ServerInterceptor):
                     request = allowance.messages(data, request_kind)
                 else:
                     request = counted.enter_context(allowance.request(data, request_kind))
-                async with self._gate.while_good(caller_claims()):
+                async with self._checker.while_good(caller_claims()):
                     if not handler.response_streaming:
                         return await method(request, context)
                     async with aclosing(method(request, context)) as replies:
@@ -158,7 +158,7 @@ class Guard(grpc.aio.ServerInterceptor):
 
     def _claims_in(self, metadata: Any) -> Claims:
         header = next((value for key, value in metadata or () if key == "authorization"), "")
-        return self._gate.admit_header(str(header))
+        return self._checker.admit_header(str(header))
 
     def _admit(self, name: str, roles: tuple[Role, ...], context: Context) -> Allowance | None:
         if (arrival := _arrival.get()) is not None:

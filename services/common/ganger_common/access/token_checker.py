@@ -10,7 +10,7 @@ from ganger_common.access.token_store import Ledger
 from ganger_common.access.tokens import Claims, Revocations, Tokens
 
 
-class Gate:
+class TokenChecker:
     def __init__(self, tokens: Tokens, ledger: Ledger) -> None:
         self._tokens = tokens
         self._ledger = ledger

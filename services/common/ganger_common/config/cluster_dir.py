@@ -14,7 +14,7 @@ from ganger.errors import GangerError, Reason
 from ganger.system.files import read_text, write_private
 from ganger.system.toml_files import read_settings
 from ganger_common.access.rate_limits import Limits
-from ganger_common.access.token_checker import Gate
+from ganger_common.access.token_checker import TokenChecker
 from ganger_common.access.token_store import Entries, Ledger
 from ganger_common.access.tokens import Tokens
 
@@ -87,13 +87,13 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Cluster:
+class ClusterDir:
     directory: Path
     settings: Settings
     key: bytes = field(repr=False)
 
     @classmethod
-    def load(cls, directory: Path) -> "Cluster":
+    def load(cls, directory: Path) -> "ClusterDir":
         if not (directory / SETTINGS_FILE).exists():
             message = f"{directory} holds no cluster: it has no {SETTINGS_FILE}"
             raise GangerError(Reason.NOT_FOUND, message)
@@ -105,7 +105,7 @@ class Cluster:
         return cls(directory.resolve(), settings, key)
 
     @classmethod
-    def create(cls, directory: Path, settings: Mapping[str, Mapping[str, object]]) -> "Cluster":
+    def create(cls, directory: Path, settings: Mapping[str, Mapping[str, object]]) -> "ClusterDir":
         """Write a cluster's settings, and a new key unless it has one."""
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (directory / KEY_FILE).exists():
@@ -123,8 +123,8 @@ class Cluster:
         return Ledger(self.directory)
 
     @cached_property
-    def gate(self) -> Gate:
-        return Gate(self.tokens, self.ledger)
+    def token_checker(self) -> TokenChecker:
+        return TokenChecker(self.tokens, self.ledger)
 
     def service(self, name: str) -> ServiceSettings:
         settings: ServiceSettings = getattr(self.settings, name)

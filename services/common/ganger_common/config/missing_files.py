@@ -4,11 +4,11 @@ import sqlite3
 from contextlib import closing, suppress
 
 from ganger.errors import GangerError, Reason
-from ganger_common.config.cluster_dir import SERVICES, Cluster
+from ganger_common.config.cluster_dir import SERVICES, ClusterDir
 from ganger_common.identity import SERVICE_OWNER_PREFIX
 
 
-def require_database(cluster: Cluster, name: str) -> None:
+def require_database(cluster: ClusterDir, name: str) -> None:
     """The others would refuse a new database, and what it had accepted would be lost with it."""
     if (own := cluster.database(name)).exists() and own.stat().st_size:
         return

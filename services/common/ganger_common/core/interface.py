@@ -57,7 +57,7 @@ class Link:
 
 
 @dataclass
-class Decisions:
+class Batch:
     writes: dict[Table, dict[Any, Row | None]] = field(default_factory=dict)
     """The last word on each key; None deletes it."""
     messages: list[tuple[Link, Message | GangerError]] = field(default_factory=list)
@@ -76,7 +76,7 @@ class Outbox:
     """Gathers a core's decisions until the shell takes them."""
 
     def __init__(self) -> None:
-        self._decisions = Decisions()
+        self._decisions = Batch()
         self._changes: dict[Link, Any] = {}
         self.counts: defaultdict[Series, float] = defaultdict(float)
 
@@ -123,8 +123,8 @@ class Outbox:
         decisions = self._decisions
         return bool(decisions.writes) and not decisions.messages and not decisions.effects
 
-    def take(self) -> Decisions:
-        taken, self._decisions, self._changes = self._decisions, Decisions(), {}
+    def take(self) -> Batch:
+        taken, self._decisions, self._changes = self._decisions, Batch(), {}
         return taken
 
 

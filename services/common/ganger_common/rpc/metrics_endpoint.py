@@ -10,9 +10,9 @@ from contextlib import asynccontextmanager
 import structlog
 
 from ganger.transport import require_loopback
-from ganger_common.config.cluster_dir import Cluster
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.metrics import Samples
-from ganger_common.rpc.streams import alongside, kept_up
+from ganger_common.rpc.streams import background_tasks, kept_up
 
 Measure = Callable[[], Awaitable[Samples]]
 
@@ -20,7 +20,9 @@ log = structlog.get_logger()
 
 
 @asynccontextmanager
-async def serving_metrics(cluster: Cluster, address: str, measure: Measure) -> AsyncIterator[None]:
+async def serving_metrics(
+    cluster: ClusterDir, address: str, measure: Measure
+) -> AsyncIterator[None]:
     """A port that is taken costs the metrics, and not the service."""
     if not address:
         yield
@@ -38,7 +40,7 @@ async def serving_metrics(cluster: Cluster, address: str, measure: Measure) -> A
         yield
         return
     with listener:
-        async with alongside(kept_up(_serve_when_asked, listener, tls, cluster, measure)):
+        async with background_tasks(kept_up(_serve_when_asked, listener, tls, cluster, measure)):
             yield
 
 
@@ -53,7 +55,7 @@ def _listen(address: str) -> socket.socket:
 
 
 async def _serve_when_asked(
-    listener: socket.socket, tls: ssl.SSLContext | None, cluster: Cluster, measure: Measure
+    listener: socket.socket, tls: ssl.SSLContext | None, cluster: ClusterDir, measure: Measure
 ) -> None:
     loop, asked = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(listener.fileno(), asked.set)
@@ -63,4 +65,4 @@ async def _serve_when_asked(
         loop.remove_reader(listener.fileno())
     # Its libraries would add a quarter to the memory of a service that nobody scrapes.
     scrapes = await asyncio.to_thread(importlib.import_module, "ganger_common.rpc.scrapes")
-    await scrapes.serve(listener, tls, cluster.gate, measure)
+    await scrapes.serve(listener, tls, cluster.token_checker, measure)

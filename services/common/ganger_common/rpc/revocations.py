@@ -9,7 +9,7 @@ from ganger.config import ClientConfig
 from ganger.transport import bearer, open_channel
 from ganger.v1 import tokens_pb2, tokens_pb2_grpc
 from ganger_common.access.interceptor import Context, allow
-from ganger_common.access.token_checker import Gate
+from ganger_common.access.token_checker import TokenChecker
 from ganger_common.identity import Role
 
 SERVICE_NAME = "ganger.v1.RevocationsService"
@@ -18,22 +18,22 @@ RETRY_SECONDS = 1
 
 
 class RevocationsServicer(tokens_pb2_grpc.RevocationsServiceServicer):
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+    def __init__(self, checker: TokenChecker) -> None:
+        self._checker = checker
 
     @allow(Role.SERVICE)
     async def StoreRevocations(
         self, request: tokens_pb2.StoreRevocationsRequest, context: Context
     ) -> tokens_pb2.StoreRevocationsResponse:
-        await self._gate.revoke({each.subject: each.revoke_time for each in request.revocations})
+        await self._checker.revoke({each.subject: each.revoke_time for each in request.revocations})
         return tokens_pb2.StoreRevocationsResponse()
 
 
 class Herald:
     """Tells the other services of every revocation, until they have confirmed it."""
 
-    def __init__(self, gate: Gate, config: ClientConfig) -> None:
-        self._gate = gate
+    def __init__(self, checker: TokenChecker, config: ClientConfig) -> None:
+        self._checker = checker
         self._config = config
         self._addresses = {"scheduler": config.scheduler, "jobs": config.jobs}
         self._confirmed: dict[str, dict[str, float]] = {name: {} for name in self._addresses}
@@ -56,7 +56,7 @@ class Herald:
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _tell(self, name: str) -> bool:
-        news = dict(self._gate.revocations)
+        news = dict(self._checker.revocations)
         if news == self._confirmed[name]:
             return True
         request = tokens_pb2.StoreRevocationsRequest()

@@ -15,7 +15,7 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 from prometheus_client.registry import Collector
 
 from ganger.errors import GangerError
-from ganger_common.access.token_checker import Gate
+from ganger_common.access.token_checker import TokenChecker
 from ganger_common.identity import PEOPLE, Role
 from ganger_common.metrics import Metric, Samples
 from ganger_common.rpc.metrics_endpoint import Measure
@@ -33,13 +33,13 @@ _log.addFilter(_is_our_fault)
 
 
 async def serve(
-    listener: socket.socket, tls: ssl.SSLContext | None, gate: Gate, measure: Measure
+    listener: socket.socket, tls: ssl.SSLContext | None, checker: TokenChecker, measure: Measure
 ) -> NoReturn:
     one_at_a_time = asyncio.Lock()
 
     async def scrape(request: web.Request) -> web.Response:
         try:
-            claims = gate.admit_header(request.headers.get("Authorization", ""))
+            claims = checker.admit_header(request.headers.get("Authorization", ""))
         except GangerError as error:
             headers = {"WWW-Authenticate": "Bearer"}
             return web.Response(status=401, text=f"{error.message}\n", headers=headers)

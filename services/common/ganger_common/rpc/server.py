@@ -17,7 +17,7 @@ from ganger.errors import GangerError, Reason
 from ganger.transport import KEEPALIVE_OPTIONS, WINDOW_OPTIONS, require_loopback
 from ganger.v1 import tokens_pb2_grpc
 from ganger_common.access.interceptor import Guard
-from ganger_common.config.cluster_dir import Cluster
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.metrics import Samples
 from ganger_common.rpc import revocations
 from ganger_common.rpc.metrics_endpoint import serving_metrics
@@ -55,7 +55,7 @@ class _Health(health.aio.HealthServicer):
 
 @asynccontextmanager
 async def serving(
-    cluster: Cluster,
+    cluster: ClusterDir,
     name: str,
     shell: Shell[C],
     services: Sequence[str],
@@ -70,11 +70,11 @@ async def serving(
     _allow_many_connections()
     limits = cluster.settings.limits
     options = [*_SERVER_OPTIONS, ("grpc.max_receive_message_length", limits.message_mib * 2**20)]
-    guard = Guard(cluster.gate, limits)
+    guard = Guard(cluster.token_checker, limits)
     server = grpc.aio.server(interceptors=[guard], options=options)
     register(server)
     if name != "nodes":
-        hearing = revocations.RevocationsServicer(cluster.gate)
+        hearing = revocations.RevocationsServicer(cluster.token_checker)
         tokens_pb2_grpc.add_RevocationsServiceServicer_to_server(hearing, server)
         services = [*services, revocations.SERVICE_NAME]
     checks = _Health(shell)
@@ -88,7 +88,7 @@ async def serving(
     log.info("serving", address=address)
 
     async def measure() -> Samples:
-        own = await shell.peek(lambda core, now: gauges(core))
+        own = await shell.read_uncommitted(lambda core, now: gauges(core))
         return chain(own, shell.samples(), list(guard.counts.items()))
 
     try:
@@ -107,7 +107,7 @@ def _allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
-def _listen(server: grpc.aio.Server, cluster: Cluster, name: str) -> str:
+def _listen(server: grpc.aio.Server, cluster: ClusterDir, name: str) -> str:
     settings = cluster.service(name)
     address = settings.listen or settings.address
     try:

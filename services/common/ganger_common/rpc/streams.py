@@ -63,7 +63,7 @@ async def kept_up(work: Callable[P, Awaitable[object]], *args: P.args, **kwargs:
 
 
 @contextlib.asynccontextmanager
-async def alongside(*work: Coroutine[Any, Any, Any]) -> AsyncIterator[None]:
+async def background_tasks(*work: Coroutine[Any, Any, Any]) -> AsyncIterator[None]:
     """Run coroutines in the background for as long as a block lasts. See also `kept_up`."""
     tasks = [in_background(coroutine) for coroutine in work]
     try:
@@ -74,8 +74,8 @@ async def alongside(*work: Coroutine[Any, Any, Any]) -> AsyncIterator[None]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-class Chores:
-    """As `alongside`, for work that comes up as things go."""
+class TaskSet:
+    """As `background_tasks`, for work that comes up as things go."""
 
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
@@ -97,7 +97,7 @@ async def answer_link(
     """The body of a method that keeps a caller and the core in step."""
     with shell.linked(link) as mailbox:
         await context.send_initial_metadata(())  # What `_await_greeting` waits for.
-        async with alongside(_receive(shell, link, mailbox, incoming)):
+        async with background_tasks(_receive(shell, link, mailbox, incoming)):
             while True:
                 for part in split(await mailbox.get()):
                     yield part
@@ -126,7 +126,7 @@ async def keep_dialling(
         began = clock.now()
         call = dial(wait_for_ready=True)
         try:
-            async with alongside(_complain(kind, dial)):
+            async with background_tasks(_complain(kind, dial)):
                 with translated():
                     await call.wait_for_connection()
             await _await_greeting(call)
@@ -177,7 +177,7 @@ async def _converse(
     shell: Shell[Any], link: Link, call: grpc.aio.StreamStreamCall[Any, Any]
 ) -> NoReturn:
     with shell.linked(link) as mailbox:
-        shell.tell(lambda core, now: core.dialled(link, now))
+        shell.post(lambda core, now: core.dialled(link, now))
         async with contextlib.aclosing(exchange(call, _parts(mailbox))) as incoming:
             async for update in joined(incoming):
                 shell.deliver(link, update)

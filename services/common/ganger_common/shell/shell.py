@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 
 from ganger.errors import GangerError, Reason
 from ganger_common.access.interceptor import caller_allowance
-from ganger_common.core.interface import Core, Decisions, Link, Note, Stored
+from ganger_common.core.interface import Batch, Core, Link, Note, Stored
 from ganger_common.identity import Role
 from ganger_common.metrics import COMMIT_SECONDS, COMMITS, FAILED_COMMITS, STREAMS, Samples
 from ganger_common.process.logs import log_notes
@@ -61,7 +61,7 @@ class Shell(Generic[C]):
         self._silent_time: float | None = None
         self._counts = {(metric, ()): 0.0 for metric in (COMMITS, COMMIT_SECONDS, FAILED_COMMITS)}
 
-    def tell(self, event: Callable[[C, float], T]) -> T:
+    def post(self, event: Callable[[C, float], T]) -> T:
         """Hand the core an event, without waiting for the commit."""
         if self._fault is not None:
             raise self._fault
@@ -78,20 +78,20 @@ class Shell(Generic[C]):
             if (allowance := caller_allowance()) is not None:
                 allowance.count_work(clock.now() - now)
 
-    async def decide(self, event: Callable[[C, float], T]) -> T:
+    async def write(self, event: Callable[[C, float], T]) -> T:
         """Hand the core an event or a question. The answer comes once all it saw is on disk."""
         try:
-            return self.tell(event)
+            return self.post(event)
         finally:
             if self._fault is None:
                 waiter = asyncio.get_running_loop().create_future()
                 self._waiters.append(waiter)
                 await waiter
 
-    async def ask(self, question: Callable[[C, float], T]) -> T:
-        """As `decide`, for a question that changes nothing. It is answered even on a full disk."""
+    async def read(self, question: Callable[[C, float], T]) -> T:
+        """As `write`, for a question that changes nothing. It is answered even on a full disk."""
         try:
-            return await self.decide(question)
+            return await self.write(question)
         except GangerError as error:
             if error.reason is not Reason.STORAGE_FAILED:
                 raise
@@ -105,14 +105,14 @@ class Shell(Generic[C]):
                     answer.set_exception(error)
 
         if self._fault is None:
-            return await self.ask(question)
+            return await self.read(question)
         # A core that has just been rebuilt knows only what is on disk, so no commit need follow.
         self._questions.append(put)
         return await answer
 
-    async def peek(self, question: Callable[[C, float], T]) -> T:
-        """As `tell`, for a question that changes nothing. It waits only if a write just failed."""
-        return self.tell(question) if self._fault is None else await self.ask(question)
+    async def read_uncommitted(self, question: Callable[[C, float], T]) -> T:
+        """As `post`, for a question that changes nothing. It waits only if a write just failed."""
+        return self.post(question) if self._fault is None else await self.read(question)
 
     @contextmanager
     def linked(self, link: Link) -> Iterator[Mailbox]:
@@ -128,14 +128,14 @@ class Shell(Generic[C]):
             mailbox.leave()
             # A rebuilt core never knew this link.
             if self._mailboxes.pop(link, None) is not None and self._fault is None:
-                self.tell(lambda core, now: core.closed(link, now))
+                self.post(lambda core, now: core.closed(link, now))
 
     def deliver(self, link: Link, update: Message) -> None:
         """Hand the core an update from a link, and close the link if the core refuses it."""
         mailbox = self._mailboxes.get(link)
         if mailbox is not None and mailbox.error is None:
             try:
-                self.tell(lambda core, now: core.received(link, update, now))
+                self.post(lambda core, now: core.received(link, update, now))
                 mailbox.heard = True
             except GangerError as error:
                 mailbox.close(error)
@@ -180,7 +180,7 @@ class Shell(Generic[C]):
     async def _turn(self) -> float | None:
         waiters, self._waiters = self._waiters, []
         try:
-            deadline = self.tell(lambda core, now: core.advance(now))
+            deadline = self.post(lambda core, now: core.advance(now))
             self._wake.clear()
             if self._core.out.silent and not waiters and not self._stopping:
                 self._silent_time = self._silent_time or clock.now() + SILENT_SECONDS
@@ -214,7 +214,7 @@ class Shell(Generic[C]):
         if not self._stopping:
             self._wake.clear()
 
-    def _announce(self, decisions: Decisions) -> None:
+    def _announce(self, decisions: Batch) -> None:
         sizes: dict[int, int] = {}  # Many watchers may share one update.
         for link, message in decisions.messages:
             if (mailbox := self._mailboxes.get(link)) is None:

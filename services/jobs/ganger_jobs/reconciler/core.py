@@ -18,11 +18,11 @@ from ganger_jobs.reconciler.explanations import explain, explain_end
 from ganger_jobs.reconciler.lifecycle import reconcile
 from ganger_jobs.reconciler.lifecycle.reconcile import Rules
 from ganger_jobs.reconciler.model.job import OVER, Job
-from ganger_jobs.reconciler.permissions import Rights
-from ganger_jobs.reconciler.storage.records import Entry
-from ganger_jobs.reconciler.storage.registry import Found, Registry
-from ganger_jobs.reconciler.streams.nodes import NODES, Tasks
-from ganger_jobs.reconciler.streams.scheduler import SCHEDULER, Demands
+from ganger_jobs.reconciler.permissions import Permissions
+from ganger_jobs.reconciler.storage.records import ListedJob
+from ganger_jobs.reconciler.storage.registry import ArchiveRows, Registry
+from ganger_jobs.reconciler.streams.nodes import NODES, NodesStream
+from ganger_jobs.reconciler.streams.scheduler import SCHEDULER, SchedulerStream
 from ganger_jobs.reconciler.streams.watches import Watches
 from ganger_jobs.reconciler.submissions import Submission, choose_names
 
@@ -45,8 +45,8 @@ class JobsCore:
         self.replies = Replies(stored, self.out)
         self._rules = rules
         self._peers = Peers(stored, self.out)
-        self._demands = Demands(self.registry, self._peers, self.out)
-        self._tasks = Tasks(self.registry, self._peers, self.out)
+        self._demands = SchedulerStream(self.registry, self._peers, self.out)
+        self._tasks = NodesStream(self.registry, self._peers, self.out)
         self._watches = Watches(self.registry, self.out)
         self._timers: Timers[str] = Timers()
         self._unheard = [SCHEDULER, NODES]
@@ -99,12 +99,14 @@ class JobsCore:
         self,
         request: jobs_pb2.SubmitJobsRequest,
         submissions: Sequence[Submission],
-        rights: Rights,
-        found: Found,
+        permissions: Permissions,
+        found: ArchiveRows,
         now: float,
     ) -> list[job_pb2.Job]:
         """Accept all of the jobs, or none. `found` has the stored jobs with any of their names."""
-        namings = choose_names(submissions, self.registry, found, rights, replace=request.replace)
+        namings = choose_names(
+            submissions, self.registry, found, permissions, replace=request.replace
+        )
         self.registry.quota.require_room(submissions)
         accepted = []
         for submission, (name, replaced) in zip(submissions, namings, strict=True):
@@ -128,7 +130,9 @@ class JobsCore:
             accepted.append(job.describe())
         return accepted
 
-    def cancel(self, entry: Entry, user: str, now: float, *, force: bool = False) -> job_pb2.Job:
+    def cancel(
+        self, entry: ListedJob, user: str, now: float, *, force: bool = False
+    ) -> job_pb2.Job:
         if (job := self.registry.jobs.get(entry.job.uid)) is None:
             return entry.job
         reconcile.cancel(job, user, now)
@@ -137,7 +141,7 @@ class JobsCore:
         self.registry.touch(job)
         return job.describe()
 
-    def delete(self, entry: Entry, *, force: bool = False) -> job_pb2.Job:
+    def delete(self, entry: ListedJob, *, force: bool = False) -> job_pb2.Job:
         self.registry.records.unlist(entry.number)
         if job := self.registry.jobs.get(entry.job.uid):
             reconcile.delete(job)
@@ -148,24 +152,24 @@ class JobsCore:
         deleted = job_pb2.Job()
         deleted.CopyFrom(entry.job)
         deleted.state = job_pb2.JOB_STATE_DELETED
-        self.registry.remember(Entry(entry.number, deleted))
+        self.registry.remember(ListedJob(entry.number, deleted))
         self._watches.announce_deleted(deleted)
         return deleted
 
-    def expire(self, entry: Entry, now: float) -> None:
-        self.registry.keep_result(Entry(entry.number, self.delete(entry)), now)
+    def expire(self, entry: ListedJob, now: float) -> None:
+        self.registry.keep_result(ListedJob(entry.number, self.delete(entry)), now)
 
-    def suspend(self, entry: Entry, user: str, now: float) -> job_pb2.Job:
+    def suspend(self, entry: ListedJob, user: str, now: float) -> job_pb2.Job:
         job = self._unfinished(entry, "be suspended")
         reconcile.suspend(job, user, now)
         return job.describe()
 
-    def resume(self, entry: Entry, user: str, now: float) -> job_pb2.Job:
+    def resume(self, entry: ListedJob, user: str, now: float) -> job_pb2.Job:
         job = self._unfinished(entry, "be resumed")
         reconcile.resume(job, user, now)
         return job.describe()
 
-    def explain(self, entry: Entry, now: float) -> demand_pb2.Explanation | str:
+    def explain(self, entry: ListedJob, now: float) -> demand_pb2.Explanation | str:
         """Why a job waits, or else the id of the demand to ask the scheduler about."""
         job = self.registry.jobs.get(entry.job.uid)
         if job is None:
@@ -192,10 +196,10 @@ class JobsCore:
             reconcile.give_up(job, f"an internal fault: {error!r}", now)
         return reconcile.reconcile(job, self._rules, now)
 
-    def _side(self, link: Link) -> Demands | Tasks:
+    def _side(self, link: Link) -> SchedulerStream | NodesStream:
         return self._demands if link.kind == SCHEDULER else self._tasks
 
-    def _unfinished(self, entry: Entry, action: str) -> Job:
+    def _unfinished(self, entry: ListedJob, action: str) -> Job:
         reconcile.require_unfinished(entry.job, action)
         job = self.registry.jobs[entry.job.uid]
         self.registry.touch(job)

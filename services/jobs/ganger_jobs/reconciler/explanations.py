@@ -31,7 +31,7 @@ def explain(job: Job, now: float) -> Explanation | None:
         return Explanation(
             reason="STOPPING",
             message=f"{held.name} has not ended yet: {held.status.message}",
-            remedy=f"mend that on node {held.standing.node}, unless it passes by itself",
+            remedy=f"mend that on node {held.stored.node}, unless it passes by itself",
             outlook="unknown until it has ended",
         )
     if job.over:
@@ -55,7 +55,7 @@ def explain(job: Job, now: float) -> Explanation | None:
         last = next(iter(job.live_members or job.live))
         return Explanation(
             reason="STOPPING",
-            message=f"its replicas are being stopped, and {last.name} on {last.standing.node} "
+            message=f"its replicas are being stopped, and {last.name} on {last.stored.node} "
             "has not ended yet",
             remedy="wait for its grace period, or for its node to count as lost",
             outlook="unknown until they have stopped",
@@ -68,7 +68,7 @@ def explain(job: Job, now: float) -> Explanation | None:
         return Explanation(
             reason="STARTING",
             message=f"{held.name}: {held.status.message}",
-            remedy=f"mend that on node {held.standing.node}, unless it passes by itself",
+            remedy=f"mend that on node {held.stored.node}, unless it passes by itself",
             outlook="unknown: it has its room, and its node is trying to start it",
         )
     if len(job.started) < len(job.replicas):
@@ -118,15 +118,15 @@ def _finishing(job: Job) -> Explanation:
     last = next(each for each in job.live if not each.done)
     return Explanation(
         reason="STOPPING",
-        message=f"it has succeeded, and {last.name} on {last.standing.node} has yet to end",
+        message=f"it has succeeded, and {last.name} on {last.stored.node} has yet to end",
         remedy=f"wait while it saves its work, or `ganger cancel {_name(job)}` to stop it",
         outlook="unknown until it has ended",
     )
 
 
 def _backing_off(job: Job, now: float) -> Explanation:
-    replica = min(job.backing_off, key=lambda each: (each.standing.retry_time, each.rank))
-    retry_time = replica.standing.retry_time or now
+    replica = min(job.backing_off, key=lambda each: (each.stored.retry_time, each.rank))
+    retry_time = replica.stored.retry_time or now
     failures = (each for each in job.backing_off if _ended(each) and each.end is End.FAILED)
     first = min(failures, key=Replica.end_order, default=None)
     cause = first.describe_end() if first else "a replica failed"
@@ -153,7 +153,7 @@ def _name(job: Job) -> str:
 
 
 def _nodes(job: Job) -> str:
-    nodes = list(dict.fromkeys(replica.standing.node for replica in job.live))
+    nodes = list(dict.fromkeys(replica.stored.node for replica in job.live))
     return ", ".join(nodes) if len(nodes) <= 3 else f"{len(nodes):,} nodes"
 
 

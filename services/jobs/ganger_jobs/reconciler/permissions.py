@@ -9,7 +9,7 @@ from ganger_common.identity import Identity, Role
 
 
 @dataclass(frozen=True)
-class Rights:
+class Permissions:
     caller: Identity
     queues: Container[str] = ()
     """The queues that the caller administers, as far as anyone has asked."""

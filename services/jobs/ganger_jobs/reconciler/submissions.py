@@ -11,10 +11,10 @@ from ganger_jobs.manifests.reader import Manifest
 from ganger_jobs.model.spec import NAME_SUFFIX_LENGTH, JobSpec
 from ganger_jobs.model.stored import dump_spec
 from ganger_jobs.reconciler.model.job import FINISHED, Job
-from ganger_jobs.reconciler.permissions import Rights
+from ganger_jobs.reconciler.permissions import Permissions
 from ganger_jobs.reconciler.storage.quota import weight_of
-from ganger_jobs.reconciler.storage.records import Entry
-from ganger_jobs.reconciler.storage.registry import Found, Registry
+from ganger_jobs.reconciler.storage.records import ListedJob
+from ganger_jobs.reconciler.storage.registry import ArchiveRows, Registry
 
 _SUFFIX_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # No vowels, and so no words.
 _LETTER_OF_BYTE = (_SUFFIX_LETTERS * 10).encode()[:256]
@@ -69,14 +69,14 @@ def _generate_names(spec: JobSpec, uid: str) -> list[str]:
 
 class Naming(NamedTuple):
     name: str
-    replaces: Entry | None
+    replaces: ListedJob | None
 
 
 def choose_names(
     submissions: Sequence[Submission],
     registry: Registry,
-    found: Found,
-    rights: Rights,
+    found: ArchiveRows,
+    permissions: Permissions,
     *,
     replace: bool,
 ) -> list[Naming]:
@@ -105,7 +105,7 @@ def choose_names(
         if holder := registry.holder(namespace, name, found):
             if not replace:
                 raise _name_taken(holder.job)
-            rights.require(holder.job, "replace")
+            permissions.require(holder.job, "replace")
         namings.append(Naming(name, holder))
     return namings
 

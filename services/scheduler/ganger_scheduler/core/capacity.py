@@ -14,7 +14,7 @@ from ganger_scheduler.core import convert
 from ganger_scheduler.core.faults import report
 from ganger_scheduler.core.grants import NODES_PEER, Grants
 from ganger_scheduler.core.ports import Ports
-from ganger_scheduler.core.storage.history_writer import Past
+from ganger_scheduler.core.storage.history_writer import HistoryWriter
 from ganger_scheduler.core.storage.tables import NODES
 from ganger_scheduler.engine import Engine, Node
 
@@ -36,9 +36,9 @@ class Capacity:
         peers: Peers,
         grants: Grants,
         ports: Ports,
-        past: Past,
+        history: HistoryWriter,
     ) -> None:
-        self._past = past
+        self._history = history
         self._out = out
         self._engine = engine
         self._peers = peers
@@ -141,7 +141,7 @@ class Capacity:
         if known is not None and (node.gone or node.epoch != known.epoch):
             self._remove(node.name, alone)
         elif known is not None:
-            self._past.node_changed(known, self.start_times[node.name])
+            self._history.node_changed(known, self.start_times[node.name])
         if node.gone:
             return False
         # A copy, or it would keep the whole of its update in memory.
@@ -151,7 +151,7 @@ class Capacity:
             self._out.note("a node gets no work", node=node.name, senseless=senseless)
         self._barred.discard(node.name)
         self._ports.put_node(kept)
-        now = self.start_times[node.name] = self._past.now
+        now = self.start_times[node.name] = self._history.now
         self._out.put(NODES, node.name, kept.SerializeToString(deterministic=True), now)
         return True
 
@@ -159,7 +159,7 @@ class Capacity:
         def drop_grants(cause: str) -> None:
             self._grants.drop([each for each in self._grants.to_restore() if each.node == name])
 
-        self._past.node_changed(self.nodes.pop(name), self.start_times.pop(name))
+        self._history.node_changed(self.nodes.pop(name), self.start_times.pop(name))
         self._barred.discard(name)
         alone(f"the loss of node {name}", partial(self._engine.remove_node, name), drop_grants)
         self._ports.remove_node(name)

@@ -91,7 +91,12 @@ def engine_node(node: scheduler_pb2.NodeCapacity, ports: int) -> engine.Node:
 
 
 def engine_grant(
-    grant: grant_pb2.Grant, demand_key: str, borrowed: bool, loan: bool, claimant: str, ticket: int
+    grant: grant_pb2.Grant,
+    demand_key: str,
+    borrowed: bool,
+    loan: bool,
+    claimant: str,
+    decided_at_grant: int,
 ) -> engine.Grant:
     stop = None
     if grant.HasField("stop"):
@@ -116,7 +121,7 @@ def engine_grant(
         loan=loan,
         state=_ENGINE_GRANT_STATES[grant.state],
         stop=stop,
-        ticket=ticket,
+        decided_at_grant=decided_at_grant,
         run_since=grant.run_start_time,
     )
 

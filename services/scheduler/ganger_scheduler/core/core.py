@@ -28,12 +28,12 @@ from ganger_scheduler.core.ports import Ports
 from ganger_scheduler.core.quota import LIMITS
 from ganger_scheduler.core.recovery import Recovery
 from ganger_scheduler.core.snapshot import Snapshot
-from ganger_scheduler.core.storage.history_writer import Past
+from ganger_scheduler.core.storage.history_writer import HistoryWriter
 from ganger_scheduler.core.storage.learnt import Learnt
 from ganger_scheduler.core.storage.tables import counter
 from ganger_scheduler.engine import Decisions, Engine
-from ganger_scheduler.engine.admission.checks import Census
-from ganger_scheduler.engine.lookahead.clone import FrozenEngine
+from ganger_scheduler.engine.admission.checks import JobCounts
+from ganger_scheduler.engine.lookahead.clone import EngineClone
 from ganger_scheduler.queues import QueueConfig, administered_queues
 
 DEMANDS = "demands"
@@ -74,13 +74,15 @@ class SchedulerCore:
         self._configuration = Configuration(stored, out, engine)
         # Another cluster on the same machine, and this one before a restart, start elsewhere.
         ports = self._ports = Ports(f"{stored.database_id}/{counter(stored, 'grant')}")
-        past = self.past = Past(stored, out, settings, now)
-        demands = self._demands = Demands(stored, out, engine, past, longest_grace)
+        history = self.history = HistoryWriter(stored, out, settings, now)
+        demands = self._demands = Demands(stored, out, engine, history, longest_grace)
         demands.closed, unused = config_fault, settings.unused_grant_seconds
-        grants = self._grants = Grants(stored, out, engine, peers, demands, ports, past, unused)
-        capacity = self._capacity = Capacity(stored, out, engine, peers, grants, ports, past)
+        grants = self._grants = Grants(stored, out, engine, peers, demands, ports, history, unused)
+        capacity = self._capacity = Capacity(stored, out, engine, peers, grants, ports, history)
         learnt = self._learnt = Learnt(stored, out, engine)
-        recovery = self._recovery = Recovery(out, engine, demands, grants, capacity, learnt, past)
+        recovery = self._recovery = Recovery(
+            out, engine, demands, grants, capacity, learnt, history
+        )
         recovery.start()
         self._owners = Owners(stored, out, peers, demands, grants, recovery, settings, now)
 
@@ -88,7 +90,7 @@ class SchedulerCore:
         raise AssertionError("the scheduler dials nobody")
 
     def received(self, link: Link, update: Any, now: float) -> None:
-        self.past.now = now
+        self.history.now = now
         side = self._capacity if link.kind == CAPACITY else self._owners
         if link not in self._admitted:
             side.admit(link, update)
@@ -105,7 +107,7 @@ class SchedulerCore:
             self._owners.closed(link, peer, now)
 
     def advance(self, now: float) -> float | None:
-        self.past.now = now
+        self.history.now = now
         self._owners.judge_absences(now)
         if now >= self._owners_due:
             self._owners.awaited.clear()
@@ -188,15 +190,15 @@ class SchedulerCore:
             ports=self._ports.allowances(),
             learnt=dict(self._learnt.rows) if demands else {},
             hears_nodes=capacity.linked_time is not None,
-            last_past_id=self.past.seal(),
-            kept_from_time=self.past.kept_from_time,
+            last_past_id=self.history.seal(),
+            kept_from_time=self.history.kept_from_time,
         )
 
-    def freeze(self, now: float) -> tuple[Snapshot, FrozenEngine | None]:
+    def freeze(self, now: float) -> tuple[Snapshot, EngineClone | None]:
         """A snapshot, and the engine as it is unless copying that would take too long."""
         snapshot = self.snapshot(now)
         size = len(snapshot.demand_fields) + len(snapshot.grants) + len(snapshot.nodes)
-        return snapshot, FrozenEngine(self._engine) if size <= MAX_FROZEN else None
+        return snapshot, EngineClone(self._engine) if size <= MAX_FROZEN else None
 
     def check_demands(
         self, caller: Identity, request: pb.CheckDemandsRequest, now: float
@@ -211,7 +213,7 @@ class SchedulerCore:
             check = partial(self._check, as_asked_by(caller, demand, now), coming)
             yield self._recovery.alone("a check", check, partial(convert.rejection, demand.id))
 
-    def _check(self, demand: Demand, coming: Census) -> Verdict:
+    def _check(self, demand: Demand, coming: JobCounts) -> Verdict:
         if fault := self._demands.fault_in_new(demand):
             return convert.rejection(demand.id, fault)
         verdict = self._engine.check_demand(convert.engine_demand("check", demand, {}), coming)

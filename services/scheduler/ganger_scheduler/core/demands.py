@@ -15,7 +15,7 @@ from ganger_scheduler import engine
 from ganger_scheduler.core import convert, metrics
 from ganger_scheduler.core.faults import report
 from ganger_scheduler.core.quota import Quota
-from ganger_scheduler.core.storage.history_writer import Past
+from ganger_scheduler.core.storage.history_writer import HistoryWriter
 from ganger_scheduler.core.storage.tables import COUNTERS, DEMANDS, SLOTS, counter
 from ganger_scheduler.engine.admission.checks import lifetime_in
 
@@ -40,7 +40,7 @@ class DemandRecord:
     """When it had its first grant."""
     wait_time: float | None = None
     """When it last lost all its room and went back to wait."""
-    standing: engine.Standing | None = None
+    wait_record: engine.WaitRecord | None = None
     done: dict[str, set[int]] = field(default_factory=dict)
     times_unused: dict[tuple[str, int], int] = field(default_factory=dict)
     grants: set[int] = field(default_factory=set)
@@ -66,7 +66,7 @@ class DemandRecord:
 
     def to_restore(self) -> engine.StoredDemand:
         verdict = convert.engine_acceptance(self.key, self.verdict)
-        progress = self.started, self.wait_time, self.standing
+        progress = self.started, self.wait_time, self.wait_record
         return engine.StoredDemand(self.for_engine(), verdict, *progress)
 
     def fields(self) -> Row:
@@ -74,7 +74,7 @@ class DemandRecord:
         done = {request: set(slots) for request, slots in self.done.items()} if self.done else {}
         return (
             self.serial, self.owner, self.of_service, self.body, self.verdict,
-            self.started, self.set_aside, self.start_time, self.wait_time, self.standing, done,
+            self.started, self.set_aside, self.start_time, self.wait_time, self.wait_record, done,
         )  # fmt: skip
 
 
@@ -84,12 +84,12 @@ class Demands:
         stored: Stored,
         out: Outbox,
         scheduler: engine.Engine,
-        past: Past,
+        history: HistoryWriter,
         longest_grace: float,
     ) -> None:
         self._longest_grace = longest_grace
         self._out = out
-        self._past = past
+        self._history = history
         self._engine = scheduler
         self._last_serial = counter(stored, "demand")
         self._by_key: dict[str, DemandRecord] = {}
@@ -115,7 +115,7 @@ class Demands:
 
     def _load(self, row: Row) -> None:
         """Limits are not checked: what was accepted once stays so."""
-        serial, owner, of_service, started, set_aside, body, verdict, *times, standing = row
+        serial, owner, of_service, started, set_aside, body, verdict, *times, wait_record = row
         try:
             messages = Demand.FromString(body), Verdict.FromString(verdict)
         except (DecodeError, TypeError) as error:
@@ -132,9 +132,9 @@ class Demands:
         if started and record.start_time is None:
             # It started before such times were kept.
             record.start_time = record.body.create_time
-        if standing is not None:
+        if wait_record is not None:
             with suppress(msgspec.DecodeError, TypeError):  # The engine estimates one.
-                record.standing = msgspec.json.decode(standing, type=engine.Standing)
+                record.wait_record = msgspec.json.decode(wait_record, type=engine.WaitRecord)
         self._fix_lifetime(record)
 
     def _fix_lifetime(self, record: DemandRecord) -> None:
@@ -260,15 +260,15 @@ class Demands:
 
     def store(self) -> None:
         """Write the demands that have changed. Call it last before each commit."""
-        for key, standing in self._engine.take_standings().items():
-            if (record := self._by_key.get(key)) and record.standing != standing:
-                record.standing = standing
+        for key, wait_record in self._engine.take_wait_records().items():
+            if (record := self._by_key.get(key)) and record.wait_record != wait_record:
+                record.wait_record = wait_record
                 self._save(record)
         for record in self._unsaved:
             flags = record.of_service, record.started, record.set_aside
             body = record.body.SerializeToString(deterministic=True)
             verdict = record.verdict.SerializeToString()
-            kept = record.standing and msgspec.json.encode(record.standing)
+            kept = record.wait_record and msgspec.json.encode(record.wait_record)
             progress = record.start_time, record.wait_time, kept
             self._out.put(DEMANDS, record.serial, record.owner, *flags, body, verdict, *progress)
         self._unsaved.clear()
@@ -276,7 +276,7 @@ class Demands:
     def judge(self, record: DemandRecord, verdict: Verdict) -> None:
         """Record a verdict that the engine has acted on already."""
         if verdict.state != DEMAND_STATE_ACCEPTED:
-            self._bury(record)
+            self._record_history(record)
             self._out.trace(record.body.id, "demand ended", cause=verdict.message)
         record.verdict = verdict
         self.touched.add(record)
@@ -285,7 +285,7 @@ class Demands:
     def remove(self, record: DemandRecord, cause: engine.StopCause, message: str) -> None:
         self._engine.remove_demand(record.key, cause, message)
         self.touched.add(record)
-        self._bury(record)
+        self._record_history(record)
         self.forget(record)
 
     def forget(self, record: DemandRecord) -> None:
@@ -301,7 +301,7 @@ class Demands:
     def set_aside(self, record: DemandRecord) -> None:
         """Stop scheduling a demand that has no grant, until its owner puts it again."""
         self._engine.remove_demand(record.key)
-        record.set_aside, record.standing = True, None
+        record.set_aside, record.wait_record = True, None
         self._save(record)
 
     def start(self, record: DemandRecord, now: float) -> None:
@@ -315,7 +315,7 @@ class Demands:
     def lose_grant(self, record: DemandRecord, grant_id: int) -> None:
         record.grants.discard(grant_id)
         if not record.grants and record.waits:
-            record.wait_time = self._past.now
+            record.wait_time = self._history.now
             self._save(record)
 
     def finish(self, slot: engine.Slot) -> None:
@@ -337,10 +337,10 @@ class Demands:
         if self._finish_slots(record, spent):
             self._offer(record)
 
-    def _bury(self, record: DemandRecord) -> None:
+    def _record_history(self, record: DemandRecord) -> None:
         if record.accepted:
             queue = record.verdict.queue
-            self._past.demand_ended(record.serial, record.body, queue, record.start_time)
+            self._history.demand_ended(record.serial, record.body, queue, record.start_time)
 
     def _finish_slots(self, record: DemandRecord, slots: Iterable[tuple[str, int]]) -> bool:
         """Mark slots as done, and return whether any was not."""

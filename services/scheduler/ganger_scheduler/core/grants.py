@@ -14,7 +14,7 @@ from ganger_scheduler.core import convert, metrics
 from ganger_scheduler.core.demands import DemandRecord, Demands
 from ganger_scheduler.core.faults import report
 from ganger_scheduler.core.ports import Ports
-from ganger_scheduler.core.storage.history_writer import Past
+from ganger_scheduler.core.storage.history_writer import HistoryWriter
 from ganger_scheduler.core.storage.tables import COUNTERS, GRANTS, counter
 
 NODES_PEER = "nodes"
@@ -36,7 +36,7 @@ class Grants:
         peers: Peers,
         demands: Demands,
         ports: Ports,
-        past: Past,
+        history: HistoryWriter,
         unused_seconds: float,
     ) -> None:
         self._out = out
@@ -44,16 +44,18 @@ class Grants:
         self._peers = peers
         self._demands = demands
         self._ports = ports
-        self._past = past
+        self._history = history
         self._unused_seconds = unused_seconds
         self._last_id = counter(stored, "grant")
         self._records: dict[int, _Record] = {}
         self._by_owner: dict[str, dict[int, Grant]] = {}
         self._expiries: Timers[int] = Timers()
-        for grant_id, serial, borrowed, loan, claimant, body, ticket in stored.rows(GRANTS):
+        for grant_id, serial, borrowed, loan, claimant, body, decided_at_grant in stored.rows(
+            GRANTS
+        ):
             try:
                 grant = Grant.FromString(body)
-                private = bool(borrowed), bool(loan), claimant, ticket
+                private = bool(borrowed), bool(loan), claimant, decided_at_grant
                 decided = convert.engine_grant(grant, str(serial), *private)
             except Exception as error:
                 # Nodes stops a task whose grant has gone, and its slot waits again.
@@ -134,7 +136,7 @@ class Grants:
         if not (ended := [grant for grant in decisions.removed if grant.id in self._records]):
             return
         try:
-            self._past.grants_ended(ended, decisions.done)
+            self._history.grants_ended(ended, decisions.done)
         except Exception as error:
             report(self._out, "the history of some grants", error)
         for grant in ended:
@@ -222,7 +224,7 @@ class Grants:
         claimant = decided.stop.claimant if decided.stop else ""
         private = int(decided.demand_id), decided.borrowed, decided.loan, claimant
         body = grant.SerializeToString(deterministic=True)
-        self._out.put(GRANTS, decided.id, *private, body, decided.ticket)
+        self._out.put(GRANTS, decided.id, *private, body, decided.decided_at_grant)
         for update in self._updates(grant.owner, NODES_PEER):
             update.grants.append(grant)
 

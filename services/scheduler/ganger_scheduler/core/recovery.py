@@ -13,7 +13,7 @@ from ganger_scheduler.core.capacity import Capacity
 from ganger_scheduler.core.demands import DemandRecord, Demands
 from ganger_scheduler.core.faults import report
 from ganger_scheduler.core.grants import Grants
-from ganger_scheduler.core.storage.history_writer import Past
+from ganger_scheduler.core.storage.history_writer import HistoryWriter
 from ganger_scheduler.core.storage.learnt import Learnt
 from ganger_scheduler.engine import (
     Demand,
@@ -44,7 +44,7 @@ class Recovery:
         grants: Grants,
         capacity: Capacity,
         learnt: Learnt,
-        past: Past,
+        history: HistoryWriter,
     ) -> None:
         self._out = out
         self._engine = engine
@@ -52,7 +52,7 @@ class Recovery:
         self._grants = grants
         self._capacity = capacity
         self._learnt = learnt
-        self._past = past
+        self._history = history
 
     def alone(self, what: str, act: Callable[[], T], fail: Callable[[str], T]) -> T:
         """Act, or else `fail` with the cause. `fail` may change records, but not the engine."""
@@ -119,10 +119,12 @@ class Recovery:
         """
         engine = Engine(self._engine.config)
         partitions = sorted({self._capacity.nodes[name].partition for name in nodes})
-        probes = [_probe(engine.config.leaves[0].path, each, self._past.now) for each in partitions]
+        probes = [
+            _probe(engine.config.leaves[0].path, each, self._history.now) for each in partitions
+        ]
         try:
             self._fill(engine, nodes, work, *probes)
-            engine.advance(self._past.now)
+            engine.advance(self._history.now)
         except Exception as error:
             return error
         return None

@@ -11,11 +11,11 @@ from ganger_scheduler.engine.outputs import (
     QueueShare,
     QueueStatus,
     Slot,
-    Standing,
     Stop,
     StopCause,
     StoredDemand,
     Verdict,
+    WaitRecord,
 )
 
 __all__ = [
@@ -31,9 +31,9 @@ __all__ = [
     "QueueStatus",
     "Request",
     "Slot",
-    "Standing",
     "Stop",
     "StopCause",
     "StoredDemand",
     "Verdict",
+    "WaitRecord",
 ]

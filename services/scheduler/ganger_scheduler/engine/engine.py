@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 
 from ganger.errors import GangerError, Reason
-from ganger_scheduler.engine.admission.checks import Census
-from ganger_scheduler.engine.admission.demands import Demands
-from ganger_scheduler.engine.cycle.cleanup import Tidier
+from ganger_scheduler.engine.admission.checks import JobCounts
+from ganger_scheduler.engine.admission.demands import DemandChanges
+from ganger_scheduler.engine.cycle.cleanup import Cleanup
 from ganger_scheduler.engine.cycle.cycle import Cycle
 from ganger_scheduler.engine.explain.queue_status import snapshot
 from ganger_scheduler.engine.explain.reasons import explain
@@ -18,16 +18,16 @@ from ganger_scheduler.engine.outputs import (
     Grant,
     QueueStatus,
     Slot,
-    Standing,
     Stop,
     StopCause,
     StoredDemand,
     Verdict,
+    WaitRecord,
 )
 from ganger_scheduler.engine.recovery import learnt as memory
-from ganger_scheduler.engine.recovery.restore import restore, standing_of
+from ganger_scheduler.engine.recovery.restore import restore, wait_record_of
 from ganger_scheduler.engine.state import inventory
-from ganger_scheduler.engine.state.cluster import Cluster
+from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.queues import QueueConfig, Refresh, refresh
 
 
@@ -45,18 +45,18 @@ class Engine:
         self._build(config, signal_victims)
 
     def _build(self, config: QueueConfig, signal_victims: bool) -> None:
-        self._cluster = Cluster(config, signal_victims)
-        self._demands = Demands(self._cluster)
+        self._cluster = ClusterState(config, signal_victims)
+        self._demands = DemandChanges(self._cluster)
         self._cycle = Cycle(self._cluster, self._demands)
         self._projector = Projector(self._cluster)
-        self._tidier = Tidier(self._cluster, self._demands)
+        self._cleanup = Cleanup(self._cluster, self._demands)
 
     def reset(self) -> Decisions:
         """Forget all but the queues, as is needed after an exception. `restore` may follow.
 
         Returns the ends of grants that `advance` had yet to report.
         """
-        unreported = self._cluster.journal.decisions
+        unreported = self._cluster.decision_log.decisions
         self._build(self.config, self._cluster.signal_victims)
         return Decisions(removed=unreported.removed, done=unreported.done)
 
@@ -87,13 +87,13 @@ class Engine:
         restore(self._cluster, self._demands, demands, grants)
         memory.recall(self._cluster, learnt or {})
 
-    def check_demand(self, demand: Demand, coming: Census) -> Verdict:
+    def check_demand(self, demand: Demand, coming: JobCounts) -> Verdict:
         """The verdict that a demand would get. Changes nothing but `coming`.
 
         Demands that are checked with one `Counter` are judged as if they came together.
         """
-        self._tidier.tidy()
-        return self._demands.gate.check(demand, coming)
+        self._cleanup.run()
+        return self._demands.admitter.check(demand, coming)
 
     def put_demand(self, demand: Demand) -> Verdict:
         """Admit a demand, or bring a known one up to date. A refused one is not kept.
@@ -102,7 +102,7 @@ class Engine:
         lower one is ignored. Within an attempt, done slots stay done. The verdict is not repeated
         in `Decisions`. Do not put a demand again once its verdict is final.
         """
-        self._tidier.tidy()
+        self._cleanup.run()
         return self._demands.put(demand)
 
     def remove_demand(
@@ -118,8 +118,8 @@ class Engine:
         """Revoke a grant that was given back or went unused. Its slot waits again once it ends."""
         if (task := self._cluster.tasks.get(grant_id)) and not task.revoked:
             self._cluster.revoke(task, Stop(cause, message or "its owner gave it back"))
-            self._cluster.to_refile[task.job] = None
-            self._cluster.stirred = True
+            self._cluster.to_requeue[task.job] = None
+            self._cluster.needs_pass = True
 
     def end_grant(self, grant_id: int, *, slot_done: bool = False) -> None:
         """Free the room of a grant that no process uses. Its slot is done, or waits again."""
@@ -127,19 +127,19 @@ class Engine:
         if task := cluster.tasks.get(grant_id):
             if cluster.end(task, slot_done=slot_done) and not task.job.gone:
                 grant = task.grant
-                if task.part in task.job.parts:
+                if task.group in task.job.slot_groups:
                     slot = Slot(grant.demand_id, grant.attempt, grant.request_id, grant.index)
-                    cluster.journal.decisions.done.append(slot)
-            cluster.to_refile[task.job] = None
+                    cluster.decision_log.decisions.done.append(slot)
+            cluster.to_requeue[task.job] = None
 
     def put_node(self, node: Node) -> None:
         """Add a node, or replace what is known of it."""
-        self._cycle.pressure.watch(inventory.put_node(self._cluster, node))
+        self._cycle.node_evictions.watch(inventory.put_node(self._cluster, node))
 
     def remove_node(self, name: str) -> None:
         """Drop a node. Its grants end with it, and their slots wait again."""
-        if machine := self._cluster.machines.get(name):
-            inventory.remove_node(self._cluster, machine)
+        if node := self._cluster.nodes.get(name):
+            inventory.remove_node(self._cluster, node)
 
     def check_config(self, config: QueueConfig) -> Refresh:
         """Raise `GangerError` if `reconfigure` would. Changes nothing.
@@ -162,14 +162,14 @@ class Engine:
 
         Once it has placed about `effort` tasks it stops, and asks to be called again at once.
         """
-        self._tidier.tidy()
-        self._demands.gate.nodes_described = 0
+        self._cleanup.run()
+        self._demands.admitter.nodes_described = 0
         return self._cycle.run(now, effort)
 
-    def take_standings(self) -> dict[str, Standing]:
-        """The standings that may have changed since the last call. Store them for `restore`."""
-        jobs, self._cluster.restanding = self._cluster.restanding, {}
-        return {job.demand.id: standing_of(job) for job in jobs}
+    def take_wait_records(self) -> dict[str, WaitRecord]:
+        """The wait records that may have changed since the last call. Store them for `restore`."""
+        jobs, self._cluster.wait_records_changed = self._cluster.wait_records_changed, {}
+        return {job.demand.id: wait_record_of(job) for job in jobs}
 
     def take_learnt(self, stored: Iterable[memory.Key]) -> dict[memory.Key, bytes | None]:
         """Changes to what placement has learnt. Store them for `restore`."""

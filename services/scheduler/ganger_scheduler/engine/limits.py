@@ -4,25 +4,30 @@ import math
 from collections.abc import Callable
 
 from ganger_scheduler.engine.state.accounts import Account, Usage
-from ganger_scheduler.engine.state.cluster import Cluster
+from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.jobs import Job
 from ganger_scheduler.engine.state.obstacles import Obstacle, Why
-from ganger_scheduler.engine.state.shapes import Unit
-from ganger_scheduler.engine.state.waitlist import Line, Stage
+from ganger_scheduler.engine.state.shapes import PlacementUnit
+from ganger_scheduler.engine.state.waitlist import Stage, WaitClass
 
 View = Callable[[Usage, str], int]
-"""Which use counts: `Usage.peak` for new work, `later` in a rehearsal and `now` at a commit."""
+"""Which use counts: `Usage.peak` for new work, `later` in a trial and `now` at a commit."""
 
 
 def limit_in_the_way(
-    cluster: Cluster, job: Job, unit: Unit, view: View = Usage.peak, *, settled: bool = False
+    cluster: ClusterState,
+    job: Job,
+    unit: PlacementUnit,
+    view: View = Usage.peak,
+    *,
+    settled: bool = False,
 ) -> Obstacle | None:
     """The first limit that a unit would pass.
 
     Work that is `settled` has had its turn, so its user's ceiling binds but others' wants do not.
     """
-    for partition, ask in unit.asks.items():
-        leaf = cluster.pools[partition].accounts[job.queue]
+    for partition_name, ask in unit.asks.items():
+        leaf = cluster.partitions[partition_name].accounts[job.queue]
         for account in leaf.caps:
             for name, amount in ask:
                 if view(account, name) + amount > account.maximum[name]:
@@ -38,7 +43,7 @@ def limit_in_the_way(
                     return Obstacle(Why.USER_LIMIT, leaf, user, name, most, amount)
         fraction = leaf.queue.max_coordinator_fraction
         if fraction is not None and _holds_any(leaf.coordinators, view):
-            for name, amount in leaf.compared(unit.coordinator_asks.get(partition, ())):
+            for name, amount in leaf.compared(unit.coordinator_asks.get(partition_name, ())):
                 most = round(fraction * (leaf.guarantee[name] or leaf.maximum[name]))
                 if view(leaf.coordinators, name) + amount > most:
                     why = Why.COORDINATOR_LIMIT
@@ -46,7 +51,7 @@ def limit_in_the_way(
     return None
 
 
-def parallel_limit_in_the_way(cluster: Cluster, leaf: Account, user: str) -> Obstacle | None:
+def parallel_limit_in_the_way(cluster: ClusterState, leaf: Account, user: str) -> Obstacle | None:
     """The limit on running jobs that one more would pass. With no account, it is the user's."""
     if not cluster.limits_parallel_jobs:
         return None
@@ -60,17 +65,22 @@ def parallel_limit_in_the_way(cluster: Cluster, leaf: Account, user: str) -> Obs
     return None
 
 
-def is_eager(cluster: Cluster, line: Line) -> bool:
-    """Whether a line could use room if it got any. Others take no part in sharing it out."""
-    return not line.hopeless and not (
-        line.stage is Stage.NEW and parallel_limit_in_the_way(cluster, line.account, line.user)
+def can_use_room(cluster: ClusterState, wait_class: WaitClass) -> bool:
+    """Whether a wait class could use room if it got any. Others count in no share."""
+    return not wait_class.never_fits and not (
+        wait_class.stage is Stage.NEW
+        and parallel_limit_in_the_way(cluster, wait_class.account, wait_class.user)
     )
 
 
-def active_users(cluster: Cluster, leaf: Account) -> set[str]:
+def active_users(cluster: ClusterState, leaf: Account) -> set[str]:
     """The users who want more, or will once their victims have gone."""
-    waiting = {line.user for line in leaf.lines if is_eager(cluster, line)}
-    losing = {u for u, usage in leaf.users.items() if min(usage.shift.values(), default=0) < 0}
+    waiting = {
+        wait_class.user for wait_class in leaf.wait_classes if can_use_room(cluster, wait_class)
+    }
+    losing = {
+        u for u, usage in leaf.users.items() if min(usage.pending_change.values(), default=0) < 0
+    }
     return waiting | losing
 
 
@@ -97,10 +107,10 @@ def user_limit(leaf: Account, user: str, name: str, request: int, active: set[st
     return math.ceil(weight(leaf, user) * steps - 1e-9) * request
 
 
-def beyond_maximum(cluster: Cluster, queue: str, unit: Unit) -> Obstacle | None:
+def beyond_maximum(cluster: ClusterState, queue: str, unit: PlacementUnit) -> Obstacle | None:
     """The maximum that a unit would pass even in an idle queue."""
-    for partition, ask in unit.asks.items():
-        for account in cluster.pool(partition).accounts[queue].caps:
+    for partition_name, ask in unit.asks.items():
+        for account in cluster.partition(partition_name).accounts[queue].caps:
             for name, amount in ask:
                 if amount > (most := account.maximum[name]):
                     return Obstacle(Why.QUEUE_MAXIMUM, account, account, name, most, amount)
@@ -112,9 +122,9 @@ def _dominant(leaf: Account, usage: Usage, name: str) -> float:
 
     Counted resource by resource, users with unlike needs would stall each other beside idle nodes.
     """
-    size, whole = leaf.pool.size, leaf.pool.size[name]
+    size, whole = leaf.partition.size, leaf.partition.size[name]
     return max([usage.later(n) * whole / total for n, total in size.items() if total] or [0])
 
 
 def _holds_any(usage: Usage, view: View) -> bool:
-    return any(view(usage, name) > 0 for name in [*usage.used, *usage.shift])
+    return any(view(usage, name) > 0 for name in [*usage.used, *usage.pending_change])

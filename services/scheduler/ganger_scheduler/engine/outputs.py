@@ -68,7 +68,7 @@ class Grant:
     """It went ahead of a waiting gang, which may call it in."""
     state: GrantState = GrantState.ACTIVE
     stop: Stop | None = None
-    ticket: int = 0
+    decided_at_grant: int = 0
     """The last grant id when its place was decided, or 0 for its own."""
     run_since: float = 0
     """When its job last went from no room to some. A time limit counts from there."""
@@ -78,7 +78,7 @@ class Grant:
         return Grant(
             self.id, self.demand_id, self.attempt, self.request_id, self.index, self.user,
             self.queue, self.node, self.resources, self.gpus, self.ports, self.create_time,
-            self.borrowed, self.loan, state, stop, self.ticket, self.run_since,
+            self.borrowed, self.loan, state, stop, self.decided_at_grant, self.run_since,
         )  # fmt: skip
 
 
@@ -138,16 +138,16 @@ class StoredClaim:
     serial: int
     members: list[tuple[str, int]]
     """How many slots of each request."""
-    spots: list[tuple[str, str, tuple[int, ...]]]
+    placements: list[tuple[str, str, tuple[int, ...]]]
     """The node, the request and the GPUs of each."""
     victims: list[int]
-    ticket: int
+    decided_at_grant: int
     loan: bool
     for_restart: bool
 
 
 @dataclass(slots=True)
-class Standing:
+class WaitRecord:
     """What a demand has earned by waiting and running. The fields are those of `Job`.
 
     It is stored as JSON, so a new field needs a default.
@@ -160,7 +160,7 @@ class Standing:
     waits_since_grant: int
     reserved_at: int | None
     missed_turn_at: float
-    has_run: bool
+    next_wait_is_new: bool
     starved: bool
     overtaken: bool
     claims: list[StoredClaim]
@@ -177,7 +177,7 @@ class StoredDemand:
     """It has had a grant at some time, so its schedule timeout is over."""
     wait_time: float | None = None
     """When it last lost all its room and went back to wait, if it ever has."""
-    standing: Standing | None = None
+    wait_record: WaitRecord | None = None
     """Without one, it is estimated from `wait_time` and the grants."""
 
 

@@ -65,7 +65,7 @@ class HistoryServicer(HistoryServiceServicer):
         for field in ("start_time", "end_time"):
             if not 0 <= (time := getattr(request, field)) <= MAX_SECONDS:
                 raise _invalid(f"{field} must be from 0 to {MAX_SECONDS:,}, not {time:g}")
-        snapshot = await self._shell.ask(lambda core, now: core.snapshot(now, demands=demands))
+        snapshot = await self._shell.read(lambda core, now: core.snapshot(now, demands=demands))
         start, end = request.start_time, request.end_time if "end_time" in request else snapshot.now
         if min(end, snapshot.now) - start < SHORTEST_PERIOD_SECONDS:
             raise _invalid("a period must begin before it ends, and before now")

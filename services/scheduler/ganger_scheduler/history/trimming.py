@@ -39,9 +39,9 @@ async def _trim(shell: Shell[SchedulerCore], table: Table, settings: SchedulerSe
     )
     oldest = f"SELECT id, end_time FROM {table.name} WHERE id <= ? ORDER BY id LIMIT ?"
     while rows := await query(oldest, [*max([too_old, *too_many]), ROWS_PER_COMMIT]):
-        await shell.decide(partial(_forget, table, rows))
+        await shell.write(partial(_forget, table, rows))
 
 
 def _forget(table: Table, rows: list[Row], core: SchedulerCore, now: float) -> None:
     ids, end_times = zip(*rows, strict=True)
-    core.past.forget(table, ids, max(end_times))
+    core.history.forget(table, ids, max(end_times))

@@ -26,10 +26,10 @@ def follow_evictions(job: Job) -> None:
     """Signal a victim's collective along with it, so that all of it can checkpoint together."""
     if not job.evicted:
         return
-    victims = [each for each in job.evicted if each.losing_room and not each.standing.evicted]
+    victims = [each for each in job.evicted if each.losing_room and not each.stored.evicted]
     job.evicted.clear()
     for victim in victims:
-        victim.standing.evicted = True
+        victim.stored.evicted = True
         job.changed(victim)
     excuse_the_rest(job, victims)
     if member := next((victim for victim in victims if victim.in_collective), None):
@@ -64,22 +64,22 @@ def _dependents(job: Job, moved: list[Replica]) -> Iterator[Replica]:
 
 def _relocate(job: Job, replica: Replica) -> bool:
     """Return whether it had another address before."""
-    grant, standing = replica.grant, replica.standing
+    grant, stored = replica.grant, replica.stored
     if grant is None or replica.done or not replica.has_room:
         return False
     old, new = job.placements.get(replica.id), Placement(grant.node, grant.address, (*grant.ports,))
     if new == old:
         return False
     job.placements[replica.id], job.builder = new, None
-    standing.node, standing.address, standing.ports = new.node, new.address, list(new.ports)
+    stored.node, stored.address, stored.ports = new.node, new.address, list(new.ports)
     job.unsaved[replica] = None
     return old is not None and (old.address, old.ports) != (new.address, new.ports)
 
 
 def launch(job: Job, credentials: Credentials, now: float) -> bool:
     """Start the replicas that have room, and know where their peers are. Say if more are ready."""
-    for replica in [each for each in job.backing_off if (each.standing.retry_time or 0) <= now]:
-        replica.standing.retry_time = None
+    for replica in [each for each in job.backing_off if (each.stored.retry_time or 0) <= now]:
+        replica.stored.retry_time = None
         job.changed(replica)
     if job.halted or job.missing_from_gang:
         return False
@@ -100,7 +100,7 @@ def launch(job: Job, credentials: Credentials, now: float) -> bool:
         room -= _start(job, ready[-1], credentials)
     if job.progress.run_time is None:
         job.progress.run_time = now
-    nodes = list(dict.fromkeys(replica.standing.node for replica in ready))
+    nodes = list(dict.fromkeys(replica.stored.node for replica in ready))
     where = ", ".join(nodes) if len(nodes) <= _NODES_NAMED else f"{len(nodes)} nodes"
     alone = ready[0].name if len(ready) == 1 else ""
     job.events.add(now, SCHEDULED, f"starting {_count(ready)} on {where}", alone)
@@ -126,7 +126,7 @@ def _start(job: Job, replica: Replica, credentials: Credentials) -> int:
         message = f"{replica.name} is over the limit of {MAX_TASK_BYTES:,} bytes for a task"
         raise GangerError(Reason.TOO_LARGE, message)
     replica.begin(task, replica.grant)
-    replica.standing.interruptions = job.progress.interruptions
+    replica.stored.interruptions = job.progress.interruptions
     job.unsent[task.id] = replica
     job.changed(replica)
     return size

@@ -84,7 +84,7 @@ def resume(job: Job, user: str, now: float) -> None:
     job.progress.resumptions += 1
     job.demand_changed = True
     for replica in list(job.backing_off):
-        replica.standing.retry_time = None
+        replica.stored.retry_time = None
         job.changed(replica)
 
 
@@ -150,7 +150,7 @@ def reconcile(job: Job, rules: Rules, now: float) -> float | None:
     job.view.state = _state(job)
     if more:
         return now
-    retries = (replica.standing.retry_time or now for replica in job.backing_off)
+    retries = (replica.stored.retry_time or now for replica in job.backing_off)
     return min([*retries, *(time for time, _ in _limits(job))], default=None)
 
 
@@ -168,7 +168,7 @@ def _note_running(job: Job, now: float) -> None:
     ran = (
         replica
         for replica in job.ended
-        if replica.leads and replica.status.HasField("start_time") and not replica.standing.excused
+        if replica.leads and replica.status.HasField("start_time") and not replica.stored.excused
     )
     if leader := next(iter(job.active_leaders), None) or next(ran, None):
         _enter(job, Condition.RUNNING, f"{leader.name} is running on {leader.status.node}", now)

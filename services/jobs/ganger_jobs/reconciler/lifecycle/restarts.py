@@ -73,12 +73,12 @@ def excuse_the_rest(job: Job, gone: Iterable[Replica]) -> None:
         return
     job.progress.interruptions += 1
     if len(needed) == 1:
-        needed[0].standing.interruptions += 1
+        needed[0].stored.interruptions += 1
         job.changed(needed[0])
     # Those that restart alone are charged at once, so their failure may have been reported first.
     for replica in [each for each in job.backing_off if not each.in_collective]:
         job.view.retries -= 1
-        replica.standing.streak, replica.standing.retry_time = replica.standing.streak - 1, None
+        replica.stored.streak, replica.stored.retry_time = replica.stored.streak - 1, None
         job.changed(replica)
 
 
@@ -129,8 +129,8 @@ def _fatal(job: Job, replica: Replica) -> bool:
 
 
 def _excused(job: Job, replica: Replica) -> bool:
-    standing = replica.standing
-    excuse = standing.excused or standing.interruptions < job.progress.interruptions
+    stored = replica.stored
+    excuse = stored.excused or stored.interruptions < job.progress.interruptions
     return excuse and not _fatal(job, replica)
 
 
@@ -140,7 +140,7 @@ def _at_fault(job: Job, replica: Replica) -> bool:
 
 def _finished_slot(replica: Replica) -> bool:
     """Whether the scheduler takes its slot for done."""
-    just_now = replica.standing.phase == Phase.ENDED and replica.end is End.SUCCEEDED
+    just_now = replica.stored.phase == Phase.ENDED and replica.end is End.SUCCEEDED
     return replica.done or (just_now and replica.policy is not RestartPolicy.ALWAYS)
 
 
@@ -180,9 +180,9 @@ def _restart(job: Job, replicas: list[Replica], culprit: Replica | None, now: fl
 def _back_off(job: Job, replicas: Iterable[Replica], culprit: Replica, now: float) -> float:
     status = culprit.status
     lasted = status.end_time - status.start_time if status.HasField("start_time") else 0
-    streak = 0 if lasted >= HEALTHY_RUN_SECONDS else culprit.standing.streak
+    streak = 0 if lasted >= HEALTHY_RUN_SECONDS else culprit.stored.streak
     longest = job.framework.max_restart_delay_seconds
     delay = min(FIRST_DELAY_SECONDS * 2.0 ** min(streak, 30), longest)
     for replica in replicas:
-        replica.standing.streak, replica.standing.retry_time = streak + 1, now + delay
+        replica.stored.streak, replica.stored.retry_time = streak + 1, now + delay
     return delay

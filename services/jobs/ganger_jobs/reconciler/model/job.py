@@ -30,7 +30,7 @@ class Halt(StrEnum):
 
 
 @dataclass
-class Progress:
+class JobRecord:
     """What is stored of a job beside its summary, as JSON: a new field needs a default."""
 
     resumptions: int = 0
@@ -47,7 +47,7 @@ class Progress:
     restore: str = ""
     """Names the last restore from a backup, so that no task id from after that backup recurs."""
     doubt_time: float | None = None
-    """Until when it is suspended rather than run afresh; 0 until that is set. See `restores`."""
+    """Until when it is suspended rather than run afresh; 0 if unset. See `after_restore`."""
 
 
 class Job:
@@ -59,7 +59,7 @@ class Job:
         self.framework = framework = framework_of(spec)
         self.view = view
         """Its summary, but for the counts: see `summary`."""
-        self.progress = Progress()
+        self.progress = JobRecord()
         self.events = Events()
         self.replicas = {
             replica: Replica(
@@ -154,11 +154,11 @@ class Job:
         self.index(replica)
 
     def index(self, replica: Replica) -> None:
-        standing, live = replica.standing, replica.task is not None
-        phase, has_room, wanted = standing.phase, replica.has_room, live and replica.wanted
+        stored, live = replica.stored, replica.task is not None
+        phase, has_room, wanted = stored.phase, replica.has_room, live and replica.wanted
         done, active = phase in DONE, wanted and replica.running
         unplaced = not has_room and not done
-        backing_off = standing.retry_time is not None
+        backing_off = stored.retry_time is not None
         startable = has_room and not backing_off and phase == Phase.WAITING
         for index, belongs in (
             (self.live, live),
@@ -191,7 +191,7 @@ class Job:
             replica.counted_as, self._recounted = counted_as, True
 
     def set_phase(self, replica: Replica, phase: Phase) -> None:
-        replica.standing.phase = phase
+        replica.stored.phase = phase
         self.changed(replica)
         # The scheduler learns by itself of a slot whose task took its grant with it.
         self.demand_changed |= replica.done and replica.has_room
@@ -202,7 +202,7 @@ class Job:
             if replica.task is not None and replica.wanted:
                 replica.task.stop.cause = grant_pb2.STOP_CAUSE_OWNER
                 replica.task.stop.message = why
-                replica.standing.excused |= excused
+                replica.stored.excused |= excused
                 self.unsent[replica.task.id] = replica
                 self.changed(replica)
 

@@ -53,7 +53,7 @@ def end_of(status: task_pb2.TaskStatus) -> End:
 
 
 @dataclass
-class Standing:
+class ReplicaRecord:
     """What is stored of a replica beside its attempts, as JSON: a new field needs a default."""
 
     phase: str = Phase.WAITING
@@ -89,7 +89,7 @@ class Replica:
     in_collective: bool
     leads: bool
     view: job_pb2.Replica
-    standing: Standing = field(default_factory=Standing)
+    stored: ReplicaRecord = field(default_factory=ReplicaRecord)
     task: task_pb2.Task | None = None
     grant: grant_pb2.Grant | None = None
     """The newest for its slot, which its task may not be on. Never stored."""
@@ -110,7 +110,7 @@ class Replica:
 
     @property
     def done(self) -> bool:
-        return self.standing.phase in DONE
+        return self.stored.phase in DONE
 
     @property
     def has_room(self) -> bool:
@@ -118,7 +118,7 @@ class Replica:
         return (
             grant is not None
             and grant.state != grant_pb2.GRANT_STATE_REVOKED
-            and grant.id > self.standing.spent_grant
+            and grant.id > self.stored.spent_grant
         )
 
     @property
@@ -154,8 +154,8 @@ class Replica:
         return self.status.end_time if self.status.HasField("end_time") else math.inf, self.rank
 
     def begin(self, task: task_pb2.Task, grant: grant_pb2.Grant) -> None:
-        if self.standing.streak and self.standing.first_charged is None:
-            self.standing.first_charged = self.next_attempt - 1
+        if self.stored.streak and self.stored.first_charged is None:
+            self.stored.first_charged = self.next_attempt - 1
         self.view.attempts.add(
             number=self.next_attempt,
             gpus=grant.gpus,
@@ -165,14 +165,14 @@ class Replica:
         )
         self._forget_attempts()
         self.task = task
-        self.standing.phase, self.standing.task_id = Phase.LIVE, task.id
-        self.standing.excused = self.standing.evicted = False
+        self.stored.phase, self.stored.task_id = Phase.LIVE, task.id
+        self.stored.excused = self.stored.evicted = False
 
     def _forget_attempts(self) -> None:
         attempts = self.view.attempts
         older = attempts[:-MAX_ATTEMPTS_KEPT]
         failures = (each.number for each in older if end_of(each.status) is End.FAILED)
-        kept = {attempts[0].number, next(failures, None), self.standing.first_charged}
+        kept = {attempts[0].number, next(failures, None), self.stored.first_charged}
         for position in reversed(range(len(older))):
             if attempts[position].number not in kept:
                 del attempts[position]
@@ -189,10 +189,10 @@ class Replica:
         known.CopyFrom(status)
         if status.state == task_pb2.TASK_STATE_ENDED:
             if self._took_grant(task):
-                self.standing.spent_grant = task.grant_id
-            self.task, self.standing.task_id = None, ""
-            if self.standing.phase == Phase.LIVE:
-                self.standing.phase = Phase.ENDED
+                self.stored.spent_grant = task.grant_id
+            self.task, self.stored.task_id = None, ""
+            if self.stored.phase == Phase.LIVE:
+                self.stored.phase = Phase.ENDED
         return True
 
     def _took_grant(self, task: task_pb2.Task) -> bool:

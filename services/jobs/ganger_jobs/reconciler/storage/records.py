@@ -16,8 +16,8 @@ from ganger_jobs.model.spec import JobSpec
 from ganger_jobs.model.stored import load_spec
 from ganger_jobs.reconciler.model.conditions import Condition, set_condition
 from ganger_jobs.reconciler.model.events import Events
-from ganger_jobs.reconciler.model.job import OVER, Job, Progress
-from ganger_jobs.reconciler.model.replica import Replica, Standing
+from ganger_jobs.reconciler.model.job import OVER, Job, JobRecord
+from ganger_jobs.reconciler.model.replica import Replica, ReplicaRecord
 from ganger_jobs.reconciler.storage import tables
 from ganger_jobs.reconciler.storage.quota import weight_of
 
@@ -25,7 +25,7 @@ _SAVES_PER_COPY = 256
 """A message keeps the memory of all that it has ever held, until it is copied."""
 
 
-class Entry(NamedTuple):
+class ListedJob(NamedTuple):
     """A job as the list of all jobs has it, whether or not it is in memory."""
 
     number: int
@@ -99,9 +99,9 @@ class Records:
     def save(self, job: Job) -> bool:
         """Write what has changed. Return whether the summary has."""
         for replica in job.unsaved:
-            standing, attempts = _json(replica.standing), replica.view.SerializeToString()
+            stored, attempts = _json(replica.stored), replica.view.SerializeToString()
             key = _replica_key(job, replica)
-            self._out.put(tables.REPLICAS, key, job.number, replica.rank, standing, attempts)
+            self._out.put(tables.REPLICAS, key, job.number, replica.rank, stored, attempts)
         job.unsaved.clear()
         summary = job.summary().SerializeToString(deterministic=True)
         progress, events = _json(job.progress), job.events.kept.SerializeToString()
@@ -157,12 +157,12 @@ def _read_job(rows: _Rows, submitter: str, spec: JobSpec, tasks: Mapping[str, by
     number, summary, progress, events, dropped = rows.job
     view, (user, role, groups) = job_pb2.Job.FromString(summary), json.loads(submitter)
     job = Job(number, spec.named(view.name), Identity(user, Role(role), tuple(groups)), view)
-    job.progress = Progress(**json.loads(progress))
+    job.progress = JobRecord(**json.loads(progress))
     job.events = Events(jobs_pb2.ListEventsResponse.FromString(events), dropped)
-    for _, _, rank, standing, attempts in rows.replicas:
+    for _, _, rank, stored, attempts in rows.replicas:
         replica = job.replicas[job.spec.replicas[rank]]
         replica.view = job_pb2.Replica.FromString(attempts)
-        replica.standing = was = Standing(**json.loads(standing))
+        replica.stored = was = ReplicaRecord(**json.loads(stored))
         if was.task_id:
             replica.task = task_pb2.Task.FromString(tasks[was.task_id])
         if was.node:

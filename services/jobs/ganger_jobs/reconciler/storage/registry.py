@@ -14,7 +14,7 @@ from ganger.v1 import job_pb2, jobs_pb2
 from ganger_common.core.interface import Outbox, Stored
 from ganger_jobs.reconciler.model.job import Job
 from ganger_jobs.reconciler.storage.quota import Quota
-from ganger_jobs.reconciler.storage.records import Entry, Records
+from ganger_jobs.reconciler.storage.records import ListedJob, Records
 from ganger_jobs.reconciler.storage.tables import COUNTERS
 
 LOOKUP_SECONDS = 5.0
@@ -27,17 +27,17 @@ DEFAULT_NAMESPACE = "default"
 
 
 @dataclass(frozen=True)
-class Filed:
+class JobArchived:
     """An effect: a job has joined the finished ones in the database."""
 
     finish_number: int
     expire_time: float | None
 
 
-class Found:
+class ArchiveRows:
     """What a look-up in the database found."""
 
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+    def __init__(self, entries: Iterable[ListedJob] = ()) -> None:
         self.by_uid = {entry.job.uid: entry for entry in entries}
         self.by_name: dict[str, list[str]] = {}
         for uid, entry in self.by_uid.items():
@@ -53,8 +53,8 @@ class Registry:
         self.touched: dict[str, Job] = {}
         self._counters: dict[str, int] = {row[0]: row[1] for row in stored.rows(COUNTERS)}
         self._names: dict[str, dict[str, None]] = {}
-        self._recent: dict[str, Entry] = {}
-        self._expired: OrderedDict[str, tuple[float, Entry]] = OrderedDict()
+        self._recent: dict[str, ListedJob] = {}
+        self._expired: OrderedDict[str, tuple[float, ListedJob]] = OrderedDict()
         self._mentions: Counter[str] = Counter()
         self._leaving: list[str] = []
         self._committing: list[str] = []
@@ -64,7 +64,7 @@ class Registry:
 
     def write_off_unreadable(self, now: float) -> None:
         while self.records.unreadable:
-            filed = Filed(self.next_number("finished"), None)
+            filed = JobArchived(self.next_number("finished"), None)
             self.records.write_off(self.records.unreadable.pop(), filed.finish_number, now)
             self._out.effect(filed)
 
@@ -108,18 +108,18 @@ class Registry:
             ttl = job.spec.run_policy.ttl_seconds_after_finished
             soonest = now + MIN_KEPT_SECONDS
             expire_time = None if ttl is None else max(job.view.completion_time + ttl, soonest)
-            filed = Filed(self.next_number("finished"), expire_time)
+            filed = JobArchived(self.next_number("finished"), expire_time)
             self.records.file(job, filed.finish_number, expire_time)
             self._out.effect(filed)
-        self.remember(Entry(job.number, job.summary()))
+        self.remember(ListedJob(job.number, job.summary()))
 
-    def remember(self, entry: Entry) -> None:
+    def remember(self, entry: ListedJob) -> None:
         self._recent[entry.job.uid] = entry
         self._names.setdefault(entry.job.name, {})[entry.job.uid] = None
         self._mentions[entry.job.uid] += 1
         self._leaving.append(entry.job.uid)
 
-    def keep_result(self, entry: Entry, now: float) -> None:
+    def keep_result(self, entry: ListedJob, now: float) -> None:
         """For one who submits a short job with a short TTL, and only then begins to wait."""
         self._expired[entry.job.name] = now + RESULT_KEPT_SECONDS, entry
         self._expired.move_to_end(entry.job.name)
@@ -149,21 +149,26 @@ class Registry:
         """If so, `find` can do without a look-up for the next `LOOKUP_SECONDS`."""
         if ref.uid:
             return ref.uid in self.jobs
-        holder = self.holder(ref.namespace or DEFAULT_NAMESPACE, ref.name, Found())
+        holder = self.holder(ref.namespace or DEFAULT_NAMESPACE, ref.name, ArchiveRows())
         return holder is not None and holder.job.uid in self.jobs
 
-    def entry(self, uid: str, found: Found) -> Entry | None:
+    def entry(self, uid: str, found: ArchiveRows) -> ListedJob | None:
         """The job, even if it was just deleted."""
         if job := self.jobs.get(uid):
-            return Entry(job.number, job.describe())
+            return ListedJob(job.number, job.describe())
         return self._recent.get(uid) or found.by_uid.get(uid)
 
-    def holder(self, namespace: str, name: str, found: Found) -> Entry | None:
+    def holder(self, namespace: str, name: str, found: ArchiveRows) -> ListedJob | None:
         return next((e for e in self._named(name, found) if e.job.namespace == namespace), None)
 
     def find(
-        self, ref: jobs_pb2.JobRef, found: Found, *, deleted: bool = False, stopping: bool = False
-    ) -> Entry:
+        self,
+        ref: jobs_pb2.JobRef,
+        found: ArchiveRows,
+        *,
+        deleted: bool = False,
+        stopping: bool = False,
+    ) -> ListedJob:
         """`stopping` falls back on a deleted job whose tasks have yet to end."""
         try:
             return self._find(ref, found, deleted)
@@ -172,7 +177,7 @@ class Registry:
                 return entry
             raise
 
-    def _find(self, ref: jobs_pb2.JobRef, found: Found, deleted: bool) -> Entry:
+    def _find(self, ref: jobs_pb2.JobRef, found: ArchiveRows, deleted: bool) -> ListedJob:
         if ref.uid:
             entry = self.entry(ref.uid, found)
             if entry is None or (entry.job.state == job_pb2.JOB_STATE_DELETED and not deleted):
@@ -196,15 +201,15 @@ class Registry:
             raise GangerError(Reason.INVALID_ARGUMENT, message)
         return named[0]
 
-    def _stopping(self, ref: jobs_pb2.JobRef) -> Entry | None:
+    def _stopping(self, ref: jobs_pb2.JobRef) -> ListedJob | None:
         for uid in [ref.uid] if ref.uid else self._names.get(ref.name, ()):
             job = self.jobs.get(uid)
             deleted = job is not None and job.view.state == job_pb2.JOB_STATE_DELETED
             if job is not None and deleted and ref.namespace in ("", job.view.namespace):
-                return Entry(job.number, job.describe())
+                return ListedJob(job.number, job.describe())
         return None
 
-    def _named(self, name: str, found: Found) -> list[Entry]:
+    def _named(self, name: str, found: ArchiveRows) -> list[ListedJob]:
         uids = dict.fromkeys([*self._names.get(name, ()), *found.by_name.get(name, ())])
         entries = filter(None, (self.entry(uid, found) for uid in uids))
         return [entry for entry in entries if entry.job.state != job_pb2.JOB_STATE_DELETED]

@@ -15,14 +15,14 @@ _MOST_SENT = MAX_TASK_BYTES + 2**16
 """With room for a stop."""
 
 
-class Tasks:
+class NodesStream:
     def __init__(self, registry: Registry, peers: Peers, out: Outbox) -> None:
         self._registry = registry
         self._peers = peers
         self._out = out
         self.link: Link | None = None
         self._owners: dict[str, tuple[Job, Replica]] = {
-            replica.standing.task_id: (job, replica)
+            replica.stored.task_id: (job, replica)
             for job in registry.jobs.values()
             for replica in job.live
         }

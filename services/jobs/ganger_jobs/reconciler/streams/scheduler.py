@@ -63,7 +63,7 @@ def _needs_room(job: Job, replica: Replica) -> bool:
     return replica.wanted if job.over else not replica.done
 
 
-class Demands:
+class SchedulerStream:
     def __init__(self, registry: Registry, peers: Peers, out: Outbox) -> None:
         self._registry = registry
         self._peers = peers

@@ -15,7 +15,7 @@ LARGE_JOB_SECONDS = 0.5
 _SLIGHT_BYTES = 4096
 """A smaller update is copied, so that one who watches many jobs gets them together."""
 _ALL = ""
-Watched = tuple[str, bool]
+TaskHandle = tuple[str, bool]
 """A uid, and whether its replicas are wanted too."""
 
 
@@ -23,10 +23,10 @@ class Watches:
     def __init__(self, registry: Registry, out: Outbox) -> None:
         self._registry = registry
         self._out = out
-        self._watched: dict[Link, list[Watched]] = {}
-        self._watchers: dict[Watched, dict[Link, None]] = {}
+        self._watched: dict[Link, list[TaskHandle]] = {}
+        self._watchers: dict[TaskHandle, dict[Link, None]] = {}
         self._delayed: Timers[str] = Timers()
-        self._shared: dict[Watched, jobs_pb2.WatchJobsResponse] = {}
+        self._shared: dict[TaskHandle, jobs_pb2.WatchJobsResponse] = {}
         """One update for all who watch the same thing, or its cost would grow with their number."""
 
     def open(self, link: Link, request: jobs_pb2.WatchJobsRequest) -> None:

@@ -34,7 +34,7 @@ TRIM = "trim the history"
 _NOT_LOST = (StopCause.OWNER, StopCause.EXPIRED)
 
 
-class Past:
+class HistoryWriter:
     def __init__(
         self, stored: Stored, out: Outbox, settings: SchedulerSettings, now: float
     ) -> None:

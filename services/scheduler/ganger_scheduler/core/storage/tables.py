@@ -7,13 +7,15 @@ from ganger_scheduler.queues import upgrade_stored_text
 COUNTERS = Table("counters", ("name", "value"))
 QUEUE_FILE = Table("queue_file", ("id", "file_name", "text", "in_force"))
 NODES = Table("nodes", ("name", "body", "start_time"))
-_PROGRESS = ("start_time", "wait_time", "standing")
+_PROGRESS = ("start_time", "wait_time", "wait_record")
 DEMANDS = Table(
     "demands",
     ("serial", "owner", "of_service", "started", "set_aside", "body", "verdict", *_PROGRESS),
 )
 SLOTS = Table("slots", ("key", "demand", "request_id", "slot_index", "done", "times_unused"))
-GRANTS = Table("grants", ("id", "demand", "borrowed", "loan", "claimant", "body", "ticket"))
+GRANTS = Table(
+    "grants", ("id", "demand", "borrowed", "loan", "claimant", "body", "decided_at_grant")
+)
 LEARNT = Table("learnt", ("key", "value"))
 ABSENCES = Table("absences", ("owner", "away_time"))
 
@@ -111,9 +113,9 @@ UPDATE queue_file SET
 """
 
 _VERSION_4 = """
--- The engine's `Standing`, as JSON. Null until the engine has reported one.
-ALTER TABLE demands ADD COLUMN standing BLOB;
-ALTER TABLE grants ADD COLUMN ticket INTEGER NOT NULL DEFAULT 0;
+-- The engine's `WaitRecord`, as JSON. Null until the engine has reported one.
+ALTER TABLE demands ADD COLUMN wait_record BLOB;
+ALTER TABLE grants ADD COLUMN decided_at_grant INTEGER NOT NULL DEFAULT 0;
 -- What placement has learnt: see engine/memory.py.
 CREATE TABLE learnt (key TEXT PRIMARY KEY, value BLOB NOT NULL);
 """

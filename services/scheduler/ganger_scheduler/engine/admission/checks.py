@@ -12,49 +12,51 @@ from ganger_scheduler.engine.admission.feasibility import never
 from ganger_scheduler.engine.inputs import Demand, Request
 from ganger_scheduler.engine.limits import beyond_maximum
 from ganger_scheduler.engine.outputs import DemandState, Explanation, Verdict
-from ganger_scheduler.engine.placement.propose import Reach, could_ever_fit
-from ganger_scheduler.engine.state.cluster import Cluster
+from ganger_scheduler.engine.placement.propose import AllowedPartitions, could_ever_fit
+from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.jobs import Job
-from ganger_scheduler.engine.state.shapes import Shape, Unit, request_key, weight_of
+from ganger_scheduler.engine.state.shapes import PlacementUnit, Shape, request_key, weight_of
 from ganger_scheduler.queues import Admission, Ask, Queue, admit
 
 NODES_DESCRIBED = 50_000
 """How many nodes all warnings between two passes may go over. The rest get a short one."""
-Census = Counter[tuple[str, ...]]
+JobCounts = Counter[tuple[str, ...]]
 """Jobs in the cluster, in a leaf, and of a user in a leaf."""
 _TOO_LARGE = Explanation(
     message="it needs more than its queue or the nodes have", remedy="see `ganger why`"
 )
 
 
-class Gate:
-    def __init__(self, cluster: Cluster) -> None:
+class Admitter:
+    """Judges new demands by the queues' rules and by the limits on numbers of jobs."""
+
+    def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster
-        self._census: Census = Counter()
+        self._job_counts: JobCounts = Counter()
         self._admitted: dict[Hashable, Admission] = {}
         self.weight = 0
         """Of the answers that it remembers."""
         self.nodes_described = 0
 
-    def check(self, demand: Demand, coming: Census) -> Verdict:
+    def check(self, demand: Demand, coming: JobCounts) -> Verdict:
         if known := self._cluster.jobs.get(demand.id):
             return known.verdict
         verdict = self.judge(demand, coming)
         if verdict.state is DemandState.ACCEPTED:
-            coming.update(_census_keys(verdict.queue, demand.user))
+            coming.update(_count_keys(verdict.queue, demand.user))
         return verdict
 
     def count(self, job: Job, step: int) -> None:
         """Count a job as waiting or running, or no longer."""
-        for key in _census_keys(job.queue, job.user):
-            self._census[key] += step
-            if not self._census[key]:
-                del self._census[key]
+        for key in _count_keys(job.queue, job.user):
+            self._job_counts[key] += step
+            if not self._job_counts[key]:
+                del self._job_counts[key]
 
     def forget(self) -> None:
         self._admitted, self.weight = {}, 0
 
-    def judge(self, demand: Demand, coming: Census | None = None) -> Verdict:
+    def judge(self, demand: Demand, coming: JobCounts | None = None) -> Verdict:
         try:
             validate(demand)
             admission = self._admit(demand)
@@ -84,7 +86,9 @@ class Gate:
             queue=demand.queue,
             priority=demand.priority,
             asks=[Ask(request.resources, request.partition) for request in demand.requests],
-            node_partitions=[name for name, pool in cluster.pools.items() if pool.machines],
+            node_partitions=[
+                name for name, partition in cluster.partitions.items() if partition.nodes
+            ],
         )
         if doubts := tuple(self._doubts(demand, admission.queue)):
             admission = replace(admission, warnings=admission.warnings + doubts)
@@ -97,18 +101,23 @@ class Gate:
         config = self._cluster.config
         queue = config.queues[path]
         limits = (config.max_jobs, queue.max_jobs, queue.max_jobs_per_user)
-        for key, most in zip(_census_keys(path, user), limits, strict=True):
-            if most is not None and self._census[key] + coming.get(key, 0) >= most:
+        for key, most in zip(_count_keys(path, user), limits, strict=True):
+            if most is not None and self._job_counts[key] + coming.get(key, 0) >= most:
                 whose = ("the cluster", f"queue {path}", f"{user}, in queue {path},")[len(key)]
                 message = f"{whose} has reached the limit of {most} waiting and running jobs"
                 raise GangerError(Reason.NOT_ADMITTED, message)
 
     def _doubts(self, demand: Demand, path: str) -> Iterator[str]:
         """What would keep a demand from starting even on an idle cluster."""
-        cluster, reach = self._cluster, Reach(lenders=bool(self._cluster.lenders))
-        shapes = [(request, self.shape(request, path), core) for request, core in cores(demand)]
-        gang = cluster.catalogue.unit(tuple((shape, core) for _, shape, core in shapes if core))
-        if not could_ever_fit(cluster, gang, reach) or (
+        cluster, allowed = self._cluster, AllowedPartitions(lenders=bool(self._cluster.lenders))
+        shapes = [
+            (request, self.shape(request, path), in_minimum)
+            for request, in_minimum in minimum_counts(demand)
+        ]
+        gang = cluster.catalogue.unit(
+            tuple((shape, in_minimum) for _, shape, in_minimum in shapes if in_minimum)
+        )
+        if not could_ever_fit(cluster, gang, allowed) or (
             not cluster.lenders and beyond_maximum(cluster, path, gang)
         ):
             why = self._never(path, gang)
@@ -116,21 +125,23 @@ class Gate:
             return
         for request, shape, _ in shapes:
             unit = cluster.catalogue.unit(((shape, 1),))
-            if request.count and not could_ever_fit(cluster, unit, reach):
+            if request.count and not could_ever_fit(cluster, unit, allowed):
                 yield f"its {request.id} will wait: {self._never(path, unit).message}"
                 return
 
-    def _never(self, path: str, unit: Unit) -> Explanation:
+    def _never(self, path: str, unit: PlacementUnit) -> Explanation:
         if self.nodes_described >= NODES_DESCRIBED:
             return _TOO_LARGE
-        self.nodes_described += len(self._cluster.machines)
+        self.nodes_described += len(self._cluster.nodes)
         return never(self._cluster, path, unit)
 
     def shape(self, request: Request, path: str) -> Shape:
         cluster, asked = self._cluster, request.partition
-        partition = cluster.config.queues[path].default_label if asked is None else asked.strip()
-        cluster.pool(partition).settle()
-        return cluster.catalogue.shape(request, partition)
+        partition_name = (
+            cluster.config.queues[path].default_label if asked is None else asked.strip()
+        )
+        cluster.partition(partition_name).settle()
+        return cluster.catalogue.shape(request, partition_name)
 
     def readmit(self, job: Job, demand: Demand) -> int:
         """Check a changed demand against its own queue, stopped or not. Returns its priority."""
@@ -143,7 +154,7 @@ class Gate:
             queue=job.queue,
             priority=demand.priority,
             asks=[Ask(request.resources, request.partition) for request in demand.requests],
-            node_partitions=list(self._cluster.pools),
+            node_partitions=list(self._cluster.partitions),
         ).priority
 
 
@@ -168,11 +179,11 @@ def _check_time_limit(leaf: Queue, demand: Demand) -> tuple[str, ...]:
     )
 
 
-def _census_keys(path: str, user: str) -> tuple[tuple[str, ...], ...]:
+def _count_keys(path: str, user: str) -> tuple[tuple[str, ...], ...]:
     return ((), (path,), (path, user))
 
 
-def cores(demand: Demand) -> Iterator[tuple[Request, int]]:
+def minimum_counts(demand: Demand) -> Iterator[tuple[Request, int]]:
     """Each request, and how many of its slots belong to the minimum."""
     left = max(demand.minimum, 1)
     for request in demand.requests:

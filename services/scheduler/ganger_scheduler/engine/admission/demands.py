@@ -7,28 +7,30 @@ from dataclasses import replace
 
 from ganger.errors import GangerError
 from ganger.limits import MAX_SLOTS
-from ganger_scheduler.engine.admission.checks import Gate, cores, lifetime_in, validate
+from ganger_scheduler.engine.admission.checks import Admitter, lifetime_in, minimum_counts, validate
 from ganger_scheduler.engine.inputs import Demand, Request
 from ganger_scheduler.engine.outputs import DemandState, Stop, StopCause, Verdict
-from ganger_scheduler.engine.state.cluster import Cluster
-from ganger_scheduler.engine.state.jobs import Job, Part
+from ganger_scheduler.engine.state.cluster import ClusterState
+from ganger_scheduler.engine.state.jobs import Job, SlotGroup
 
 Deadlines = list[tuple[float, int, Job]]
 
 
-class Demands:
-    def __init__(self, cluster: Cluster) -> None:
+class DemandChanges:
+    """Turns demands into jobs, keeps them up to date, and holds their deadlines."""
+
+    def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster
-        self.gate = Gate(cluster)
+        self.admitter = Admitter(cluster)
         self.timeouts: Deadlines = []
         self.expiries: Deadlines = []
 
     def put(self, demand: Demand) -> Verdict:
         if job := self._cluster.jobs.get(demand.id):
             return self._update(job, demand)
-        verdict = self.gate.judge(demand)
+        verdict = self.admitter.judge(demand)
         if verdict.state is DemandState.ACCEPTED:
-            self._cluster.refile(self.accept(demand, verdict))
+            self._cluster.requeue(self.accept(demand, verdict))
         return verdict
 
     def accept(self, demand: Demand, verdict: Verdict) -> Job:
@@ -37,9 +39,9 @@ class Demands:
         cluster.events += 1
         job = cluster.jobs[demand.id] = Job(demand, verdict, cluster.last_serial)
         self._lay_out(job, {})
-        for part in job.parts:
-            cluster.pools[part.shape.partition].observe(part.shape, part.request.count)
-        self.gate.count(job, 1)
+        for group in job.slot_groups:
+            cluster.partitions[group.shape.partition].observe(group.shape, group.request.count)
+        self.admitter.count(job, 1)
         if (lifetime := verdict.lifetime) is None:
             leaf = cluster.config.queues[job.queue]
             lifetime = lifetime_in(leaf, timed=demand.time_limit is not None)
@@ -55,11 +57,11 @@ class Demands:
         cluster = self._cluster
         del cluster.jobs[job.demand.id]
         job.gone = True
-        cluster.restanding.pop(job, None)
+        cluster.wait_records_changed.pop(job, None)
         cluster.events += 1
         if job.entries or job.tasks:
-            cluster.stirred = True
-        self.gate.count(job, -1)
+            cluster.needs_pass = True
+        self.admitter.count(job, -1)
         for deadlines in (self.timeouts, self.expiries):
             # An entry waits in its heap until all earlier ones have gone, which may take weeks.
             if len(deadlines) > 2 * len(cluster.jobs):
@@ -67,13 +69,13 @@ class Demands:
                 heapq.heapify(deadlines)
         for task in job.tasks:
             cluster.revoke(task, stop)
-        cluster.refile(job)
+        cluster.requeue(job)
 
     def end(self, job: Job, state: DemandState, message: str) -> None:
         """Remove a demand on the engine's own authority."""
         self.remove(job, Stop(StopCause.EXPIRED, message))
         verdict = Verdict(job.demand.id, state, job.queue, job.priority, message)
-        self._cluster.journal.decisions.verdicts.append(verdict)
+        self._cluster.decision_log.decisions.verdicts.append(verdict)
 
     def pop_due(self, deadlines: Deadlines) -> Iterator[Job]:
         while deadlines and deadlines[0][0] <= self._cluster.now:
@@ -89,17 +91,20 @@ class Demands:
         timeout = self.timeouts[0][0] if self.timeouts else math.inf
         return min(timeout, self.expiries[0][0]) if self.expiries else timeout
 
-    def _lay_out(self, job: Job, kept: dict[str, Part]) -> None:
-        """Make a job's parts from its demand, going on with those that are kept."""
+    def _lay_out(self, job: Job, kept: dict[str, SlotGroup]) -> None:
+        """Make a job's slot groups from its demand, going on with those that are kept."""
         priorities = sorted({request.priority for request in job.demand.requests})
         ranks = {priority: rank for rank, priority in enumerate(priorities)}
-        job.parts = []
-        for request, core in cores(job.demand):
+        job.slot_groups = []
+        for request, in_minimum in minimum_counts(job.demand):
             rank = ranks[request.priority]
-            if part := kept.get(request.id):
-                part.revise(request, core, rank)
-            job.parts.append(part or Part(request, self.gate.shape(request, job.queue), core, rank))
-        job.rigid = all(part.core == part.request.count for part in job.parts)
+            if group := kept.get(request.id):
+                group.revise(request, in_minimum, rank)
+            job.slot_groups.append(
+                group
+                or SlotGroup(request, self.admitter.shape(request, job.queue), in_minimum, rank)
+            )
+        job.rigid = all(group.in_minimum == group.request.count for group in job.slot_groups)
 
     def _update(self, job: Job, demand: Demand) -> Verdict:
         cluster, old = self._cluster, job.demand
@@ -111,7 +116,7 @@ class Demands:
         try:
             validate(demand, max(MAX_SLOTS, sum(request.count for request in old.requests)))
             if demand.priority != old.priority or len(same) < len(demand.requests):
-                job.priority = self.gate.readmit(job, demand)
+                job.priority = self.admitter.readmit(job, demand)
         except GangerError as error:
             self.remove(job, Stop(StopCause.OWNER, error.message))
             return replace(job.verdict, state=DemandState.REJECTED, message=error.message)
@@ -121,20 +126,20 @@ class Demands:
         again = demand.attempt > old.attempt
         job.demand, job.verdict = demand, replace(job.verdict, priority=job.priority)
         self._lay_out(
-            job, {p.request.id: p for p in job.parts if p.request.id in same and not again}
+            job, {p.request.id: p for p in job.slot_groups if p.request.id in same and not again}
         )
         stop = Stop(StopCause.OWNER, "the job starts again" if again else "it is no longer needed")
-        parts = set(job.parts)
+        groups = set(job.slot_groups)
         for task in job.tasks:
-            part = task.part
-            if part not in parts or part.tasks.get(task.grant.index) is not task:
+            group = task.group
+            if group not in groups or group.tasks.get(task.grant.index) is not task:
                 cluster.revoke(task, stop)
         if booked != (job.priority, job.rigid, job.end_time()):
             for task in job.tasks:
                 cluster.unbook(task)
                 cluster.book([task])
-        cluster.stirred = True
-        cluster.refile(job)
+        cluster.needs_pass = True
+        cluster.requeue(job)
         return job.verdict
 
 

@@ -7,13 +7,17 @@ from ganger.runtimes import MOUNTS_LABEL, RUNTIME_LABEL, TAINTS_LABEL
 from ganger_scheduler.engine.admission.wording import count, listed, on, tasks
 from ganger_scheduler.engine.limits import beyond_maximum
 from ganger_scheduler.engine.outputs import Explanation, Limit
-from ganger_scheduler.engine.placement.propose import Reach, could_ever_fit, pools_for
+from ganger_scheduler.engine.placement.propose import (
+    AllowedPartitions,
+    could_ever_fit,
+    partitions_for,
+)
 from ganger_scheduler.engine.state.amounts import GPU, NODE_COUNTS, ONE, figure
-from ganger_scheduler.engine.state.cluster import Cluster
-from ganger_scheduler.engine.state.nodes import Machine, Room
+from ganger_scheduler.engine.state.cluster import ClusterState
+from ganger_scheduler.engine.state.nodes import FreeResources, SchedulerNode
 from ganger_scheduler.engine.state.obstacles import Why
-from ganger_scheduler.engine.state.partitions import Pool
-from ganger_scheduler.engine.state.shapes import Shape, Unit
+from ganger_scheduler.engine.state.partitions import Partition
+from ganger_scheduler.engine.state.shapes import PlacementUnit, Shape
 
 _TRAITS = {
     RUNTIME_LABEL: "with another runtime",
@@ -23,25 +27,25 @@ _TRAITS = {
 """Labels that users do not write themselves."""
 
 
-class Census(NamedTuple):
+class NodeCensus(NamedTuple):
     faults: dict[str, int]
     words: str
 
 
-def usable_pools(cluster: Cluster, shape: Shape) -> list[Pool]:
+def usable_partitions(cluster: ClusterState, shape: Shape) -> list[Partition]:
     """A task's own partition, and those that would lend to it."""
-    return pools_for(cluster, shape, Reach(lenders=True))
+    return partitions_for(cluster, shape, AllowedPartitions(lenders=True))
 
 
-def census(cluster: Cluster, shape: Shape, *, idle: bool) -> Census:
-    machines = [machine for pool in usable_pools(cluster, shape) for machine in pool.machines]
+def census(cluster: ClusterState, shape: Shape, *, idle: bool) -> NodeCensus:
+    nodes = [node for partition in usable_partitions(cluster, shape) for node in partition.nodes]
     faults: Counter[str] = Counter()
     best: dict[str, tuple[int, str]] = {}
-    for machine in machines:
-        if fault := _bar(machine, shape):
+    for node in nodes:
+        if fault := _bar(node, shape):
             faults[fault] += 1
             continue
-        room = machine.empty() if idle else machine.open()
+        room = node.empty() if idle else node.open()
         if not (lacking := sorted(room.lacking(shape))):
             faults["with room"] += 1
         for name in lacking:
@@ -61,17 +65,17 @@ def census(cluster: Cluster, shape: Shape, *, idle: bool) -> Census:
         return f"{faults[fault]:,} {fault} (at most {figure(name, most)}{free_word})"
 
     words = ", ".join(phrase(fault) for fault, _ in faults.most_common())
-    return Census(dict(faults), f"of {count(len(machines), 'node')}: {words}")
+    return NodeCensus(dict(faults), f"of {count(len(nodes), 'node')}: {words}")
 
 
-def _bar(machine: Machine, shape: Shape) -> str:
+def _bar(node: SchedulerNode, shape: Shape) -> str:
     """What keeps a task off a node, however much is free there."""
-    if not machine.node.schedulable:
+    if not node.spec.schedulable:
         return "out of service"
     for key, values in shape.selector:
-        if machine.node.labels.get(key) not in values:
+        if node.spec.labels.get(key) not in values:
             return _TRAITS.get(key) or f"not labelled {key}={'|'.join(sorted(values))}"
-    if not machine.suits(shape):
+    if not node.suits(shape):
         return f"other than {listed(sorted(shape.nodes | shape.racks))}"
     return ""
 
@@ -80,63 +84,67 @@ def _is_choice(fault: str) -> bool:
     return fault.startswith(("not labelled", "other than"))
 
 
-def _scarce(room: Room, shape: Shape, name: str) -> str:
+def _scarce(room: FreeResources, shape: Shape, name: str) -> str:
     if name == GPU and room.free.get(GPU, 0) >= shape.devices * shape.device_share:
         return "whole devices" if shape.device_share == ONE else "room on one device"
     return name.strip("<>") if name in NODE_COUNTS else name
 
 
-def never(cluster: Cluster, queue: str, unit: Unit) -> Explanation:
+def never(cluster: ClusterState, queue: str, unit: PlacementUnit) -> Explanation:
     """Why a unit could not start even on an idle cluster."""
-    reach = Reach(lenders=bool(cluster.lenders))
+    allowed = AllowedPartitions(lenders=bool(cluster.lenders))
     limit = beyond_maximum(cluster, queue, unit)
     if limit and limit.account and could_ever_fit(cluster, unit):
-        path, partition, name = limit.account.queue.path, limit.account.pool.name, limit.resource
+        path, partition_name, name = (
+            limit.account.queue.path,
+            limit.account.partition.name,
+            limit.resource,
+        )
         used = limit.account.peak(name)
         return Explanation(
             Why.QUEUE_MAXIMUM,
             f"it needs {figure(name, limit.asked)} to start, more than the maximum of "
-            f"queue {path}{on(partition)}, {figure(name, limit.limit)}",
+            f"queue {path}{on(partition_name)}, {figure(name, limit.limit)}",
             f"ask for less, use another queue, or raise `maximum` of {path}",
             limit=Limit(
-                path, "", partition, name, used / ONE, limit.asked / ONE, limit.limit / ONE
+                path, "", partition_name, name, used / ONE, limit.asked / ONE, limit.limit / ONE
             ),
         )
     for shape, number in unit.members:
-        if not could_ever_fit(cluster, cluster.catalogue.unit(((shape, number),)), reach):
+        if not could_ever_fit(cluster, cluster.catalogue.unit(((shape, number),)), allowed):
             return _too_few_nodes(cluster, shape, number)
-    for partition, ask in unit.asks.items():
+    for partition_name, ask in unit.asks.items():
         for name, amount in ask:
-            if amount > (size := cluster.pools[partition].size[name]):
+            if amount > (size := cluster.partitions[partition_name].size[name]):
                 message = (
                     f"its {count(unit.size, 'task')} need {figure(name, amount)} at once, and all "
-                    f"the nodes{on(partition)} together have {figure(name, size)}"
+                    f"the nodes{on(partition_name)} together have {figure(name, size)}"
                 )
                 return Explanation(Why.NEVER_FITS, message, "ask for less, or add nodes")
     message = f"its {count(unit.size, 'task')} together need more than all the nodes have"
     return Explanation(Why.NEVER_FITS, message, "ask for less, or add nodes")
 
 
-def _too_few_nodes(cluster: Cluster, shape: Shape, number: int) -> Explanation:
-    pools = usable_pools(cluster, shape)
-    machines = [machine for pool in pools for machine in pool.machines]
+def _too_few_nodes(cluster: ClusterState, shape: Shape, number: int) -> Explanation:
+    partitions = usable_partitions(cluster, shape)
+    nodes = [node for partition in partitions for node in partition.nodes]
     resting = [
-        machine.node.name
-        for machine in machines
-        if not machine.node.schedulable and machine.suits(shape) and machine.empty().copies(shape)
+        node.spec.name
+        for node in nodes
+        if not node.spec.schedulable and node.suits(shape) and node.empty().copies(shape)
     ]
     ways = [f"bring {listed(resting)} back into service"] if resting else []
     if others := [
         other.name or "the default one"
-        for other in cluster.pools.values()
-        if other not in pools and other.capacity_when_empty(shape) >= number
+        for other in cluster.partitions.values()
+        if other not in partitions and other.capacity_when_empty(shape) >= number
     ]:
         ways.append(f"ask for a partition that could hold it ({listed(others)})")
-    if not any(machine.node.schedulable for machine in machines):
+    if not any(node.spec.schedulable for node in nodes):
         where = on(shape.partition) or " on the default partition" * bool(others)
         remedy = ", or ".join([*ways, "start an agent: see `ganger doctor`"])
         return Explanation(Why.NO_NODES, f"no node is in service{where}", remedy)
-    fit = sum(pool.capacity_when_empty(shape) for pool in pools)
+    fit = sum(partition.capacity_when_empty(shape) for partition in partitions)
     found = census(cluster, shape, idle=True)
     if fit:
         holds = f"even idle the nodes{on(shape.partition)} would hold {fit:,}"

@@ -20,8 +20,8 @@ def listed(names: Iterable[str], *, counted: bool = True) -> str:
     return ", ".join(distinct[:MAX_NAMES]) + rest * (more > 0)
 
 
-def on(partition: str) -> str:
-    return f" on partition {partition}" if partition else ""
+def on(partition_name: str) -> str:
+    return f" on partition {partition_name}" if partition_name else ""
 
 
 def tasks(shape: Shape, number: int) -> str:

@@ -4,38 +4,38 @@ import heapq
 import math
 
 from ganger.units import format_duration
-from ganger_scheduler.engine.admission.demands import Demands
-from ganger_scheduler.engine.cycle.scheduling_pass import Pass
+from ganger_scheduler.engine.admission.demands import DemandChanges
+from ganger_scheduler.engine.cycle.scheduling_pass import SchedulingPass
 from ganger_scheduler.engine.limits import limit_in_the_way
 from ganger_scheduler.engine.outputs import Decisions, DemandState, StopCause
-from ganger_scheduler.engine.placement.propose import Reach, propose
+from ganger_scheduler.engine.placement.propose import AllowedPartitions, propose
 from ganger_scheduler.engine.preemption import claims
-from ganger_scheduler.engine.preemption.node_evictions import Pressure
+from ganger_scheduler.engine.preemption.node_evictions import NodeEvictions
 from ganger_scheduler.engine.reservations.holders import await_single_tasks
-from ganger_scheduler.engine.state.cluster import Cluster
-from ganger_scheduler.engine.state.jobs import Job, Task
+from ganger_scheduler.engine.state.cluster import ClusterState
+from ganger_scheduler.engine.state.jobs import GrantedTask, Job
 
 MAX_PASSES = 8
 """One pass can upset what it has passed, so they repeat until one leaves nothing to do."""
 
 
 class Cycle:
-    def __init__(self, cluster: Cluster, demands: Demands) -> None:
+    def __init__(self, cluster: ClusterState, demands: DemandChanges) -> None:
         self._cluster = cluster
         self._demands = demands
-        self.pressure = Pressure(cluster)
+        self.node_evictions = NodeEvictions(cluster)
         self._epoch = -1
 
     def run(self, now: float, effort: float = math.inf) -> Decisions:
         cluster = self._cluster
         now = cluster.now = max(now, cluster.now)
-        while cluster.alarms and cluster.alarms[0] <= now:
-            del cluster.alarms[0]
-            cluster.stirred = True
+        while cluster.wake_times and cluster.wake_times[0] <= now:
+            del cluster.wake_times[0]
+            cluster.needs_pass = True
         cluster.effort_left = effort
-        cluster.refile_waiting()
-        for pool in cluster.pools.values():
-            pool.review_mix()
+        cluster.requeue_changed()
+        for partition in cluster.partitions.values():
+            partition.review_mix()
         self._expire()
         next_time = now
         for _ in range(MAX_PASSES):
@@ -44,15 +44,15 @@ class Cycle:
             if cluster.effort_left <= 0:
                 break
             self._time_out()
-            if not (cluster.stirred or cluster.waitlist.awake or cluster.wounded):
-                if cluster.waitlist.new and not cluster.alarms:
+            if not (cluster.needs_pass or cluster.waitlist.awake or cluster.broken_gangs):
+                if cluster.waitlist.new and not cluster.wake_times:
                     await_single_tasks(cluster)
-                alarm = cluster.alarms[0] if cluster.alarms else math.inf
+                wake_time = cluster.wake_times[0] if cluster.wake_times else math.inf
                 next_time = min(
-                    victims_due, alarm, self.pressure.due, self._demands.next_deadline()
+                    victims_due, wake_time, self.node_evictions.due, self._demands.next_deadline()
                 )
                 break
-        decisions = cluster.journal.flush()
+        decisions = cluster.decision_log.flush()
         decisions.next_time = next_time if next_time < math.inf else None
         return decisions
 
@@ -60,65 +60,73 @@ class Cycle:
         cluster = self._cluster
         if self._epoch != cluster.epoch:
             self._epoch = cluster.epoch
-            for pool in cluster.pools.values():
-                pool.settle()
-            for line in cluster.waitlist.lines.values():
-                line.hopeless = False
-                cluster.waitlist.wake(line)
-        stirred = cluster.stirred or bool(cluster.ended) or self.pressure.due <= cluster.now
-        if stirred:
-            self.pressure.review()
+            for partition in cluster.partitions.values():
+                partition.settle()
+            for wait_class in cluster.waitlist.wait_classes.values():
+                wait_class.never_fits = False
+                cluster.waitlist.wake(wait_class)
+        needs_pass = (
+            cluster.needs_pass or bool(cluster.ended) or self.node_evictions.due <= cluster.now
+        )
+        if needs_pass:
+            self.node_evictions.review()
             claims.review(cluster)
-        while cluster.wounded:
-            self._mend(cluster.wounded.popitem()[0])
-        ended = None if cluster.stirred else cluster.ended
-        cluster.stirred, cluster.ended = False, []
+        while cluster.broken_gangs:
+            self._replace_members(cluster.broken_gangs.popitem()[0])
+        ended = None if cluster.needs_pass else cluster.ended
+        cluster.needs_pass, cluster.ended = False, []
 
-        if cluster.waitlist.lines or cluster.first_served or cluster.restarting:
-            self._serve(stirred, ended)
+        if cluster.waitlist.wait_classes or cluster.claims_to_retry or cluster.restarting:
+            self._serve(needs_pass, ended)
 
-        for task in cluster.reprieved:
-            if task in self.pressure.doomed:
-                cluster.mark(task, self.pressure.notice(task))
+        for task in cluster.marks_to_clear:
+            if task in self.node_evictions.victims:
+                cluster.mark(task, self.node_evictions.notice(task))
             else:
                 cluster.unmark(task)
-        cluster.reprieved.clear()
+        cluster.marks_to_clear.clear()
 
-    def _serve(self, stirred: bool, ended: list[Task] | None) -> None:
+    def _serve(self, needs_pass: bool, ended: list[GrantedTask] | None) -> None:
         cluster = self._cluster
-        serving, last_grant_id = Pass(cluster), cluster.last_grant_id
-        for job, units in list(cluster.first_served.items()):
-            serving.serve_first(job, units)
-            del cluster.first_served[job]
+        serving, last_grant_id = SchedulingPass(cluster), cluster.last_grant_id
+        for job, units in list(cluster.claims_to_retry.items()):
+            serving.retry_claims(job, units)
+            del cluster.claims_to_retry[job]
         for job in cluster.restarting:
             claims.hold_for_restart(cluster, job)
         cluster.restarting.clear()
-        if stirred and cluster.waitlist.lines:
-            serving.wake_sleepers(ended)
+        if needs_pass and cluster.waitlist.wait_classes:
+            serving.wake_parked(ended)
         serving.serve()
         if cluster.last_grant_id != last_grant_id:
             # New grants may move the room that is reserved, and so let in what it kept out.
             cluster.waitlist.wake_all(cluster.waitlist.for_any_change)
 
-    def _mend(self, job: Job) -> None:
+    def _replace_members(self, job: Job) -> None:
         """Replace a running gang's missing members now, or stop the rest."""
         cluster, missing = self._cluster, job.missing()
         if job.gone or job.stopping or not missing or not job.tasks:
             return
-        unit = cluster.catalogue.unit(tuple((part.shape, count) for part, count in missing))
+        unit = cluster.catalogue.unit(tuple((group.shape, count) for group, count in missing))
         home = not limit_in_the_way(cluster, job, unit, settled=True)
-        spots = None
+        placements = None
         if home or unit.asks.keys() == {""}:
-            spots = propose(cluster, unit, (), Reach(home, lenders=True))
-        if spots and cluster.occupy(spots):
+            placements = propose(cluster, unit, (), AllowedPartitions(home, lenders=True))
+        if placements and cluster.occupy(placements):
             oldest = next(iter(job.tasks))
-            cluster.issue(job, missing, spots, loan=oldest.grant.loan, ticket=oldest.ticket)
+            cluster.issue(
+                job,
+                missing,
+                placements,
+                loan=oldest.grant.loan,
+                decided_at_grant=oldest.decided_at_grant,
+            )
             return
         message = "another task of the gang went, and there was no room to replace it"
         stop = cluster.stop_now(StopCause.GANG_BROKEN, message, cluster.grace_of(job))
         for task in job.tasks:
             cluster.revoke(task, stop)
-        cluster.refile(job)
+        cluster.requeue(job)
 
     def _expire(self) -> None:
         if not self._demands.expiries:
@@ -127,7 +135,7 @@ class Cycle:
             # Its owner ends the run at its time limit. This bounds an owner that does not.
             latest = job.run_since + job.lifetime
             if job.is_running and job.keeps_time_limit and job.spared_until <= self._cluster.now:
-                job.spared_until, self._cluster.restanding[job] = latest, None
+                job.spared_until, self._cluster.wait_records_changed[job] = latest, None
             if job.spared_until > self._cluster.now:
                 heapq.heappush(self._demands.expiries, (job.spared_until, job.serial, job))
                 continue

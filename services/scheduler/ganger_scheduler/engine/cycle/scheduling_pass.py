@@ -1,4 +1,4 @@
-"""One pass over the waiting work: each line in turn is placed, makes a claim, or goes to sleep."""
+"""One pass over the waiting work: each wait class is placed, makes a claim, or is parked."""
 
 from ganger_scheduler.engine.limits import (
     beyond_maximum,
@@ -8,8 +8,8 @@ from ganger_scheduler.engine.limits import (
 from ganger_scheduler.engine.ordering.turns import Turns
 from ganger_scheduler.engine.placement.propose import (
     HOME,
-    Keep,
-    Reach,
+    AllowedPartitions,
+    ReservedRoom,
     could_ever_fit,
     may_fit,
     propose,
@@ -17,70 +17,72 @@ from ganger_scheduler.engine.placement.propose import (
 from ganger_scheduler.engine.preemption import claims
 from ganger_scheduler.engine.preemption.eligibility import (
     INSIDE,
-    Right,
-    Rights,
+    EvictionScope,
+    EvictionScopes,
     is_entitled,
     preempts_inside,
 )
-from ganger_scheduler.engine.preemption.victims import Plan, rehearse
+from ganger_scheduler.engine.preemption.victims import EvictionPlan, choose_victims
 from ganger_scheduler.engine.reservations.gang_start import breaks_ceilings
 from ganger_scheduler.engine.reservations.holders import Reservations, may_call_in
-from ganger_scheduler.engine.state.cluster import Cluster
-from ganger_scheduler.engine.state.jobs import Job, Task
+from ganger_scheduler.engine.state.cluster import ClusterState
+from ganger_scheduler.engine.state.jobs import GrantedTask, Job
 from ganger_scheduler.engine.state.obstacles import NO_ROOM, Obstacle, Why
-from ganger_scheduler.engine.state.waitlist import Entry, Line, Stage
+from ganger_scheduler.engine.state.waitlist import Stage, WaitClass, WaitEntry
 
 
-class Pass:
-    def __init__(self, cluster: Cluster) -> None:
+class SchedulingPass:
+    """Start at `_attempt`, which decides what becomes of one waiting unit."""
+
+    def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster
         self._waitlist = cluster.waitlist
-        self._rights = Rights(cluster)
+        self._scopes = EvictionScopes(cluster)
         self._reservations = Reservations(cluster)
-        self._due: dict[Line, None] = {}
-        """The lines whose turn is yet to come."""
+        self._due: dict[WaitClass, None] = {}
+        """The wait classes whose turn is yet to come."""
         self._borrowing = False
-        self._borrowers: list[Line] = []
+        self._borrowers: list[WaitClass] = []
 
-    def serve_first(self, job: Job, units: int) -> None:
+    def retry_claims(self, job: Job, units: int) -> None:
         """Let a job take up the claims that it had, before anyone else gets at their room."""
         while units and any(self._attempt(entry, first=True) for entry in list(job.entries)):
             units -= 1
 
-    def wake_sleepers(self, ended: list[Task] | None) -> None:
-        """Wake the lines for which freed room, or a right to evict, may have changed the answer.
+    def wake_parked(self, ended: list[GrantedTask] | None) -> None:
+        """Wake the classes for which freed room, or a reason to evict, may change the answer.
 
         `ended` lists the tasks that ended, if that is all that happened.
         """
         cluster, waitlist = self._cluster, self._waitlist
-        reach = Reach(lenders=bool(cluster.lenders))
-        for unit, bed in waitlist.for_room.items():
-            if bed and may_fit(cluster, unit, reach):
-                waitlist.wake_all(bed)
+        allowed = AllowedPartitions(lenders=bool(cluster.lenders))
+        for unit, wake_list in waitlist.for_room.items():
+            if wake_list and may_fit(cluster, unit, allowed):
+                waitlist.wake_all(wake_list)
         waitlist.wake_all(waitlist.for_any_change)
         if not cluster.config.preemption.enabled:
             return
         for leaf in waitlist.accounts:
             inside = preempts_inside(cluster, leaf)
-            for line in leaf.lines:
-                if not line.hopeless and (
-                    inside or is_entitled(cluster, leaf.queue.path, line.unit)
+            for wait_class in leaf.wait_classes:
+                if not wait_class.never_fits and (
+                    inside or is_entitled(cluster, leaf.queue.path, wait_class.unit)
                 ):
-                    waitlist.wake(line)
-        if not any(pool.loans for pool in cluster.pools.values()):
+                    waitlist.wake(wait_class)
+        if not any(partition.loans for partition in cluster.partitions.values()):
             return
-        for line in self._reservations.holders():
-            if line.account.pool.loans and may_call_in(cluster, line, ended):
-                waitlist.wake(line)
+        for wait_class in self._reservations.holders():
+            if wait_class.account.partition.loans and may_call_in(cluster, wait_class, ended):
+                waitlist.wake(wait_class)
 
     def serve(self) -> None:
         self._take_turns()
         if self._borrowers:
             # A partition lends only what its own queues have left.
             self._borrowing = True
-            for line in self._borrowers:
-                if line.entries:
-                    self._waitlist.wake(line)
+            for wait_class in self._borrowers:
+                if wait_class.entries:
+                    self._waitlist.wake(wait_class)
             self._take_turns()
 
     def _take_turns(self) -> None:
@@ -92,164 +94,180 @@ class Pass:
         turns = Turns(borrowing=self._borrowing)
         while cluster.effort_left > 0:
             if len(awake) == 1 and not due:
-                line: Line | None = awake.popitem()[0]
+                wait_class: WaitClass | None = awake.popitem()[0]
             else:
                 for each in awake:
                     due[each] = None
                     turns.add(each)
                 awake.clear()
-                while (line := turns.next()) and line not in due:
+                while (wait_class := turns.next()) and wait_class not in due:
                     pass
-            if line is None:
+            if wait_class is None:
                 due.clear()
                 return
-            self._turn(line)
+            self._turn(wait_class)
         self._waitlist.wake_all(due)
 
-    def _turn(self, line: Line) -> bool:
-        self._due.pop(line, None)
-        self._waitlist.rise(line)
-        return self._attempt(line.entries[0])
+    def _turn(self, wait_class: WaitClass) -> bool:
+        self._due.pop(wait_class, None)
+        self._waitlist.unpark(wait_class)
+        return self._attempt(wait_class.entries[0])
 
-    def _attempt(self, entry: Entry, *, first: bool = False) -> bool:
+    def _attempt(self, entry: WaitEntry, *, first: bool = False) -> bool:
         """Try to place a unit, or else to claim room for it. Says whether anything changed."""
-        cluster, job, line = self._cluster, entry.job, entry.line
-        unit = line.unit
-        starts = line.stage is Stage.NEW and not first
-        if starts and (obstacle := parallel_limit_in_the_way(cluster, line.account, job.user)):
-            return self._sleep(entry, obstacle)
+        cluster, job, wait_class = self._cluster, entry.job, entry.wait_class
+        unit = wait_class.unit
+        starts = wait_class.stage is Stage.NEW and not first
+        if starts and (
+            obstacle := parallel_limit_in_the_way(cluster, wait_class.account, job.user)
+        ):
+            return self._park(entry, obstacle)
         obstacle = limit_in_the_way(cluster, job, unit)
-        reach = self._reach(line, obstacle, self._borrowing or first)
-        if reach and may_fit(cluster, unit, reach):
-            ahead = self._ahead(job, line, reach.lenders) if not first else []
+        allowed = self._allowed_partitions(wait_class, obstacle, self._borrowing or first)
+        if allowed and may_fit(cluster, unit, allowed):
+            ahead = self._ahead(job, wait_class, allowed.lenders) if not first else []
             if ahead is None:
-                self._waitlist.wake(line)
+                self._waitlist.wake(wait_class)
                 return False
-            obstacle = self._place(entry, ahead, reach)
+            obstacle = self._place(entry, ahead, allowed)
             if obstacle is None:
-                self._reservations.note_served(line)
+                self._reservations.note_served(wait_class)
                 return True
         obstacle = obstacle or NO_ROOM
-        reach = None if self._borrowing or first else self._reach(line, obstacle, True)
-        if reach and reach.lenders and may_fit(cluster, unit, reach):
-            self._borrowers.append(line)
-            line.obstacle = obstacle
+        allowed = (
+            None
+            if self._borrowing or first
+            else self._allowed_partitions(wait_class, obstacle, True)
+        )
+        if allowed and allowed.lenders and may_fit(cluster, unit, allowed):
+            self._borrowers.append(wait_class)
+            wait_class.obstacle = obstacle
             return False
-        self._vet(line)
-        if line.stage is Stage.NEW:
-            self._reservations.note_missed_turn(line, job)
-        if obstacle.why is not Why.RESERVED and not line.hopeless and self._claim(entry, first):
-            self._reservations.note_served(line)
+        self._check_fit(wait_class)
+        if wait_class.stage is Stage.NEW:
+            self._reservations.note_missed_turn(wait_class, job)
+        if (
+            obstacle.why is not Why.RESERVED
+            and not wait_class.never_fits
+            and self._claim(entry, first)
+        ):
+            self._reservations.note_served(wait_class)
             return True
-        return False if first else self._sleep(entry, obstacle)
+        return False if first else self._park(entry, obstacle)
 
-    def _reach(self, line: Line, obstacle: Obstacle | None, borrow: bool) -> Reach | None:
+    def _allowed_partitions(
+        self, wait_class: WaitClass, obstacle: Obstacle | None, borrow: bool
+    ) -> AllowedPartitions | None:
         """Where a unit may be placed, given the limit that it met."""
-        if line.stage is Stage.CLAIMING:
+        if wait_class.stage is Stage.CLAIMING:
             return None
         limited = obstacle is not None and obstacle.account is not None
-        if not (borrow and self._cluster.lenders and "" in line.unit.asks):
+        if not (borrow and self._cluster.lenders and "" in wait_class.unit.asks):
             return None if limited else HOME
         if limited and (
-            len(line.unit.asks) > 1 or (obstacle and obstacle.why is Why.COORDINATOR_LIMIT)
+            len(wait_class.unit.asks) > 1 or (obstacle and obstacle.why is Why.COORDINATOR_LIMIT)
         ):
             return None
-        return Reach(home=not limited, lenders=True)
+        return AllowedPartitions(home=not limited, lenders=True)
 
-    def _ahead(self, job: Job, line: Line, borrowing: bool) -> list[Line] | None:
+    def _ahead(self, job: Job, wait_class: WaitClass, borrowing: bool) -> list[WaitClass] | None:
         """The gangs that a unit gives way to, or None if one has just used its turn to start."""
-        if len(self._waitlist.new) <= (line.stage is Stage.NEW):
+        if len(self._waitlist.new) <= (wait_class.stage is Stage.NEW):
             return []
-        ahead = self._reservations.ahead_of(job, line.unit, borrowing=borrowing)
+        ahead = self._reservations.ahead_of(job, wait_class.unit, borrowing=borrowing)
         for other in ahead:
             if other in self._due and (self._turn(other) or other in self._waitlist.awake):
                 return None
         return ahead
 
-    def _place(self, entry: Entry, ahead: list[Line], reach: Reach) -> Obstacle | None:
-        cluster, job, unit = self._cluster, entry.job, entry.line.unit
-        keeps: list[Keep] = []
-        spots = None
+    def _place(
+        self, entry: WaitEntry, ahead: list[WaitClass], allowed: AllowedPartitions
+    ) -> Obstacle | None:
+        cluster, job, unit = self._cluster, entry.job, entry.wait_class.unit
+        reserved_rooms: list[ReservedRoom] = []
+        placements = None
         # Forecasts are dear, so none is made beyond the first that keeps the unit out.
         for gang, start in self._reservations.binding(job, ahead) if ahead else ():
-            if reach.home and breaks_ceilings(cluster, job, unit, start):
+            if allowed.home and breaks_ceilings(cluster, job, unit, start):
                 return Obstacle(Why.RESERVED, gang=gang)
-            keeps += start.keeps
-            if not (spots := propose(cluster, unit, keeps, reach)):
-                has_room = len(unit.members) == 1 or propose(cluster, unit, (), reach)
+            reserved_rooms += start.reserved_rooms
+            if not (placements := propose(cluster, unit, reserved_rooms, allowed)):
+                has_room = len(unit.members) == 1 or propose(cluster, unit, (), allowed)
                 return Obstacle(Why.RESERVED, gang=gang) if has_room else NO_ROOM
-        spots = spots or propose(cluster, unit, (), reach)
+        placements = placements or propose(cluster, unit, (), allowed)
         loan = self._reservations.is_loan(job, ahead)
-        if spots and cluster.occupy(spots):
-            cluster.issue(job, entry.members, spots, loan=loan)
+        if placements and cluster.occupy(placements):
+            cluster.issue(job, entry.members, placements, loan=loan)
             return None
         return NO_ROOM
 
-    def _claim(self, entry: Entry, first: bool) -> bool:
-        cluster, job, line = self._cluster, entry.job, entry.line
+    def _claim(self, entry: WaitEntry, first: bool) -> bool:
+        cluster, job, wait_class = self._cluster, entry.job, entry.wait_class
         settings = cluster.config.preemption
         if not settings.enabled or (job.is_going_in_circles(cluster.events) and not first):
             return False
         if not job.started and not first and job.give_up_time < cluster.now + settings.grace:
             return False
-        plan = self._rehearse(entry, first)
+        plan = self._choose_victims(entry, first)
         if settings.observe_only:
             self._observe(job, plan)
             return False
         if plan:
             # Room won inside a leaf is won by rank, and a gang of that leaf may not call it in.
-            inside = any(victim.ground in INSIDE for victim in plan.victims)
+            inside = any(victim.reason in INSIDE for victim in plan.victims)
             unlimited = job.demand.time_limit is None
             loan = unlimited and not inside and self._reservations.is_loan(job, [])
-            claims.stake(cluster, job, line.unit, entry.members, plan, loan)
+            claims.open_claim(cluster, job, wait_class.unit, entry.members, plan, loan)
         return plan is not None
 
-    def _rehearse(self, entry: Entry, first: bool) -> Plan | None:
-        job, line, reservations = entry.job, entry.line, self._reservations
-        reserved = line.stage is Stage.NEW and bool(line.account.pool.loans)
+    def _choose_victims(self, entry: WaitEntry, first: bool) -> EvictionPlan | None:
+        job, wait_class, reservations = entry.job, entry.wait_class, self._reservations
+        reserved = wait_class.stage is Stage.NEW and bool(wait_class.account.partition.loans)
         if reserved and not first:
-            holds = reservations.holders().get(line) is job
-            reserved = holds and not reservations.would_delay_a_gang(job, line.unit)
-        line.called_in_for = job if reserved else None
-        for right in self._rights.ladder(job, line.unit, reserved=reserved):
-            if plan := rehearse(right):
+            holds = reservations.holders().get(wait_class) is job
+            reserved = holds and not reservations.would_delay_a_gang(job, wait_class.unit)
+        wait_class.called_in_for = job if reserved else None
+        for scope in self._scopes.widening(job, wait_class.unit, reserved=reserved):
+            if plan := choose_victims(scope):
                 return plan
-        # Its victims may be on their way out already, whatever its rights are now.
-        return rehearse(Right(self._cluster, job, line.unit)) if first else None
+        # Its victims may be on their way out already, whatever it may evict now.
+        return choose_victims(EvictionScope(self._cluster, job, wait_class.unit)) if first else None
 
-    def _observe(self, job: Job, plan: Plan | None) -> None:
+    def _observe(self, job: Job, plan: EvictionPlan | None) -> None:
         tasks = [task for victim in plan.victims for task in victim.tasks] if plan else []
         names = ", ".join(sorted({task.job.name for task in tasks})[:5])
         note = f"job {job.name} would evict {len(tasks)} task(s) of {names}" if tasks else ""
         if note and note != job.observed:
-            self._cluster.journal.decisions.observed.append(note)
+            self._cluster.decision_log.decisions.observed.append(note)
         job.observed = note
 
-    def _vet(self, line: Line) -> None:
-        """Find out whether a line is hopeless, so that it stands in nobody's way."""
-        cluster, unit = self._cluster, line.unit
-        if line.vetted == cluster.epoch:
+    def _check_fit(self, wait_class: WaitClass) -> None:
+        """Find out whether a class can never fit, so that it stands in nobody's way."""
+        cluster, unit = self._cluster, wait_class.unit
+        if wait_class.fit_checked_epoch == cluster.epoch:
             return
-        line.vetted = cluster.epoch
-        home = not beyond_maximum(cluster, line.account.queue.path, unit)
-        reach = Reach(home, lenders=bool(cluster.lenders) and "" in unit.asks)
-        line.hopeless = not (home or reach.lenders) or not could_ever_fit(cluster, unit, reach)
-        if line.hopeless and line.account.splits_users:
-            self._waitlist.wake_all(line.account.sleepers)
+        wait_class.fit_checked_epoch = cluster.epoch
+        home = not beyond_maximum(cluster, wait_class.account.queue.path, unit)
+        allowed = AllowedPartitions(home, lenders=bool(cluster.lenders) and "" in unit.asks)
+        wait_class.never_fits = not (home or allowed.lenders) or not could_ever_fit(
+            cluster, unit, allowed
+        )
+        if wait_class.never_fits and wait_class.account.splits_users:
+            self._waitlist.wake_all(wait_class.account.parked)
 
-    def _sleep(self, entry: Entry, obstacle: Obstacle) -> bool:
-        line, waitlist = entry.line, self._waitlist
-        line.obstacle = obstacle
-        waitlist.awake.pop(line, None)
-        if line.hopeless:
+    def _park(self, entry: WaitEntry, obstacle: Obstacle) -> bool:
+        wait_class, waitlist = entry.wait_class, self._waitlist
+        wait_class.obstacle = obstacle
+        waitlist.awake.pop(wait_class, None)
+        if wait_class.never_fits:
             return False
         if obstacle.why is Why.PARALLEL_LIMIT:
-            waitlist.sleep(line, waitlist.for_job_end)
+            waitlist.park(wait_class, waitlist.for_job_end)
         elif obstacle.why is Why.RESERVED:
-            waitlist.sleep(line, waitlist.for_any_change)
+            waitlist.park(wait_class, waitlist.for_any_change)
         else:
             if obstacle.account:
-                waitlist.sleep(line, obstacle.account.sleepers)
+                waitlist.park(wait_class, obstacle.account.parked)
             if not obstacle.account or self._cluster.lenders:
-                waitlist.sleep_for_room(line)
+                waitlist.park_for_room(wait_class)
         return False

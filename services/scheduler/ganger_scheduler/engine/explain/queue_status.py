@@ -5,21 +5,21 @@ from collections import Counter, defaultdict
 from ganger_scheduler.engine.outputs import QueueShare, QueueStatus
 from ganger_scheduler.engine.state.accounts import Account
 from ganger_scheduler.engine.state.amounts import Tally, add, public, tally
-from ganger_scheduler.engine.state.cluster import Cluster
+from ganger_scheduler.engine.state.cluster import ClusterState
 
 
-def snapshot(cluster: Cluster) -> list[QueueStatus]:
+def snapshot(cluster: ClusterState) -> list[QueueStatus]:
     waiting: defaultdict[Account, Tally] = defaultdict(tally)
     borrowed: defaultdict[Account, Tally] = defaultdict(tally)
     running_in: Counter[str] = Counter()
     waiting_in: Counter[str] = Counter()
     for job in cluster.jobs.values():
         waits = False
-        for part in job.parts:
-            if slots := part.waiting + part.claimed:
+        for group in job.slot_groups:
+            if slots := group.waiting + group.claimed:
                 waits = True
-                leaf = cluster.pools[part.shape.partition].accounts[job.queue]
-                add(waiting[leaf], part.shape.ask, slots)
+                leaf = cluster.partitions[group.shape.partition].accounts[job.queue]
+                add(waiting[leaf], group.shape.ask, slots)
         if job.is_running:
             running_in[job.queue] += 1
         elif waits or job.stopping:
@@ -30,22 +30,22 @@ def snapshot(cluster: Cluster) -> list[QueueStatus]:
         if queue.parent:
             running_in[queue.parent] += running_in[queue.path]
             waiting_in[queue.parent] += waiting_in[queue.path]
-    for pool in cluster.pools.values():
-        pool.settle()
-        for account in reversed(pool.accounts.values()):
-            add(borrowed[account], tuple(account.guests.used.items()))
+    for partition in cluster.partitions.values():
+        partition.settle()
+        for account in reversed(partition.accounts.values()):
+            add(borrowed[account], tuple(account.borrowed_here.used.items()))
             if account.parent:
                 add(borrowed[account.parent], tuple(borrowed[account].items()))
                 add(waiting[account.parent], tuple(waiting[account].items()))
 
     def shares(path: str) -> list[QueueShare]:
         found = []
-        for name, pool in sorted(cluster.pools.items()):
-            account = pool.accounts[path]
+        for name, partition in sorted(cluster.partitions.items()):
+            account = partition.accounts[path]
             used = borrowed[account]
             add(used, tuple(account.used.items()))
             in_use = any(used.values()) or any(waiting[account].values()) or account.ledger.tasks
-            if not name or in_use or (pool.machines and account.queue.can_access(name)):
+            if not name or in_use or (partition.nodes and account.queue.can_access(name)):
                 share = QueueShare(
                     name,
                     public(account.guarantee),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 
 from ganger.units import format_duration
-from ganger_scheduler.engine.admission.feasibility import census, never, usable_pools
+from ganger_scheduler.engine.admission.feasibility import census, never, usable_partitions
 from ganger_scheduler.engine.admission.wording import count, listed, on, tasks
 from ganger_scheduler.engine.explain.start_estimate import (
     MAX_NAMED,
@@ -20,10 +20,10 @@ from ganger_scheduler.engine.outputs import Explanation, Limit
 from ganger_scheduler.engine.preemption.eligibility import preempts_inside
 from ganger_scheduler.engine.reservations.gang_start import forecast
 from ganger_scheduler.engine.state.amounts import ONE, figure
-from ganger_scheduler.engine.state.cluster import Cluster
-from ganger_scheduler.engine.state.jobs import Job, Task
+from ganger_scheduler.engine.state.cluster import ClusterState
+from ganger_scheduler.engine.state.jobs import GrantedTask, Job
 from ganger_scheduler.engine.state.obstacles import Obstacle, Why
-from ganger_scheduler.engine.state.waitlist import Entry, Stage
+from ganger_scheduler.engine.state.waitlist import Stage, WaitEntry
 
 _NOT_TRIED = Explanation(
     Why.NOT_TRIED,
@@ -33,24 +33,24 @@ _NOT_TRIED = Explanation(
 )
 
 
-def explain(cluster: Cluster, job: Job, projector: Projector | None) -> Explanation:
+def explain(cluster: ClusterState, job: Job, projector: Projector | None) -> Explanation:
     """With no projector, it leaves out who is ahead and when the job will start."""
     found = _reason(cluster, job, projector)
     return replace(found, notes=tuple(_notes(cluster, job))) if found.reason else found
 
 
-def _reason(cluster: Cluster, job: Job, projector: Projector | None) -> Explanation:
+def _reason(cluster: ClusterState, job: Job, projector: Projector | None) -> Explanation:
     if any(not claim.for_restart for claim in job.claims):
         return _preempting(cluster, job)
     if not job.entries:
         return _stopping(job)
     entry = first_entry(job)
-    line, obstacle = entry.line, entry.line.obstacle
+    wait_class, obstacle = entry.wait_class, entry.wait_class.obstacle
     if obstacle is None:
         return _NOT_TRIED
-    if line.hopeless:
+    if wait_class.never_fits:
         outlook = "never, as things stand, and it holds nobody up meanwhile"
-        return replace(never(cluster, job.queue, line.unit), outlook=outlook)
+        return replace(never(cluster, job.queue, wait_class.unit), outlook=outlook)
     if obstacle.why is Why.NO_ROOM:
         found = _no_room(cluster, entry)
     elif obstacle.why is Why.RESERVED:
@@ -62,9 +62,9 @@ def _reason(cluster: Cluster, job: Job, projector: Projector | None) -> Explanat
     return with_outlook(cluster, projector, entry, found) if projector else found
 
 
-def _notes(cluster: Cluster, job: Job) -> Iterator[str]:
-    if live := sum(part.live for part in job.parts):
-        wanted = sum(part.request.count - len(part.done) for part in job.parts)
+def _notes(cluster: ClusterState, job: Job) -> Iterator[str]:
+    if live := sum(group.live for group in job.slot_groups):
+        wanted = sum(group.request.count - len(group.done) for group in job.slot_groups)
         yield f"it has room for {live:,} of its {count(wanted, 'task')}, and the rest wait"
     if not job.started and job.give_up_time < math.inf:
         yield f"its schedule timeout ends it if it has not started {_in(cluster, job.give_up_time)}"
@@ -73,26 +73,26 @@ def _notes(cluster: Cluster, job: Job) -> Iterator[str]:
         yield f"queue {job.queue} ends it {_in(cluster, job.expiry)}, {case}"
 
 
-def _in(cluster: Cluster, time: float) -> str:
+def _in(cluster: ClusterState, time: float) -> str:
     return f"in {format_duration(math.ceil(max(time - cluster.now, 0)))}"
 
 
 def _stopping(job: Job) -> Explanation:
-    if not job.stopping or all(len(p.done) + p.live == p.request.count for p in job.parts):
+    if not job.stopping or all(len(p.done) + p.live == p.request.count for p in job.slot_groups):
         return Explanation()
-    nodes = listed(task.machine.node.name for task in job.tasks if task.revoked)
+    where = listed(task.node.spec.name for task in job.tasks if task.revoked)
     return Explanation(
         Why.STOPPING,
-        f"{count(job.stopping, 'task')} of its own, on {nodes}, must finish stopping first",
+        f"{count(job.stopping, 'task')} of its own, on {where}, must finish stopping first",
         "wait: it keeps its place in the queue",
         outlook="unknown until they have stopped",
     )
 
 
-def _preempting(cluster: Cluster, job: Job) -> Explanation:
-    spots = [spot for claim in job.claims for spot in claim.spots]
+def _preempting(cluster: ClusterState, job: Job) -> Explanation:
+    placements = [placement for claim in job.claims for placement in claim.placements]
     victims = [task for claim in job.claims for task in claim.victims] or list(
-        dict.fromkeys(task for spot in spots for task in spot.machine.leaving)
+        dict.fromkeys(task for placement in placements for task in placement.node.leaving)
     )
     ends: dict[Job, float] = {}
     for task in victims:
@@ -116,7 +116,7 @@ def _preempting(cluster: Cluster, job: Job) -> Explanation:
     )
 
 
-def _gone_by(cluster: Cluster, task: Task) -> float:
+def _gone_by(cluster: ClusterState, task: GrantedTask) -> float:
     stop = task.grant.stop
     if stop is None or stop.kill_time is None:
         return cluster.now
@@ -124,11 +124,13 @@ def _gone_by(cluster: Cluster, task: Task) -> float:
     return max(cluster.now, stop.kill_time + cluster.grace_of(task.job) * signal_to_come)
 
 
-def _no_room(cluster: Cluster, entry: Entry) -> Explanation:
-    unit, faults = entry.line.unit, dict[str, int]()
+def _no_room(cluster: ClusterState, entry: WaitEntry) -> Explanation:
+    unit, faults = entry.wait_class.unit, dict[str, int]()
     remedy = "wait for running work to end, or ask for less"
     for shape, number in unit.members:
-        if (fit := sum(pool.capacity(shape) for pool in usable_pools(cluster, shape))) < number:
+        if (
+            fit := sum(partition.capacity(shape) for partition in usable_partitions(cluster, shape))
+        ) < number:
             faults, words = census(cluster, shape, idle=False)
             room = f"there is room for {fit:,}" if fit else "no node has room"
             message = f"it needs {tasks(shape, number)}, and {room}{on(shape.partition)}; {words}"
@@ -143,24 +145,25 @@ def _no_room(cluster: Cluster, entry: Entry) -> Explanation:
     return Explanation(Why.NO_ROOM, f"{message}; {note}", remedy, nodes=faults)
 
 
-def _why_no_eviction(cluster: Cluster, entry: Entry) -> tuple[str, str]:
+def _why_no_eviction(cluster: ClusterState, entry: WaitEntry) -> tuple[str, str]:
     """And what would let it evict, if that is plain."""
-    job, line = entry.job, entry.line
+    job, wait_class = entry.job, entry.wait_class
     if job.observed:
         return f"preemption only observes, or {job.observed}", "turn off `observe_only`"
     if not cluster.evicts:
         return "it evicts nobody, because preemption is off", ""
     others = list(islice(in_the_way(cluster, entry), 100))
-    for partition, ask in line.unit.asks.items():
-        leaf = cluster.pools[partition].accounts[job.queue]
+    for partition_name, ask in wait_class.unit.asks.items():
+        leaf = cluster.partitions[partition_name].accounts[job.queue]
         for name, amount in leaf.compared(ask):
             if leaf.later(name) + amount > leaf.guarantee[name]:
                 note = (
                     f"it evicts nobody, because queue {job.queue} holds "
-                    f"{figure(name, leaf.later(name))}{on(partition)}, and {figure(name, amount)} "
-                    f"more would pass its guarantee, {figure(name, leaf.guarantee[name])}"
+                    f"{figure(name, leaf.later(name))}{on(partition_name)}, and "
+                    f"{figure(name, amount)} more would pass its guarantee, "
+                    f"{figure(name, leaf.guarantee[name])}"
                 )
-                rivals = line.stage is Stage.NEW and any(o.queue == job.queue for o in others)
+                rivals = wait_class.stage is Stage.NEW and any(o.queue == job.queue for o in others)
                 inside = rivals and preempts_inside(cluster, leaf)
                 return note, "give it a higher priority than its queue's running jobs" * inside
     entitled = f"queue {job.queue} is within its guarantee, but"
@@ -177,7 +180,11 @@ def _why_no_eviction(cluster: Cluster, entry: Entry) -> tuple[str, str]:
 
 def _limit(job: Job, limit: Obstacle) -> Explanation:
     assert limit.account and limit.usage
-    path, partition, name = limit.account.queue.path, limit.account.pool.name, limit.resource
+    path, partition_name, name = (
+        limit.account.queue.path,
+        limit.account.partition.name,
+        limit.resource,
+    )
     if limit.why is Why.USER_LIMIT:
         holder, what = f"{job.user} holds", f"the user limit of queue {path}"
         key = "`user_limit_factor`"
@@ -192,14 +199,16 @@ def _limit(job: Job, limit: Obstacle) -> Explanation:
     excess = max(used + limit.asked - limit.limit, 0)
     return Explanation(
         limit.why,
-        f"{holder} {figure(name, used)}{on(partition)}, and {figure(name, limit.asked)} more "
+        f"{holder} {figure(name, used)}{on(partition_name)}, and {figure(name, limit.asked)} more "
         f"would pass {what}, {figure(name, limit.limit)}",
         f"wait for {figure(name, min(excess, used))} of that to be freed, or raise {key} of {path}",
-        limit=Limit(path, user, partition, name, used / ONE, limit.asked / ONE, limit.limit / ONE),
+        limit=Limit(
+            path, user, partition_name, name, used / ONE, limit.asked / ONE, limit.limit / ONE
+        ),
     )
 
 
-def _parallel(cluster: Cluster, job: Job, limit: Obstacle) -> Explanation:
+def _parallel(cluster: ClusterState, job: Job, limit: Obstacle) -> Explanation:
     if limit.account:
         path = limit.account.queue.path
         whose, key = f"queue {path}", f"`max_parallel_jobs` of {path}"
@@ -214,11 +223,11 @@ def _parallel(cluster: Cluster, job: Job, limit: Obstacle) -> Explanation:
     return Explanation(Why.PARALLEL_LIMIT, message, remedy, limit=figures)
 
 
-def _reserved(cluster: Cluster, job: Job, obstacle: Obstacle) -> Explanation:
+def _reserved(cluster: ClusterState, job: Job, obstacle: Obstacle) -> Explanation:
     gang = obstacle.gang
     assert gang
     message = f"the free room is reserved for job {gang.name} ({gang.user}), which comes before it"
-    start = forecast(cluster, gang, gang.entries[0].line.unit) if gang.entries else None
+    start = forecast(cluster, gang, gang.entries[0].wait_class.unit) if gang.entries else None
     if not start or start.time == math.inf:
         return Explanation(Why.RESERVED, message, f"wait for {gang.name} to start")
     message += f" and is due to start {_in(cluster, start.time)}"

@@ -8,23 +8,23 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from ganger.units import format_duration
-from ganger_scheduler.engine.admission.feasibility import usable_pools
+from ganger_scheduler.engine.admission.feasibility import usable_partitions
 from ganger_scheduler.engine.admission.wording import listed
 from ganger_scheduler.engine.lookahead.projection import Projection, Projector
 from ganger_scheduler.engine.outputs import Explanation, OtherJob
 from ganger_scheduler.engine.reservations.gang_start import forecast
 from ganger_scheduler.engine.state.amounts import GPU
-from ganger_scheduler.engine.state.cluster import Cluster
-from ganger_scheduler.engine.state.jobs import Job, Task
+from ganger_scheduler.engine.state.cluster import ClusterState
+from ganger_scheduler.engine.state.jobs import GrantedTask, Job
 from ganger_scheduler.engine.state.obstacles import Why
-from ganger_scheduler.engine.state.waitlist import Entry, Line, Stage
+from ganger_scheduler.engine.state.waitlist import Stage, WaitClass, WaitEntry
 
 MAX_NAMED = 5
 MAX_LOOKED_AT = 2000
 """Tasks, when looking for a few jobs to name."""
 
 
-def first_entry(job: Job) -> Entry:
+def first_entry(job: Job) -> WaitEntry:
     return min(job.entries, key=lambda entry: entry.rank)
 
 
@@ -32,43 +32,43 @@ def other_job(job: Job, end: float = math.inf) -> OtherJob:
     return OtherJob(job.name, job.user, job.queue, end if end < math.inf else None)
 
 
-def in_the_way(cluster: Cluster, entry: Entry) -> Iterator[Job]:
+def in_the_way(cluster: ClusterState, entry: WaitEntry) -> Iterator[Job]:
     """Other running jobs whose end would help, the soonest to end first."""
-    pools = cluster.pools.values()
-    timed = (task for *_, task in heapq.merge(*(pool.timed for pool in pools)))
+    partitions = cluster.partitions.values()
+    timed = (task for *_, task in heapq.merge(*(partition.timed for partition in partitions)))
     tasks = chain(islice(timed, MAX_LOOKED_AT), islice(cluster.tasks.values(), MAX_LOOKED_AT))
-    line, seen = entry.line, {entry.job}
+    wait_class, seen = entry.wait_class, {entry.job}
     for task in tasks:
-        if task.job not in seen and _hinders(cluster, task, line):
+        if task.job not in seen and _hinders(cluster, task, wait_class):
             seen.add(task.job)
             yield task.job
 
 
-def _hinders(cluster: Cluster, task: Task, line: Line) -> bool:
-    if (obstacle := line.obstacle) is None:
+def _hinders(cluster: ClusterState, task: GrantedTask, wait_class: WaitClass) -> bool:
+    if (obstacle := wait_class.obstacle) is None:
         return False
     if obstacle.why is Why.PARALLEL_LIMIT:
         if obstacle.account is None:
-            return task.job.user == line.user
+            return task.job.user == wait_class.user
         return any(account.queue is obstacle.account.queue for account in task.account.chain)
     if obstacle.usage:
         return obstacle.usage in task.usages and obstacle.resource in task.shape.resources
-    machine, free = task.machine, task.machine.room.free
+    node, free = task.node, task.node.room.free
     return any(
-        machine.pool in usable_pools(cluster, shape)
-        and machine.node.schedulable
-        and machine.suits(shape)
-        and all(machine.size.get(name, 0) >= amount for name, amount in shape.need)
+        node.partition in usable_partitions(cluster, shape)
+        and node.spec.schedulable
+        and node.suits(shape)
+        and all(node.size.get(name, 0) >= amount for name, amount in shape.need)
         and any(
             name in task.shape.resources and (name == GPU or free[name] < amount * number)
             for name, amount in shape.ask
         )
-        for shape, number in line.unit.members
+        for shape, number in wait_class.unit.members
     )
 
 
 def with_outlook(
-    cluster: Cluster, projector: Projector, entry: Entry, found: Explanation
+    cluster: ClusterState, projector: Projector, entry: WaitEntry, found: Explanation
 ) -> Explanation:
     ahead, number = _ahead(entry)
     awaited = islice(in_the_way(cluster, entry), MAX_NAMED)
@@ -83,35 +83,39 @@ def with_outlook(
     )
 
 
-def _ahead(entry: Entry) -> tuple[list[Job], int]:
+def _ahead(entry: WaitEntry) -> tuple[list[Job], int]:
     """The first few jobs that come before an entry, and how many there are."""
-    heads: list[Entry] = []
+    heads: list[WaitEntry] = []
     number = 0
-    for line in entry.line.account.lines:
-        if not line.hopeless and line.stage is not Stage.CLAIMING:
-            before = bisect_left(line.entries, (entry.rank,))
-            heads += line.entries[: min(before, MAX_NAMED)]
+    for wait_class in entry.wait_class.account.wait_classes:
+        if not wait_class.never_fits and wait_class.stage is not Stage.CLAIMING:
+            before = bisect_left(wait_class.entries, (entry.rank,))
+            heads += wait_class.entries[: min(before, MAX_NAMED)]
             number += before
     jobs = dict.fromkeys(each.job for each in sorted(heads, key=lambda each: each.rank))
-    # An elastic job stands in a line for each of its requests.
+    # An elastic job is in a wait class for each of its requests.
     number -= len(heads) - len(jobs)
-    gang = entry.line.obstacle.gang if entry.line.obstacle else None
+    gang = entry.wait_class.obstacle.gang if entry.wait_class.obstacle else None
     if gang and gang.queue != entry.job.queue:
         return [gang, *jobs][:MAX_NAMED], number + 1
     return list(jobs)[:MAX_NAMED], number
 
 
 def _estimate(
-    cluster: Cluster, projector: Projector, entry: Entry, *, first: bool
+    cluster: ClusterState, projector: Projector, entry: WaitEntry, *, first: bool
 ) -> tuple[float | None, str]:
-    job, line = entry.job, entry.line
+    job, wait_class = entry.job, entry.wait_class
     if not _is_anything_due(cluster):
         return None, _unknown(cluster, job)
     projection = projector.until_start(job)
     if projection and (told := _projected(cluster, job, projection)):
         return told
-    if first and line.obstacle and line.obstacle.why not in (Why.PARALLEL_LIMIT, Why.RESERVED):
-        alone = forecast(cluster, job, line.unit)
+    if (
+        first
+        and wait_class.obstacle
+        and wait_class.obstacle.why not in (Why.PARALLEL_LIMIT, Why.RESERVED)
+    ):
+        alone = forecast(cluster, job, wait_class.unit)
         if not alone or alone.time == math.inf:
             return None, _unknown(cluster, job)
         return _expected(cluster, alone.time, "no other waiting job takes the room")
@@ -119,7 +123,7 @@ def _estimate(
 
 
 def _projected(
-    cluster: Cluster, job: Job, projection: Projection
+    cluster: ClusterState, job: Job, projection: Projection
 ) -> tuple[float | None, str] | None:
     name, future = job.demand.id, projection.cluster
     if name in projection.starts:
@@ -136,19 +140,19 @@ def _projected(
     return None, f"not within {wait}, if jobs run to their time limits; ask again to look further"
 
 
-def _is_anything_due(cluster: Cluster) -> bool:
-    return bool(cluster.alarms or cluster.claims) or any(
-        pool.timed for pool in cluster.pools.values()
+def _is_anything_due(cluster: ClusterState) -> bool:
+    return bool(cluster.wake_times or cluster.claims) or any(
+        partition.timed for partition in cluster.partitions.values()
     )
 
 
-def _expected(cluster: Cluster, start: float, condition: str) -> tuple[float, str]:
+def _expected(cluster: ClusterState, start: float, condition: str) -> tuple[float, str]:
     wait = max(start - cluster.now, 0)
     when = f"in about {format_duration(math.ceil(wait))}" if wait else "at any moment"
     return cluster.now + wait, f"{when}, if jobs run to their time limits and {condition}"
 
 
-def _unknown(cluster: Cluster, job: Job) -> str:
+def _unknown(cluster: ClusterState, job: Job) -> str:
     others = in_the_way(cluster, first_entry(job)) if job.entries else ()
     unlimited = (other.name for other in others if other.end_time() == math.inf)
     if not (names := list(islice(unlimited, MAX_NAMED))):

@@ -11,10 +11,10 @@ from ganger_scheduler import engine, queues
 _OBJECTS_PER_BATCH = 200
 
 
-class FrozenEngine:
+class EngineClone:
     """Takes as long to make as the engine is large. Thawing it may be left to a thread.
 
-    Plain pickling would follow tasks, jobs and machines through each other until the stack ran
+    Plain pickling would follow tasks, jobs and nodes through each other until the stack ran
     out. So each of the engine's objects is first written blank, and filled in a later batch.
     """
 

@@ -4,12 +4,12 @@ import heapq
 import math
 from dataclasses import replace
 
-from ganger_scheduler.engine.admission.demands import Demands
+from ganger_scheduler.engine.admission.demands import DemandChanges
 from ganger_scheduler.engine.cycle.cycle import Cycle
 from ganger_scheduler.engine.outputs import Grant, GrantState, Stop, StopCause, StoredDemand
-from ganger_scheduler.engine.recovery.restore import restore, standing_of
+from ganger_scheduler.engine.recovery.restore import restore, wait_record_of
 from ganger_scheduler.engine.state import inventory
-from ganger_scheduler.engine.state.cluster import Cluster
+from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.jobs import Job
 
 MAX_SIZE = 3000
@@ -25,15 +25,15 @@ STALE_SECONDS = 5.0
 class Projection:
     """The future if every job runs to its time limit, and nothing else comes or ends."""
 
-    def __init__(self, original: Cluster) -> None:
-        self.cluster = cluster = Cluster(original.config, original.signal_victims)
+    def __init__(self, original: ClusterState) -> None:
+        self.cluster = cluster = ClusterState(original.config, original.signal_victims)
         self.starts: dict[str, float] = {}
         """When each demand gets its next grant."""
         self.ended: dict[str, str] = {}
         """Why each demand that times out or expires does so."""
         self.at_rest = False
         """Nothing more will happen, so what waits now waits for work with no time limit."""
-        self._demands = Demands(cluster)
+        self._demands = DemandChanges(cluster)
         self._cycle = Cycle(cluster, self._demands)
         self._kills: list[tuple[float, int]] = []
         self._next = cluster.now = original.now
@@ -46,71 +46,75 @@ class Projection:
     def step(self) -> int:
         """Go on to the next thing that happens. Returns the effort."""
         cluster, now = self.cluster, self._next
-        for pool in list(cluster.pools.values()):
-            while pool.timed and pool.timed[0][0] <= now:
-                self._finish(pool.timed[0][2].job)
+        for partition in list(cluster.partitions.values()):
+            while partition.timed and partition.timed[0][0] <= now:
+                self._finish(partition.timed[0][2].job)
         while self._kills and self._kills[0][0] <= now:
             if task := cluster.tasks.get(heapq.heappop(self._kills)[1]):
                 cluster.end(task)
-                cluster.refile(task.job)
+                cluster.requeue(task.job)
         decisions = self._cycle.run(now, MAX_SIZE)
         for grant in decisions.granted:
             self.starts.setdefault(grant.demand_id, now)
         self.ended.update((verdict.demand_id, verdict.message) for verdict in decisions.verdicts)
         for grant in decisions.changed:
             self._expect_end(grant)
-        times = [pool.timed[0][0] for pool in cluster.pools.values() if pool.timed]
+        times = [
+            partition.timed[0][0] for partition in cluster.partitions.values() if partition.timed
+        ]
         times += [self._kills[0][0]] if self._kills else []
         times += [] if decisions.next_time is None else [decisions.next_time]
         self._next = min(times, default=math.inf)
         self.at_rest = self._next == math.inf
         # The dear part of a step is forecasts for reservations, which go over the timed tasks.
-        looked_at = sum(len(pool.timed) for pool in cluster.pools.values())
-        return 10 + len(decisions.changed) + looked_at + 2 * len(cluster.waitlist.lines)
+        looked_at = sum(len(partition.timed) for partition in cluster.partitions.values())
+        return 10 + len(decisions.changed) + looked_at + 2 * len(cluster.waitlist.wait_classes)
 
     def _finish(self, job: Job) -> None:
         if not job.gone:
             self._demands.remove(job, Stop(StopCause.OWNER, ""))
         for task in list(job.tasks):
             self.cluster.end(task)
-        self.cluster.refile(job)
+        self.cluster.requeue(job)
 
     def _expect_end(self, grant: Grant) -> None:
         if grant.state is GrantState.REVOKED:
             kill_time = grant.stop.kill_time if grant.stop else None
             heapq.heappush(self._kills, (max(kill_time or 0, self.cluster.now), grant.id))
 
-    def _copy(self, original: Cluster) -> None:
+    def _copy(self, original: ClusterState) -> None:
         cluster = self.cluster
-        machines = [inventory.put_node(cluster, m.node) for m in original.machines.values()]
+        nodes = [inventory.put_node(cluster, m.spec) for m in original.nodes.values()]
         cluster.last_grant_id = original.last_grant_id
         grants = [task.grant for task in original.tasks.values()]
         restore(cluster, self._demands, map(_stored, original.jobs.values()), grants)
-        for machine in machines:
-            self._cycle.pressure.watch(machine)
+        for node in nodes:
+            self._cycle.node_evictions.watch(node)
         for grant in grants:
             self._expect_end(grant)
-        cluster.last_serial, cluster.alarms = original.last_serial, original.alarms.copy()
+        cluster.last_serial, cluster.wake_times = original.last_serial, original.wake_times.copy()
 
 
 def _stored(job: Job) -> StoredDemand:
     demand = job.demand
-    if any(part.done for part in job.parts):
-        requests = tuple(replace(part.request, done=frozenset(part.done)) for part in job.parts)
+    if any(group.done for group in job.slot_groups):
+        requests = tuple(
+            replace(group.request, done=frozenset(group.done)) for group in job.slot_groups
+        )
         demand = replace(demand, requests=requests)
-    return StoredDemand(demand, job.verdict, job.started, standing=standing_of(job))
+    return StoredDemand(demand, job.verdict, job.started, wait_record=wait_record_of(job))
 
 
-def _asks_little(cluster: Cluster) -> bool:
+def _asks_little(cluster: ClusterState) -> bool:
     """One step may start all that waits."""
-    parts = [part for job in cluster.jobs.values() for part in job.parts]
-    return len(parts) <= 2 * MAX_SIZE and sum(part.needed for part in parts) <= 10 * MAX_SIZE
+    groups = [group for job in cluster.jobs.values() for group in job.slot_groups]
+    return len(groups) <= 2 * MAX_SIZE and sum(group.needed for group in groups) <= 10 * MAX_SIZE
 
 
 class Projector:
     """Shares one projection between all who ask, and rations the effort."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster
         self._projection: Projection | None = None
         self._made: tuple[object, float] = (None, 0.0)
@@ -132,7 +136,7 @@ class Projector:
         """Where a new one cannot be afforded, the last will do for a few seconds."""
         cluster = self._cluster
         state = (cluster.events, cluster.last_grant_id, len(cluster.tasks), len(cluster.claims))
-        size = len(cluster.machines) + len(cluster.jobs) + len(cluster.tasks)
+        size = len(cluster.nodes) + len(cluster.jobs) + len(cluster.tasks)
         age = cluster.now - self._made[1]
         if age < KEEP_SECONDS and state == self._made[0]:
             return self._projection

@@ -6,28 +6,31 @@ from itertools import count
 from typing import Any
 
 from ganger_scheduler.engine.state.accounts import Account
-from ganger_scheduler.engine.state.waitlist import Line
+from ganger_scheduler.engine.state.waitlist import WaitClass
 from ganger_scheduler.queues import QueueOrder
 
 
 class Turns:
-    """A heap for each queue, of its children or lines that have something to try."""
+    """A heap for each queue, of its children or wait classes that have something to try."""
 
     def __init__(self, *, borrowing: bool = False) -> None:
         self._borrowing = borrowing
         self._heaps: defaultdict[Account | None, list[Any]] = defaultdict(list)
-        self._queued: set[Account | Line] = set()
+        self._queued: set[Account | WaitClass] = set()
         self._unranked: dict[Account, None] = {}
         self._serial = count()
 
-    def add(self, line: Line) -> None:
-        if line.entries and line not in self._queued:
-            self._queued.add(line)
-            heappush(self._heaps[line.account], (line.entries[0].rank, next(self._serial), line))
-            self._unranked[line.account] = None
+    def add(self, wait_class: WaitClass) -> None:
+        if wait_class.entries and wait_class not in self._queued:
+            self._queued.add(wait_class)
+            heappush(
+                self._heaps[wait_class.account],
+                (wait_class.entries[0].rank, next(self._serial), wait_class),
+            )
+            self._unranked[wait_class.account] = None
 
-    def next(self) -> Line | None:
-        """Take out the line that goes first. Its queues are ranked anew before the next turn."""
+    def next(self) -> WaitClass | None:
+        """Take out the wait class that goes first. Its queues are ranked anew for the next turn."""
         while True:
             self._rank()
             account: Account | None = None
@@ -36,26 +39,26 @@ class Turns:
             while account is None or account.children:
                 account = heappop(self._heaps[account])[-1]
                 self._queued.remove(account)
-            rank, _, line = heappop(self._heaps[account])
-            self._queued.remove(line)
+            rank, _, wait_class = heappop(self._heaps[account])
+            self._queued.remove(wait_class)
             self._unranked[account] = None
-            if line.entries and line.entries[0].rank <= rank:
-                return line  # type: ignore[no-any-return]
-            self.add(line)
+            if wait_class.entries and wait_class.entries[0].rank <= rank:
+                return wait_class  # type: ignore[no-any-return]
+            self.add(wait_class)
 
     def _rank(self) -> None:
         for leaf in self._unranked:
             for account in leaf.chain:
                 if account not in self._queued and self._heaps[account]:
                     self._queued.add(account)
-                    entry = (self._standing(account), next(self._serial), account)
+                    entry = (self._queue_rank(account), next(self._serial), account)
                     heappush(self._heaps[account.parent], entry)
         self._unranked.clear()
 
-    def _standing(self, account: Account) -> tuple[object, ...]:
+    def _queue_rank(self, account: Account) -> tuple[object, ...]:
         """Lowest use over guarantee first, and queues with no guarantee last."""
         if account.parent is None or len(account.parent.children) == 1:
-            return (account.pool.name,)
+            return (account.partition.name,)
         load = account.load(with_borrowed=self._borrowing)
         fraction = account.fraction
         use = [round(share / fraction, 9) for share in load] if fraction else load

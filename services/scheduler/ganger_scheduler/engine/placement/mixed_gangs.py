@@ -6,8 +6,13 @@ The problem is hard in general, so the search is for small gangs and gives up af
 from collections.abc import Iterator, Mapping
 
 from ganger_scheduler.engine.state.amounts import add, tally
-from ganger_scheduler.engine.state.nodes import Machine, Room, Spot, can_host
-from ganger_scheduler.engine.state.shapes import Unit
+from ganger_scheduler.engine.state.nodes import (
+    FreeResources,
+    SchedulerNode,
+    TaskPlacement,
+    can_host,
+)
+from ganger_scheduler.engine.state.shapes import PlacementUnit
 
 MAX_TASKS = 128
 MAX_NODES = 256
@@ -17,20 +22,20 @@ Counts = tuple[int, ...]
 """How many tasks of each of a unit's shapes."""
 
 
-def is_puzzle(unit: Unit) -> bool:
+def needs_search(unit: PlacementUnit) -> bool:
     return len(unit.members) > 1 and unit.size <= MAX_TASKS
 
 
-class Jigsaw:
+class MixedGangSearch:
     """Tries each way to fill each node, the fullest first. All its searches share one budget."""
 
-    def __init__(self, unit: Unit) -> None:
+    def __init__(self, unit: PlacementUnit) -> None:
         self._shapes = [shape for shape, _ in unit.members]
         self._counts = tuple(count for _, count in unit.members)
         self.steps_left = MAX_STEPS
 
-    def solve(self, rooms: Mapping[Machine, Room]) -> list[Spot] | None:
-        """Spots for the whole unit in these rooms, which it leaves as they are."""
+    def solve(self, rooms: Mapping[SchedulerNode, FreeResources]) -> list[TaskPlacement] | None:
+        """Placements for the whole unit in these rooms, which it leaves as they are."""
         self.steps_left -= len(rooms) // 8
         usable = [(m, room, fit) for m, room in rooms.items() if any(fit := self._fit(m, room))]
         usable.sort(key=lambda each: each[2], reverse=True)
@@ -44,24 +49,24 @@ class Jigsaw:
         bounds.reverse()
         dead_ends: set[tuple[int, Counts]] = set()
 
-        def search(place: int, left: Counts) -> list[Spot] | None:
+        def search(place: int, left: Counts) -> list[TaskPlacement] | None:
             if not any(left):
                 return []
             if (place, left) in dead_ends or not self._within(left, *bounds[place]):
                 return None
-            machine, room, _ = usable[place]
-            fillings = list(self._fillings(machine, room, left, []))
-            for spots, rest in sorted(fillings, key=lambda each: -_fullness(each[0], room)):
+            node, room, _ = usable[place]
+            fillings = list(self._fillings(node, room, left, []))
+            for placements, rest in sorted(fillings, key=lambda each: -_fullness(each[0], room)):
                 if (others := search(place + 1, rest)) is not None:
-                    return spots + others
+                    return placements + others
             dead_ends.add((place, left))
             return None
 
         return search(0, self._counts)
 
-    def _fit(self, machine: Machine, room: Room) -> Counts:
+    def _fit(self, node: SchedulerNode, room: FreeResources) -> Counts:
         return tuple(
-            min(room.copies(shape), count) if can_host(machine, shape) else 0
+            min(room.copies(shape), count) if can_host(node, shape) else 0
             for shape, count in zip(self._shapes, self._counts, strict=True)
         )
 
@@ -74,25 +79,39 @@ class Jigsaw:
         return all(amount <= free[name] for name, amount in needed.items())
 
     def _fillings(
-        self, machine: Machine, room: Room, left: Counts, spots: list[Spot], first: int = 0
-    ) -> Iterator[tuple[list[Spot], Counts]]:
+        self,
+        node: SchedulerNode,
+        room: FreeResources,
+        left: Counts,
+        placements: list[TaskPlacement],
+        first: int = 0,
+    ) -> Iterator[tuple[list[TaskPlacement], Counts]]:
         """Each way to fill one node with the shapes from `first` on, and what it leaves over."""
         if first == len(left):
-            yield spots, left
+            yield placements, left
             return
         shape = self._shapes[first]
-        most = min(left[first], room.copies(shape)) if can_host(machine, shape) else 0
+        most = min(left[first], room.copies(shape)) if can_host(node, shape) else 0
         # Nothing is gained by leaving room that the last shape could use.
         for count in [most] if first == len(left) - 1 else range(most, -1, -1):
             self.steps_left -= 1
             if self.steps_left < 0:
                 return
-            after, more = room.copy(), [Spot(machine, shape, g) for g in room.pick(shape, count)]
-            for spot in more:
-                after.take(shape, spot.gpus)
+            after, more = (
+                room.copy(),
+                [TaskPlacement(node, shape, g) for g in room.pick(shape, count)],
+            )
+            for placement in more:
+                after.take(shape, placement.gpus)
             rest = (*left[:first], left[first] - count, *left[first + 1 :])
-            yield from self._fillings(machine, after, rest, spots + more, first + 1)
+            yield from self._fillings(node, after, rest, placements + more, first + 1)
 
 
-def _fullness(spots: list[Spot], room: Room) -> float:
-    return sum([amount / room.free[name] for spot in spots for name, amount in spot.shape.need])
+def _fullness(placements: list[TaskPlacement], room: FreeResources) -> float:
+    return sum(
+        [
+            amount / room.free[name]
+            for placement in placements
+            for name, amount in placement.shape.need
+        ]
+    )

@@ -5,47 +5,49 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ganger_scheduler.engine.placement.mixed_gangs import Jigsaw, is_puzzle
+from ganger_scheduler.engine.placement.mixed_gangs import MixedGangSearch, needs_search
 from ganger_scheduler.engine.placement.scoring import Ints
 from ganger_scheduler.engine.state.amounts import GPU, ONE
-from ganger_scheduler.engine.state.cluster import Cluster
-from ganger_scheduler.engine.state.nodes import Machine, Room, Spot
-from ganger_scheduler.engine.state.partitions import Mask, Pool
-from ganger_scheduler.engine.state.shapes import Shape, Unit
+from ganger_scheduler.engine.state.cluster import ClusterState
+from ganger_scheduler.engine.state.nodes import FreeResources, SchedulerNode, TaskPlacement
+from ganger_scheduler.engine.state.partitions import Mask, Partition
+from ganger_scheduler.engine.state.shapes import PlacementUnit, Shape
 
 NOTHING: frozenset[str] = frozenset()
 
 
-class Keep(NamedTuple):
+class ReservedRoom(NamedTuple):
     """Amounts that must stay free on some nodes, for a reservation."""
 
-    pool: Pool
+    partition: Partition
     rows: Ints
     amounts: dict[str, Ints]
 
 
-class Reach(NamedTuple):
+class AllowedPartitions(NamedTuple):
     """Where tasks that ask for the default partition may go."""
 
     home: bool = True
     lenders: bool = False
 
 
-HOME = Reach()
+HOME = AllowedPartitions()
 
 
-def pools_for(cluster: Cluster, shape: Shape, reach: Reach) -> list[Pool]:
-    own = cluster.pools[shape.partition]
-    if shape.partition or not reach.lenders:
+def partitions_for(
+    cluster: ClusterState, shape: Shape, allowed: AllowedPartitions
+) -> list[Partition]:
+    own = cluster.partitions[shape.partition]
+    if shape.partition or not allowed.lenders:
         return [own]
-    return [own, *cluster.lenders] if reach.home else cluster.lenders
+    return [own, *cluster.lenders] if allowed.home else cluster.lenders
 
 
-def may_fit(cluster: Cluster, unit: Unit, reach: Reach = HOME) -> bool:
+def may_fit(cluster: ClusterState, unit: PlacementUnit, allowed: AllowedPartitions = HOME) -> bool:
     """A quick test, which is exact unless the unit has tasks of several shapes."""
     for shape, count in unit.members:
-        for pool in pools_for(cluster, shape, reach):
-            count -= pool.capacity_up_to(shape, count)
+        for partition in partitions_for(cluster, shape, allowed):
+            count -= partition.capacity_up_to(shape, count)
             if count <= 0:
                 break
         else:
@@ -53,116 +55,135 @@ def may_fit(cluster: Cluster, unit: Unit, reach: Reach = HOME) -> bool:
     return True
 
 
-def fits(cluster: Cluster, unit: Unit) -> bool:
+def fits(cluster: ClusterState, unit: PlacementUnit) -> bool:
     """Whether there is room for a unit in its own partitions now."""
     return may_fit(cluster, unit) and (len(unit.members) == 1 or bool(propose(cluster, unit)))
 
 
-def could_ever_fit(cluster: Cluster, unit: Unit, reach: Reach = HOME) -> bool:
+def could_ever_fit(
+    cluster: ClusterState, unit: PlacementUnit, allowed: AllowedPartitions = HOME
+) -> bool:
     """Whether the nodes in service could hold a unit if they were idle."""
     for shape, count in unit.members:
-        pools = pools_for(cluster, shape, reach)
-        if sum(pool.capacity_when_empty(shape) for pool in pools) < count:
+        partitions = partitions_for(cluster, shape, allowed)
+        if sum(partition.capacity_when_empty(shape) for partition in partitions) < count:
             return False
-    return reach.lenders or all(
-        amount <= cluster.pools[partition].size[name]
-        for partition, ask in unit.asks.items()
+    return allowed.lenders or all(
+        amount <= cluster.partitions[partition_name].size[name]
+        for partition_name, ask in unit.asks.items()
         for name, amount in ask
     )
 
 
 def propose(
-    cluster: Cluster, unit: Unit, keeps: Sequence[Keep] = (), reach: Reach = HOME
-) -> list[Spot] | None:
-    """Spots for every task of a unit, or None. Changes nothing."""
+    cluster: ClusterState,
+    unit: PlacementUnit,
+    reserved_rooms: Sequence[ReservedRoom] = (),
+    allowed: AllowedPartitions = HOME,
+) -> list[TaskPlacement] | None:
+    """Placements for every task of a unit, or None.
+
+    Unlike tasks take room from the real nodes while it runs, and give it back before it returns.
+    """
     if len(unit.members) == 1:
         shape, count = unit.members[0]
-        spots = _spread(cluster, shape, count, keeps, reach, [])
-        return spots if len(spots) == count else None
+        placements = _spread(cluster, shape, count, reserved_rooms, allowed, [])
+        return placements if len(placements) == count else None
     # Packing several shapes is a heuristic: the hardest first, then the reverse, then a search.
     return (
-        _together(cluster, unit.members, keeps, reach)
-        or _together(cluster, unit.members[::-1], keeps, reach)
-        or (_search(cluster, unit, keeps) if reach.home and is_puzzle(unit) else None)
+        _together(cluster, unit.members, reserved_rooms, allowed)
+        or _together(cluster, unit.members[::-1], reserved_rooms, allowed)
+        or (_search(cluster, unit, reserved_rooms) if allowed.home and needs_search(unit) else None)
     )
 
 
-def _search(cluster: Cluster, unit: Unit, keeps: Sequence[Keep]) -> list[Spot] | None:
-    rooms: dict[Machine, Room] = {}
+def _search(
+    cluster: ClusterState, unit: PlacementUnit, reserved_rooms: Sequence[ReservedRoom]
+) -> list[TaskPlacement] | None:
+    rooms: dict[SchedulerNode, FreeResources] = {}
     for shape, _ in unit.members:
-        pool = cluster.pools[shape.partition]
-        copies = pool.copies(shape)
+        partition = cluster.partitions[shape.partition]
+        copies = partition.copies(shape)
         rows = copies.nonzero()[0]
         for row in rows[np.argsort(-copies[rows], kind="stable")[: unit.size]].tolist():
-            rooms[pool.machines[row]] = pool.machines[row].open()
-    for keep in keeps:
-        for row in keep.rows.tolist():
-            rooms.pop(keep.pool.machines[row], None)
-    return Jigsaw(unit).solve(rooms)
+            rooms[partition.nodes[row]] = partition.nodes[row].open()
+    for reserved in reserved_rooms:
+        for row in reserved.rows.tolist():
+            rooms.pop(reserved.partition.nodes[row], None)
+    return MixedGangSearch(unit).solve(rooms)
 
 
 def _together(
-    cluster: Cluster, members: list[tuple[Shape, int]], keeps: Sequence[Keep], reach: Reach
-) -> list[Spot] | None:
-    spots: list[Spot] = []
-    whole = True
-    for shape, count in members:
-        found = _spread(cluster, shape, count, keeps, reach, spots)
-        if len(found) < count:
-            whole = False
-            break
-        _pencil(found, Room.take)
-        spots += found
-    _pencil(spots, Room.give)
-    return spots if whole else None
+    cluster: ClusterState,
+    members: list[tuple[Shape, int]],
+    reserved_rooms: Sequence[ReservedRoom],
+    allowed: AllowedPartitions,
+) -> list[TaskPlacement] | None:
+    placements: list[TaskPlacement] = []
+    try:
+        for shape, count in members:
+            found = _spread(cluster, shape, count, reserved_rooms, allowed, placements)
+            if len(found) < count:
+                return None
+            _apply_tentatively(found, FreeResources.take)
+            placements += found
+        return placements
+    finally:
+        _apply_tentatively(placements, FreeResources.give)
 
 
-def _pencil(spots: list[Spot], change: Callable[[Room, Shape, tuple[int, ...]], None]) -> None:
-    for machine, shape, gpus in spots:
-        change(machine.room, shape, gpus)
-        machine.pool.changed[machine] = None
+def _apply_tentatively(
+    placements: list[TaskPlacement], change: Callable[[FreeResources, Shape, tuple[int, ...]], None]
+) -> None:
+    for node, shape, gpus in placements:
+        change(node.room, shape, gpus)
+        node.partition.changed[node] = None
 
 
 def _spread(
-    cluster: Cluster,
+    cluster: ClusterState,
     shape: Shape,
     count: int,
-    keeps: Sequence[Keep],
-    reach: Reach,
-    peers: list[Spot],
-) -> list[Spot]:
-    """Spots for as many as fit of `count` equal tasks."""
-    spots: list[Spot] = []
-    for pool in pools_for(cluster, shape, reach):
-        for row, taken in _seats(pool, shape, count - len(spots), keeps, peers):
-            machine = pool.machines[row]
-            preferred = pool.best_device(shape, row) if 0 < shape.device_share < ONE else 0
-            picks = machine.open().pick(shape, taken, preferred)
-            spots += [Spot(machine, shape, gpus) for gpus in picks]
-        if len(spots) == count:
+    reserved_rooms: Sequence[ReservedRoom],
+    allowed: AllowedPartitions,
+    peers: list[TaskPlacement],
+) -> list[TaskPlacement]:
+    """Placements for as many as fit of `count` equal tasks."""
+    placements: list[TaskPlacement] = []
+    for partition in partitions_for(cluster, shape, allowed):
+        for row, taken in _seats(partition, shape, count - len(placements), reserved_rooms, peers):
+            node = partition.nodes[row]
+            preferred = partition.best_device(shape, row) if 0 < shape.device_share < ONE else 0
+            picks = node.open().pick(shape, taken, preferred)
+            placements += [TaskPlacement(node, shape, gpus) for gpus in picks]
+        if len(placements) == count:
             break
-    return spots
+    return placements
 
 
 def _seats(
-    pool: Pool, shape: Shape, count: int, keeps: Sequence[Keep], peers: list[Spot]
+    partition: Partition,
+    shape: Shape,
+    count: int,
+    reserved_rooms: Sequence[ReservedRoom],
+    peers: list[TaskPlacement],
 ) -> Iterable[tuple[int, int]]:
     """Nodes of one partition, each with the number of tasks that it takes."""
-    if not (keeps or peers or shape.selector or shape.nodes or shape.racks):
-        row = pool.best_for_all(shape, count, _avoids_gpus(pool, shape, count))
+    if not (reserved_rooms or peers or shape.selector or shape.nodes or shape.racks):
+        row = partition.best_for_all(shape, count, _avoids_gpus(partition, shape, count))
         if row is not None:
             return [(row, count)]
-    copies = pool.copies(shape)
-    masks = _preferences(pool, shape, count, copies, peers)
-    if not masks and not keeps:
-        return _compact(pool, shape, count, copies)
+    copies = partition.copies(shape)
+    masks = _preferences(partition, shape, count, copies, peers)
+    if not masks and not reserved_rooms:
+        return _compact(partition, shape, count, copies)
     copies = copies.copy()
-    for keep in keeps:
-        if keep.pool is pool:
-            _respect(keep, shape, copies)
+    for reserved in reserved_rooms:
+        if reserved.partition is partition:
+            _respect(reserved, shape, copies)
     seats: dict[int, int] = {}
     for mask in [*masks, copies > 0]:
-        for row, taken in _compact(pool, shape, count, copies * mask):
+        for row, taken in _compact(partition, shape, count, copies * mask):
             seats[row] = seats.get(row, 0) + taken
             copies[row] -= taken
             count -= taken
@@ -171,52 +192,58 @@ def _seats(
     return seats.items()
 
 
-def _respect(keep: Keep, shape: Shape, copies: Ints) -> None:
+def _respect(reserved: ReservedRoom, shape: Shape, copies: Ints) -> None:
     for name, amount in shape.need:
-        if name in keep.amounts:
-            spare = keep.pool.free_later(name)[keep.rows] - keep.amounts[name]
-            copies[keep.rows] = np.minimum(copies[keep.rows], np.maximum(spare, 0) // amount)
+        if name in reserved.amounts:
+            spare = reserved.partition.free_later(name)[reserved.rows] - reserved.amounts[name]
+            copies[reserved.rows] = np.minimum(
+                copies[reserved.rows], np.maximum(spare, 0) // amount
+            )
 
 
 def _preferences(
-    pool: Pool, shape: Shape, count: int, copies: Ints, peers: list[Spot]
+    partition: Partition, shape: Shape, count: int, copies: Ints, peers: list[TaskPlacement]
 ) -> list[Mask]:
     """Sets of nodes to fill one after another, before all the rest."""
     masks: list[Mask] = []
     if shape.nodes or shape.racks:
-        named = pool.named(shape.nodes, NOTHING)
-        masks += [named, pool.named(NOTHING, shape.racks), np.isin(pool.racks, pool.racks[named])]
-    if rows := [spot.machine.row for spot in peers if spot.machine.pool is pool]:
+        named = partition.named(shape.nodes, NOTHING)
+        masks += [
+            named,
+            partition.named(NOTHING, shape.racks),
+            np.isin(partition.racks, partition.racks[named]),
+        ]
+    if rows := [placement.node.row for placement in peers if placement.node.partition is partition]:
         beside = np.zeros(len(copies), np.bool_)
         beside[rows] = True
-        nearby = np.isin(pool.racks, pool.racks[rows])
+        nearby = np.isin(partition.racks, partition.racks[rows])
         masks += [mask for mask in (beside, nearby) if copies[mask].sum() >= count]
-    if _avoids_gpus(pool, shape, count):
-        masks.append(pool.free_later(GPU) <= 0)
+    if _avoids_gpus(partition, shape, count):
+        masks.append(partition.free_later(GPU) <= 0)
     return masks
 
 
-def _avoids_gpus(pool: Pool, shape: Shape, count: int) -> bool:
+def _avoids_gpus(partition: Partition, shape: Shape, count: int) -> bool:
     """Packed tight beside free GPUs, tasks that need none would leave them no cores or memory."""
-    return count > 1 and not shape.devices and pool.size[GPU] > 0
+    return count > 1 and not shape.devices and partition.size[GPU] > 0
 
 
-def _compact(pool: Pool, shape: Shape, count: int, copies: Ints) -> list[tuple[int, int]]:
+def _compact(partition: Partition, shape: Shape, count: int, copies: Ints) -> list[tuple[int, int]]:
     """Up to `count` tasks on as few nodes as will do, and those in as few racks."""
     rows = (copies >= count).nonzero()[0]
     if len(rows):
-        return [(pool.best(shape, rows), count)]
+        return [(partition.best(shape, rows), count)]
     rows = (copies > 0).nonzero()[0]
     if not len(rows):
         return []
-    rows = _few_racks(pool.racks[rows], rows, copies[rows], count)
+    rows = _few_racks(partition.racks[rows], rows, copies[rows], count)
     rows = rows[np.argsort(-copies[rows], kind="stable")]
     seats: list[tuple[int, int]] = []
     for place, (row, fit) in enumerate(zip(rows.tolist(), copies[rows].tolist(), strict=True)):
         if fit >= count:
             rest = rows[place:]
-            rest = rest[(copies[rest] >= count) & (pool.racks[rest] == pool.racks[row])]
-            return [*seats, (pool.best(shape, rest), count)]
+            rest = rest[(copies[rest] >= count) & (partition.racks[rest] == partition.racks[row])]
+            return [*seats, (partition.best(shape, rest), count)]
         seats.append((row, fit))
         count -= fit
     return seats

@@ -32,7 +32,7 @@ Class = tuple[int, dict[str, int], Selector]
 """Its count, its mean ask and its selector."""
 
 
-class Mix:
+class RequestMix:
     """How often each class of GPU task was asked for, by GPU share, cores and selector."""
 
     def __init__(self) -> None:
@@ -98,7 +98,11 @@ class Scorer:
     """Scores node states against one reading of the mix. Lower is better."""
 
     def __init__(
-        self, mix: Mix, columns: Mapping[str, int], kinds: Sequence[Mapping[str, str]], scale: Ints
+        self,
+        mix: RequestMix,
+        columns: Mapping[str, int],
+        kinds: Sequence[Mapping[str, str]],
+        scale: Ints,
     ) -> None:
         classes = [each for each in mix.reading if each[1].keys() <= columns.keys()]
         total = sum(count for count, _, _ in classes)

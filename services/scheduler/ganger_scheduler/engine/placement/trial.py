@@ -1,4 +1,4 @@
-"""A scratch copy of the cluster, on which tasks are taken away and a unit is seated."""
+"""Tries out "what if these tasks were gone?": takes tasks away, and seats a unit in their room."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -8,33 +8,38 @@ from typing import Self
 import numpy as np
 
 from ganger_scheduler.engine.limits import limit_in_the_way
-from ganger_scheduler.engine.placement.mixed_gangs import Jigsaw, is_puzzle
+from ganger_scheduler.engine.placement.mixed_gangs import MixedGangSearch, needs_search
 from ganger_scheduler.engine.state.accounts import Usage
-from ganger_scheduler.engine.state.cluster import Cluster, shift
-from ganger_scheduler.engine.state.jobs import Job, Task
-from ganger_scheduler.engine.state.nodes import Machine, Room, Spot, can_host
+from ganger_scheduler.engine.state.cluster import ClusterState, count_pending
+from ganger_scheduler.engine.state.jobs import GrantedTask, Job
+from ganger_scheduler.engine.state.nodes import (
+    FreeResources,
+    SchedulerNode,
+    TaskPlacement,
+    can_host,
+)
 from ganger_scheduler.engine.state.obstacles import Obstacle
-from ganger_scheduler.engine.state.shapes import Shape, Unit
+from ganger_scheduler.engine.state.shapes import PlacementUnit, Shape
 
 
-class Sketch:
-    """It starts from the room there will be once present claims are met.
+class Trial:
+    """A trial starts from the room that there will be once present claims are met.
 
-    Nodes are copied as they are touched. Accounts are changed in place, so that limits and rights
-    read them as usual, and are put right when the `with` block ends.
+    Nodes are copied as they are touched. The real accounts are changed, so that limits and
+    eviction scopes read them as usual, and are put back when the `with` block ends.
     """
 
-    def __init__(self, cluster: Cluster, job: Job, unit: Unit) -> None:
+    def __init__(self, cluster: ClusterState, job: Job, unit: PlacementUnit) -> None:
         self.cluster = cluster
         self.job = job
         self.unit = unit
-        self.taken: dict[Task, None] = {}
-        self.seated: dict[Machine, list[Spot]] = {}
+        self.taken: dict[GrantedTask, None] = {}
+        self.seated: dict[SchedulerNode, list[TaskPlacement]] = {}
         self.unseated = dict(unit.members)
-        self._rooms: dict[Machine, Room] = {}
-        self._freed: dict[Shape, dict[Machine, None]] = {shape: {} for shape in self.unseated}
+        self._rooms: dict[SchedulerNode, FreeResources] = {}
+        self._freed: dict[Shape, dict[SchedulerNode, None]] = {shape: {} for shape in self.unseated}
         self._untouched = {shape: self._with_room(shape) for shape in self.unseated}
-        self._jigsaw = Jigsaw(unit) if is_puzzle(unit) else None
+        self._search = MixedGangSearch(unit) if needs_search(unit) else None
 
     def __enter__(self) -> Self:
         return self
@@ -44,126 +49,126 @@ class Sketch:
     ) -> None:
         self.recount(list(self.taken))
 
-    def room(self, machine: Machine) -> Room:
-        room = self._rooms.get(machine)
+    def room(self, node: SchedulerNode) -> FreeResources:
+        room = self._rooms.get(node)
         if room is None:
-            room = self._rooms[machine] = machine.later()
+            room = self._rooms[node] = node.later()
         return room
 
     def obstacle(self) -> Obstacle | None:
         return limit_in_the_way(self.cluster, self.job, self.unit, Usage.later)
 
-    def stays(self, task: Task) -> bool:
+    def stays(self, task: GrantedTask) -> bool:
         return not task.leaving and task not in self.taken
 
-    def take(self, tasks: list[Task]) -> None:
+    def take(self, tasks: list[GrantedTask]) -> None:
         self.discount(tasks)
         for task in tasks:
-            self.room(task.machine).give(task.shape, task.gpus)
-            self.offer(task.machine)
+            self.room(task.node).give(task.shape, task.gpus)
+            self.offer(task.node)
 
-    def put_back(self, tasks: list[Task]) -> None:
+    def put_back(self, tasks: list[GrantedTask]) -> None:
         self.recount(tasks)
         for task in tasks:
-            self._rooms[task.machine].take(task.shape, task.gpus)
+            self._rooms[task.node].take(task.shape, task.gpus)
 
-    def discount(self, tasks: list[Task]) -> None:
+    def discount(self, tasks: list[GrantedTask]) -> None:
         """Take tasks from their accounts and jobs, and leave their nodes as they are."""
         for task in tasks:
             self.taken[task] = None
-            shift(task, -1)
-            task.part.doomed += 1
+            count_pending(task, -1)
+            task.group.marked += 1
 
-    def recount(self, tasks: list[Task]) -> None:
+    def recount(self, tasks: list[GrantedTask]) -> None:
         for task in tasks:
             del self.taken[task]
-            shift(task, 1)
-            task.part.doomed -= 1
+            count_pending(task, 1)
+            task.group.marked -= 1
 
-    def offer(self, machine: Machine) -> None:
+    def offer(self, node: SchedulerNode) -> None:
         """Note that a node has gained room."""
-        for machines in self._freed.values():
-            machines[machine] = None
+        for nodes in self._freed.values():
+            nodes[node] = None
 
-    def seat(self, spot: Spot) -> None:
-        self.room(spot.machine).take(spot.shape, spot.gpus)
-        self.seated.setdefault(spot.machine, []).append(spot)
-        self.unseated[spot.shape] -= 1
+    def seat(self, placement: TaskPlacement) -> None:
+        self.room(placement.node).take(placement.shape, placement.gpus)
+        self.seated.setdefault(placement.node, []).append(placement)
+        self.unseated[placement.shape] -= 1
 
-    def unseat(self, spot: Spot) -> None:
-        self._rooms[spot.machine].give(spot.shape, spot.gpus)
-        self.seated[spot.machine].remove(spot)
-        self.unseated[spot.shape] += 1
-        self.offer(spot.machine)
+    def unseat(self, placement: TaskPlacement) -> None:
+        self._rooms[placement.node].give(placement.shape, placement.gpus)
+        self.seated[placement.node].remove(placement)
+        self.unseated[placement.shape] += 1
+        self.offer(placement.node)
 
-    def seat_rest(self, made: list[Spot] | None = None) -> Shape | None:
+    def seat_rest(self, made: list[TaskPlacement] | None = None) -> Shape | None:
         """Seat what fits, hardest first. Returns the shape at which it stopped, if any."""
         for shape, freed in self._freed.items():
             while self.unseated[shape]:
-                machine = freed.popitem()[0] if freed else next(self._untouched[shape], None)
-                if machine is None:
+                node = freed.popitem()[0] if freed else next(self._untouched[shape], None)
+                if node is None:
                     return None if self._rearrange(shape) else shape
-                room = self.room(machine)
+                room = self.room(node)
                 fit = room.copies(shape)
-                if not fit or not can_host(machine, shape):
+                if not fit or not can_host(node, shape):
                     continue
                 if fit > self.unseated[shape]:
-                    freed[machine] = None
+                    freed[node] = None
                 for gpus in room.pick(shape, min(fit, self.unseated[shape])):
-                    self.seat(spot := Spot(machine, shape, gpus))
+                    self.seat(placement := TaskPlacement(node, shape, gpus))
                     if made is not None:
-                        made.append(spot)
+                        made.append(placement)
         return None
 
-    def spots(self) -> list[Spot]:
-        return [spot for spots in self.seated.values() for spot in spots]
+    def placements(self) -> list[TaskPlacement]:
+        return [placement for placements in self.seated.values() for placement in placements]
 
-    def move_towards(self, machines: Iterable[Machine]) -> None:
+    def move_towards(self, nodes: Iterable[SchedulerNode]) -> None:
         """Seat the unit anew, on these nodes first, unless fewer of its tasks would then fit."""
-        before, wanted = self.spots(), dict.fromkeys(machines)
+        before, wanted = self.placements(), dict.fromkeys(nodes)
         if not wanted or not before:
             return
         self._replace([])
         for freed in self._freed.values():
-            for machine in wanted:
-                freed.pop(machine, None)
-                freed[machine] = None
+            for node in wanted:
+                freed.pop(node, None)
+                freed[node] = None
         self.seat_rest()
-        if len(self.spots()) < len(before):
+        if len(self.placements()) < len(before):
             self._replace(before)
 
     def may_rearrange(self, stuck: Shape) -> bool:
         """Whether moving its seated tasks of other shapes might let a shape in."""
         return (
-            self._jigsaw is not None
-            and self._jigsaw.steps_left > 0
+            self._search is not None
+            and self._search.steps_left > 0
             and any(s is not stuck and self.unseated[s] < n for s, n in self.unit.members)
         )
 
     def _rearrange(self, stuck: Shape) -> bool:
-        if not self._jigsaw or not self.may_rearrange(stuck):
+        if not self._search or not self.may_rearrange(stuck):
             return False
-        machines = dict.fromkeys(self._rooms)
+        nodes = dict.fromkeys(self._rooms)
         for shape in self.unseated:
-            machines.update(dict.fromkeys(islice(self._with_room(shape), self.unit.size)))
-        rooms = {machine: self.room(machine).copy() for machine in machines}
-        for spot in self.spots():
-            rooms[spot.machine].give(spot.shape, spot.gpus)
-        if spots := self._jigsaw.solve(rooms):
-            self._replace(spots)
-        return bool(spots)
+            nodes.update(dict.fromkeys(islice(self._with_room(shape), self.unit.size)))
+        rooms = {node: self.room(node).copy() for node in nodes}
+        for placement in self.placements():
+            rooms[placement.node].give(placement.shape, placement.gpus)
+        if placements := self._search.solve(rooms):
+            self._replace(placements)
+        return bool(placements)
 
-    def _replace(self, spots: list[Spot]) -> None:
-        for spot in self.spots():
-            self.unseat(spot)
-        for spot in spots:
-            self.seat(spot)
+    def _replace(self, placements: list[TaskPlacement]) -> None:
+        for placement in self.placements():
+            self.unseat(placement)
+        for placement in placements:
+            self.seat(placement)
 
-    def _with_room(self, shape: Shape) -> Iterator[Machine]:
-        pool = self.cluster.pools[shape.partition]
-        copies = pool.copies_later(shape)
+    def _with_room(self, shape: Shape) -> Iterator[SchedulerNode]:
+        partition = self.cluster.partitions[shape.partition]
+        copies = partition.copies_later(shape)
         rows = copies.nonzero()[0]
         if len(rows) > 1:
             rows = rows[np.argsort(-copies[rows], kind="stable")]
         for row in rows:
-            yield pool.machines[row]
+            yield partition.nodes[row]

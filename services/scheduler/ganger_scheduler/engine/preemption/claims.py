@@ -5,24 +5,31 @@ import math
 from ganger_scheduler.engine.limits import limit_in_the_way
 from ganger_scheduler.engine.outputs import Stop, StopCause
 from ganger_scheduler.engine.placement.propose import may_fit, propose
-from ganger_scheduler.engine.preemption.eligibility import Right
-from ganger_scheduler.engine.preemption.victims import Plan, rehearse
+from ganger_scheduler.engine.preemption.eligibility import EvictionScope
+from ganger_scheduler.engine.preemption.victims import EvictionPlan, choose_victims
 from ganger_scheduler.engine.state.accounts import Usage
-from ganger_scheduler.engine.state.cluster import KILLABLE, Cluster
-from ganger_scheduler.engine.state.jobs import Claim, Job, Members, Task
+from ganger_scheduler.engine.state.cluster import KILLABLE, ClusterState
+from ganger_scheduler.engine.state.jobs import Claim, GrantedTask, Job, Members
 from ganger_scheduler.engine.state.nodes import can_host
 from ganger_scheduler.engine.state.obstacles import Obstacle
-from ganger_scheduler.engine.state.shapes import Unit
+from ganger_scheduler.engine.state.shapes import PlacementUnit
 from ganger_scheduler.engine.state.waitlist import job_rank
 
 
-def stake(cluster: Cluster, job: Job, unit: Unit, members: Members, plan: Plan, loan: bool) -> None:
+def open_claim(
+    cluster: ClusterState,
+    job: Job,
+    unit: PlacementUnit,
+    members: Members,
+    plan: EvictionPlan,
+    loan: bool,
+) -> None:
     """Hold a plan's room, and give its victims notice."""
-    claim = Claim(job, unit, members, plan.spots, cluster.last_grant_id, loan)
+    claim = Claim(job, unit, members, plan.placements, cluster.last_grant_id, loan)
     settings = cluster.config.preemption
     at_once = cluster.signal_victims and not settings.lazy
     for victim in plan.victims:
-        message = victim.ground.message(job, victim.lead)
+        message = victim.reason.message(job, victim.lead)
         for task in victim.tasks:
             grace, claimant = cluster.grace_of(task.job), job.demand.id
             if at_once:
@@ -33,20 +40,22 @@ def stake(cluster: Cluster, job: Job, unit: Unit, members: Members, plan: Plan, 
                 notice = settings.grace if cluster.signal_victims else grace
                 deadline = min(cluster.now + notice, _deadline(task))
                 stop = Stop(StopCause.PREEMPTED, message, deadline, claimant)
-                cluster.reprieved.pop(task, None)
-                cluster.doom(task, True)
+                cluster.marks_to_clear.pop(task, None)
+                cluster.count_as_leaving(task, True)
                 cluster.mark(task, stop)
                 claim.marked[task] = None
             task.claim, claim.victims[task] = claim, None
     cluster.hold(claim)
-    cluster.effort_left -= 10 * len(plan.spots) + len(claim.victims) + len(job.parts) / 10
+    cluster.effort_left -= (
+        10 * len(plan.placements) + len(claim.victims) + len(job.slot_groups) / 10
+    )
     set_due(cluster, claim)
-    cluster.refile_all([job, *(task.job for task in claim.victims)])
+    cluster.requeue_all([job, *(task.job for task in claim.victims)])
     if not claim.victims:
         _try_start(cluster, claim)
 
 
-def hold_for_restart(cluster: Cluster, job: Job) -> None:
+def hold_for_restart(cluster: ClusterState, job: Job) -> None:
     """Keep room for a job while its old tasks stop one by one, or later work would take it.
 
     A victim has no room to keep, and a job that others in its leaf come before must give way.
@@ -56,30 +65,37 @@ def hold_for_restart(cluster: Cluster, job: Job) -> None:
         return
     if any(task.grant.stop and task.grant.stop.cause in KILLABLE for task in job.tasks):
         return
-    unit = cluster.catalogue.unit(tuple((part.shape, count) for part, count in missing))
-    leaf = cluster.pools[unit.partition].accounts[job.queue]
+    unit = cluster.catalogue.unit(tuple((group.shape, count) for group, count in missing))
+    leaf = cluster.partitions[unit.partition].accounts[job.queue]
     rank = job_rank(job, leaf)
-    if any(not line.hopeless and line.entries[0].rank < rank for line in leaf.lines):
+    if any(
+        not wait_class.never_fits and wait_class.entries[0].rank < rank
+        for wait_class in leaf.wait_classes
+    ):
         return
-    if plan := rehearse(Right(cluster, job, unit)):
-        ticket = cluster.last_grant_id
-        cluster.hold(Claim(job, unit, missing, plan.spots, ticket, loan=False, for_restart=True))
+    if plan := choose_victims(EvictionScope(cluster, job, unit)):
+        decided_at_grant = cluster.last_grant_id
+        cluster.hold(
+            Claim(
+                job, unit, missing, plan.placements, decided_at_grant, loan=False, for_restart=True
+            )
+        )
 
 
-def review(cluster: Cluster) -> None:
+def review(cluster: ClusterState) -> None:
     """Start the claimants whose room is free, and withdraw the claims that need a new plan."""
-    if cluster.claims_in_doubt:
+    if cluster.claims_need_check:
         _withdraw_unsound(cluster)
     for claim in list(cluster.claims):
         if claim not in cluster.claims or claim.for_restart or _try_start(cluster, claim):
             continue
         if (claim.marked and _may_need_less(cluster, claim)) or _fits_elsewhere(cluster, claim):
             _withdraw(cluster, claim.job)
-    while cluster.claims_in_doubt:
+    while cluster.claims_need_check:
         _withdraw_unsound(cluster)
 
 
-def revoke_due(cluster: Cluster) -> float:
+def revoke_due(cluster: ClusterState) -> float:
     """Revoke the marked victims whose notice is over. Returns when the next ones are due."""
     if not cluster.claims:
         return math.inf
@@ -90,64 +106,70 @@ def revoke_due(cluster: Cluster) -> float:
             stop, grace = task.grant.stop, cluster.grace_of(task.job)
             cluster.revoke(task, cluster.stop_now(stop.cause, stop.message, grace, stop.claimant))
         set_due(cluster, claim)
-        cluster.refile_all(task.job for task in due)
+        cluster.requeue_all(task.job for task in due)
     return min((claim.due for claim in cluster.claims), default=math.inf)
 
 
-def _deadline(task: Task) -> float:
+def _deadline(task: GrantedTask) -> float:
     stop = task.grant.stop
     return stop.kill_time if stop and stop.kill_time is not None else math.inf
 
 
-def set_due(cluster: Cluster, claim: Claim) -> None:
+def set_due(cluster: ClusterState, claim: Claim) -> None:
     # Lazy victims run on until taking them all would let the claimant start.
     pick = max if cluster.config.preemption.lazy else min
     claim.due = pick(map(_deadline, claim.marked), default=math.inf)
 
 
-def _withdraw(cluster: Cluster, job: Job) -> None:
+def _withdraw(cluster: ClusterState, job: Job) -> None:
     cluster.withdraw_claims(job)
-    cluster.refile(job)
+    cluster.requeue(job)
 
 
-def _try_start(cluster: Cluster, claim: Claim) -> bool:
+def _try_start(cluster: ClusterState, claim: Claim) -> bool:
     job = claim.job
     if claim is not next(iter(job.claims)) and not job.is_whole:
         return False
     if job.stopping and not job.is_whole:
         return False
-    if not all(machine.room.copies(shape) for machine, shape, _ in claim.spots):
+    if not all(node.room.copies(shape) for node, shape, _ in claim.placements):
         return False
     if limit_in_the_way(cluster, job, claim.unit, Usage.now, settled=True):
         return False
-    if not cluster.occupy(claim.spots):
+    if not cluster.occupy(claim.placements):
         return False
     cluster.release_hold(claim)
-    cluster.issue(job, claim.members, claim.spots, loan=claim.loan, ticket=claim.ticket)
+    cluster.issue(
+        job,
+        claim.members,
+        claim.placements,
+        loan=claim.loan,
+        decided_at_grant=claim.decided_at_grant,
+    )
     return True
 
 
-def _obstacle(cluster: Cluster, claim: Claim, *, later: bool) -> Obstacle | None:
-    cluster.shift_for(claim, -1)
+def _obstacle(cluster: ClusterState, claim: Claim, *, later: bool) -> Obstacle | None:
+    cluster.count_pending_claim(claim, -1)
     view = Usage.later if later else Usage.peak
     obstacle = limit_in_the_way(cluster, claim.job, claim.unit, view, settled=True)
-    cluster.shift_for(claim, 1)
+    cluster.count_pending_claim(claim, 1)
     return obstacle
 
 
-def _may_need_less(cluster: Cluster, claim: Claim) -> bool:
+def _may_need_less(cluster: ClusterState, claim: Claim) -> bool:
     """Whether what has happened since the last pass could spare a victim."""
-    if cluster.stirred or any(task.machine.pledges for task in cluster.ended):
+    if cluster.needs_pass or any(task.node.held_for_claims for task in cluster.ended):
         return True
     for shape, _ in claim.unit.members:
-        leaf = cluster.pools[shape.partition].accounts[claim.job.queue]
+        leaf = cluster.partitions[shape.partition].accounts[claim.job.queue]
         limited = leaf.caps or leaf.splits_users or leaf.queue.user_limit_factor is not None
-        if limited or leaf.pool.capacity(shape):
+        if limited or leaf.partition.capacity(shape):
             return True
     return False
 
 
-def _fits_elsewhere(cluster: Cluster, claim: Claim) -> bool:
+def _fits_elsewhere(cluster: ClusterState, claim: Claim) -> bool:
     return (
         may_fit(cluster, claim.unit)
         and (claim.job.is_whole or claim is next(iter(claim.job.claims)))
@@ -156,16 +178,16 @@ def _fits_elsewhere(cluster: Cluster, claim: Claim) -> bool:
     )
 
 
-def _withdraw_unsound(cluster: Cluster) -> None:
-    cluster.claims_in_doubt = False
+def _withdraw_unsound(cluster: ClusterState) -> None:
+    cluster.claims_need_check = False
     for claim in reversed(list(cluster.claims)):
         if claim in cluster.claims and not _is_sound(cluster, claim):
             _withdraw(cluster, claim.job)
 
 
-def _is_sound(cluster: Cluster, claim: Claim) -> bool:
-    rooms = {machine: machine.later() for machine in {spot.machine for spot in claim.spots}}
+def _is_sound(cluster: ClusterState, claim: Claim) -> bool:
+    rooms = {node: node.later() for node in {placement.node for placement in claim.placements}}
     return not _obstacle(cluster, claim, later=True) and all(
-        can_host(machine, shape) and not rooms[machine].overdrawn(shape, gpus)
-        for machine, shape, gpus in claim.spots
+        can_host(node, shape) and not rooms[node].overdrawn(shape, gpus)
+        for node, shape, gpus in claim.placements
     )

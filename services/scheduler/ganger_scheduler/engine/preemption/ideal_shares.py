@@ -1,36 +1,39 @@
-"""Ideal shares: what each queue, and each user of a leaf, would hold if room were dealt anew.
+"""Ideal shares: what each queue, and each user of a leaf, would hold if room were divided anew.
 
-Each resource is dealt by itself, on the use that there will be once present claims are met.
+Each resource is divided by itself, on the use that there will be once present claims are met.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from ganger_scheduler.engine.limits import is_eager, user_ceiling, weight
+from ganger_scheduler.engine.limits import can_use_room, user_ceiling, weight
 from ganger_scheduler.engine.state.accounts import Account
-from ganger_scheduler.engine.state.cluster import Cluster
-from ganger_scheduler.engine.state.partitions import Pool
+from ganger_scheduler.engine.state.cluster import ClusterState
+from ganger_scheduler.engine.state.partitions import Partition
 from ganger_scheduler.queues import ROOT
 
 
-class Dealer:
-    """The least and the most that each queue can be dealt of one resource."""
+class IdealShares:
+    """The least and the most that each queue can get of one resource."""
 
-    def __init__(self, cluster: Cluster, pool: Pool, name: str) -> None:
+    def __init__(self, cluster: ClusterState, partition: Partition, name: str) -> None:
         self._name = name
-        self._root = pool.accounts[ROOT]
+        self._root = partition.accounts[ROOT]
         self._least: dict[Account, float] = {}
         self._most: dict[Account, float] = {}
         self._children: defaultdict[Account | None, list[Account]] = defaultdict(list)
         """Only those that have or want something, since the rest get nothing."""
         least, most = self._least, self._most
-        for account in reversed(pool.accounts.values()):
-            use, guarantee = account.used[name] + account.shift[name], account.guarantee[name]
+        for account in reversed(partition.accounts.values()):
+            use, guarantee = (
+                account.used[name] + account.pending_change[name],
+                account.guarantee[name],
+            )
             kept, wanted = 0.0, float(use)
             if children := self._children.get(account):
                 kept = sum([least[child] for child in children])
                 wanted = sum([most[child] for child in children])
-            elif account.lines and use < guarantee:
+            elif account.wait_classes and use < guarantee:
                 # Nobody evicts in order to pass a guarantee.
                 wanted = min(guarantee, use + _pending(cluster, account, name))
             elif not use:
@@ -41,11 +44,11 @@ class Dealer:
             most[account] = max(low, min(wanted, account.maximum[name]))
             self._children[account.parent].append(account)
 
-    def deal(self, total: float) -> Iterator[tuple[Account, float]]:
-        """Deal out `total` down the tree, and give the leaves' ideal shares."""
-        return self._deal(self._root, total)
+    def divide(self, total: float) -> Iterator[tuple[Account, float]]:
+        """Divide `total` down the tree, and give the leaves' ideal shares."""
+        return self._divide(self._root, total)
 
-    def _deal(self, parent: Account, total: float) -> Iterator[tuple[Account, float]]:
+    def _divide(self, parent: Account, total: float) -> Iterator[tuple[Account, float]]:
         children = self._children[parent][::-1]
         tops = [self._most[child] for child in children]
         weights: list[float] = [child.guarantee[self._name] for child in children]
@@ -54,21 +57,23 @@ class Dealer:
             shares = _fill(total, shares, tops, [float(not each) for each in weights])
         for child, share in zip(children, shares, strict=True):
             if child.children:
-                yield from self._deal(child, share)
+                yield from self._divide(child, share)
             else:
                 yield child, share
 
 
-def fair_user_limit(cluster: Cluster, leaf: Account, name: str) -> float:
+def fair_user_limit(cluster: ClusterState, leaf: Account, name: str) -> float:
     """The limit for a user of weight 1, were the leaf's use shared among all who want it."""
-    eager = {line.user for line in leaf.lines if is_eager(cluster, line)}
+    wanting = {
+        wait_class.user for wait_class in leaf.wait_classes if can_use_room(cluster, wait_class)
+    }
     total = leaf.later(name)
     content = sorted(
         (usage.later(name) / (weight(leaf, user) or 1), usage.later(name), weight(leaf, user))
         for user, usage in leaf.users.items()
-        if user not in eager
+        if user not in wanting
     )
-    left, weights = total, sum(weight(leaf, user) for user in eager) + sum(c[2] for c in content)
+    left, weights = total, sum(weight(leaf, user) for user in wanting) + sum(c[2] for c in content)
     for level, use, share in content:
         if level * weights >= left:
             break
@@ -77,15 +82,15 @@ def fair_user_limit(cluster: Cluster, leaf: Account, name: str) -> float:
     return min(user_ceiling(leaf, name), max(left / weights if weights > 0 else total, floor))
 
 
-def _pending(cluster: Cluster, leaf: Account, name: str) -> float:
+def _pending(cluster: ClusterState, leaf: Account, name: str) -> float:
     """What waits in a leaf, as far as user limits would admit it."""
     wanted: defaultdict[str, float] = defaultdict(float)
     first: dict[str, int] = {}
-    for line in leaf.lines:
-        if is_eager(cluster, line):
-            amount = dict(line.unit.asks[leaf.pool.name]).get(name, 0)
-            wanted[line.user] += amount * line.volume
-            first[line.user] = max(amount, first.get(line.user, 0))
+    for wait_class in leaf.wait_classes:
+        if can_use_room(cluster, wait_class):
+            amount = dict(wait_class.unit.asks[leaf.partition.name]).get(name, 0)
+            wanted[wait_class.user] += amount * wait_class.volume
+            first[wait_class.user] = max(amount, first.get(wait_class.user, 0))
     total = 0.0
     for user, amount_wanted in wanted.items():
         held = leaf.users[user].later(name) if user in leaf.users else 0

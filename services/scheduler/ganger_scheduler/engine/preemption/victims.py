@@ -1,4 +1,4 @@
-"""Chooses victims: evict on a sketch until the claimant fits, then spare all that can be spared.
+"""Chooses victims: evict in a `Trial` until the claimant fits, then spare all that it can.
 
 Finding the cheapest set is hard, so nodes are cleared greedily, the cheapest first.
 """
@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, count, islice
 from typing import NamedTuple
 
-from ganger_scheduler.engine.placement.trial import Sketch
-from ganger_scheduler.engine.preemption.eligibility import Ground, Right
-from ganger_scheduler.engine.state.jobs import Task
-from ganger_scheduler.engine.state.nodes import Machine, Spot, can_host
+from ganger_scheduler.engine.placement.trial import Trial
+from ganger_scheduler.engine.preemption.eligibility import EvictionReason, EvictionScope
+from ganger_scheduler.engine.state.jobs import GrantedTask
+from ganger_scheduler.engine.state.nodes import SchedulerNode, TaskPlacement, can_host
 from ganger_scheduler.engine.state.obstacles import Obstacle
-from ganger_scheduler.engine.state.partitions import Pool
+from ganger_scheduler.engine.state.partitions import Partition
 from ganger_scheduler.engine.state.shapes import Shape
 
 EXTRA_NODES = 8
@@ -23,93 +23,102 @@ NEAREST_NODES = 4
 
 
 class Victim(NamedTuple):
-    lead: Task
+    lead: GrantedTask
     """The task that is in the way."""
     whole: bool
     """It belongs to its job's minimum, so every task of the job goes."""
-    ground: Ground
-    tasks: list[Task]
+    reason: EvictionReason
+    tasks: list[GrantedTask]
 
 
-class Plan(NamedTuple):
-    spots: list[Spot]
+class EvictionPlan(NamedTuple):
+    placements: list[TaskPlacement]
     victims: list[Victim]
 
 
 Cost = tuple[float, ...]
 
 
-def rehearse(right: Right) -> Plan | None:
-    """The victims and the spots that let a unit start, or None if no eviction would."""
-    with Sketch(right.cluster, right.job, right.unit) as sketch:
-        return _Rehearsal(right, sketch).plan()
+def choose_victims(scope: EvictionScope) -> EvictionPlan | None:
+    """The victims and the placements that let a unit start, or None if no eviction would."""
+    with Trial(scope.cluster, scope.job, scope.unit) as trial:
+        return _VictimSearch(scope, trial).plan()
 
 
-def victim_order(task: Task) -> tuple[float, ...]:
-    """Lower goes first: marked already, borrowers, spare tasks, low priority, then the newest."""
+def victim_order(task: GrantedTask) -> tuple[float, ...]:
+    """The order on one node: marked already, borrowers, spare tasks, low priority, the newest.
+
+    `_VictimSearch._cost` compares nodes.
+    """
     grant = task.grant
     return (
         grant.stop is None,
         not grant.borrowed,
-        task.part.spare <= 0,
+        task.group.spare <= 0,
         task.job.priority,
         task.shape.coordinator,
-        task.part.rank,
+        task.group.rank,
         -grant.create_time,
         -task.job.serial,
         -grant.index,
     )
 
 
-class _Rehearsal:
-    def __init__(self, right: Right, sketch: Sketch) -> None:
-        self._right = right
-        self._sketch = sketch
-        self._victims: list[Victim] = []
-        self._shares: dict[tuple[Pool, Shape], float] = {}
+class _VictimSearch:
+    """One search, for one unit within one scope. Start at `plan`."""
 
-    def plan(self) -> Plan | None:
-        sketch = self._sketch
-        limited = sketch.obstacle() is not None
+    def __init__(self, scope: EvictionScope, trial: Trial) -> None:
+        self._scope = scope
+        self._trial = trial
+        self._victims: list[Victim] = []
+        self._shares: dict[tuple[Partition, Shape], float] = {}
+
+    def plan(self) -> EvictionPlan | None:
+        trial = self._trial
+        limited = trial.obstacle() is not None
         if limited and not self._lift_limits():
             return None
-        while shape := sketch.seat_rest():
+        while shape := trial.seat_rest():
             if not (self._clear_nodes(shape) or self._clear_widely(shape)):
                 return None
         # Evicting another user's work makes that user active, which can lower this one's limit.
-        if sketch.obstacle():
+        if trial.obstacle():
             return None
         if len(self._victims) > 1:
             self._spare(limited)
-        return Plan(sketch.spots(), self._victims)
+        return EvictionPlan(trial.placements(), self._victims)
 
-    def _victim(self, task: Task, ground: Ground | None, *, local: bool = False) -> Victim | None:
+    def _victim(
+        self, task: GrantedTask, reason: EvictionReason | None, *, local: bool = False
+    ) -> Victim | None:
         """What goes with a task. `local` leaves out other nodes, for a quick estimate."""
-        job, stays = task.job, self._sketch.stays
-        if not ground or not stays(task):
+        job, stays = task.job, self._trial.stays
+        if not reason or not stays(task):
             return None
-        if task.part.spare > 0:
-            return Victim(task, False, ground, [task])
-        if job.claims or (ground is Ground.LOAN and not self._right.is_loan(next(iter(job.tasks)))):
+        if task.group.spare > 0:
+            return Victim(task, False, reason, [task])
+        if job.claims or (
+            reason is EvictionReason.LOAN and not self._scope.is_loan(next(iter(job.tasks)))
+        ):
             return None
         if len(job.tasks) == 1:
-            return Victim(task, True, ground, [task])
-        among = task.machine.tasks if local else job.tasks
-        return Victim(task, True, ground, [t for t in among if t.job is job and stays(t)])
+            return Victim(task, True, reason, [task])
+        among = task.node.tasks if local else job.tasks
+        return Victim(task, True, reason, [t for t in among if t.job is job and stays(t)])
 
     def _lift_limits(self) -> bool:
         """Evict until the unit is within its maxima and its user's limit."""
-        sketch, right = self._sketch, self._right
-        while obstacle := sketch.obstacle():
+        trial, scope = self._trial, self._scope
+        while obstacle := trial.obstacle():
             assert obstacle.account
-            pool = obstacle.account.pool
-            found = dict.fromkeys(t for t in right.candidates(pool) if _counts(t, obstacle))
+            partition = obstacle.account.partition
+            found = dict.fromkeys(t for t in scope.candidates(partition) if _counts(t, obstacle))
             before = len(self._victims)
             for task in _in_order(found):
-                if victim := self._victim(task, right.ground(task)):
-                    sketch.take(victim.tasks)
+                if victim := self._victim(task, scope.reason_to_evict(task)):
+                    trial.take(victim.tasks)
                     self._victims.append(victim)
-                    now = sketch.obstacle()
+                    now = trial.obstacle()
                     if not now or now[:4] != obstacle[:4]:
                         break
             if len(self._victims) == before:
@@ -118,161 +127,161 @@ class _Rehearsal:
 
     def _clear_nodes(self, shape: Shape) -> bool:
         """Evict until every task of one shape is seated."""
-        sketch, serial = self._sketch, count()
-        options: list[tuple[Cost, int, Machine, list[Victim]]] = []
+        trial, serial = self._trial, count()
+        options: list[tuple[Cost, int, SchedulerNode, list[Victim]]] = []
 
-        def weigh(machine: Machine, *, local: bool) -> None:
-            if victims := self._clear(machine, shape, local):
-                heapq.heappush(options, (self._cost(victims), next(serial), machine, victims))
+        def weigh(node: SchedulerNode, *, local: bool) -> None:
+            if victims := self._clear(node, shape, local):
+                heapq.heappush(options, (self._cost(victims), next(serial), node, victims))
 
-        nodes = self._nodes(shape)
-        redone: set[tuple[Machine, int]] = set()
-        while left := sketch.unseated[shape]:
-            while len(options) < left + EXTRA_NODES and (found := next(nodes, None)):
+        unweighed = self._likely_nodes(shape)
+        redone: set[tuple[SchedulerNode, int]] = set()
+        while left := trial.unseated[shape]:
+            while len(options) < left + EXTRA_NODES and (found := next(unweighed, None)):
                 weigh(found, local=True)
             if not options:
                 return False
-            _, _, machine, victims = heapq.heappop(options)
-            if evicted := self._evict(machine, shape, victims):
+            _, _, node, victims = heapq.heappop(options)
+            if evicted := self._evict(node, shape, victims):
                 self._victims += evicted
-                sketch.seat_rest()
-                if sketch.unseated[shape]:
-                    weigh(machine, local=True)
-            elif (machine, len(self._victims)) not in redone:
-                redone.add((machine, len(self._victims)))
-                weigh(machine, local=False)
+                trial.seat_rest()
+                if trial.unseated[shape]:
+                    weigh(node, local=True)
+            elif (node, len(self._victims)) not in redone:
+                redone.add((node, len(self._victims)))
+                weigh(node, local=False)
         return True
 
     def _clear_widely(self, stuck: Shape) -> bool:
         """Empty whole nodes, in case unlike tasks then fit in another arrangement."""
-        sketch = self._sketch
-        if not sketch.may_rearrange(stuck):
+        trial = self._trial
+        if not trial.may_rearrange(stuck):
             return False
-        others = (machine for shape, _ in sketch.unit.members for machine in self._nodes(shape))
-        for machine in islice(chain(list(sketch.seated), others), 2 * sketch.unit.size):
-            if not sketch.may_rearrange(stuck):
+        others = (node for shape, _ in trial.unit.members for node in self._likely_nodes(shape))
+        for node in islice(chain(list(trial.seated), others), 2 * trial.unit.size):
+            if not trial.may_rearrange(stuck):
                 break
             before = len(self._victims)
-            for task in _in_order(filter(sketch.stays, machine.tasks)):
-                if victim := self._victim(task, self._right.ground(task)):
-                    sketch.take(victim.tasks)
+            for task in _in_order(filter(trial.stays, node.tasks)):
+                if victim := self._victim(task, self._scope.reason_to_evict(task)):
+                    trial.take(victim.tasks)
                     self._victims.append(victim)
-            if len(self._victims) > before and not sketch.seat_rest():
+            if len(self._victims) > before and not trial.seat_rest():
                 return True
         return False
 
-    def _nodes(self, shape: Shape) -> Iterator[Machine]:
+    def _likely_nodes(self, shape: Shape) -> Iterator[SchedulerNode]:
         """Nodes that evictions might clear, the likeliest first."""
-        right, stays = self._right, self._sketch.stays
-        pool = right.cluster.pools[shape.partition]
-        possible = pool.copies_when_empty(shape) > 0
-        rows = (-pool.closeness(shape) * possible).argsort(kind="stable")[:NEAREST_NODES]
+        scope, stays = self._scope, self._trial.stays
+        partition = scope.cluster.partitions[shape.partition]
+        possible = partition.copies_when_empty(shape) > 0
+        rows = (-partition.closeness(shape) * possible).argsort(kind="stable")[:NEAREST_NODES]
         unseen = possible.tolist()
         for row in rows.tolist():
             if unseen[row]:
                 unseen[row] = False
-                yield pool.machines[row]
-        for task in right.candidates(pool):
-            if unseen[task.machine.row] and stays(task) and right.ground(task):
-                unseen[task.machine.row] = False
-                yield task.machine
+                yield partition.nodes[row]
+        for task in scope.candidates(partition):
+            if unseen[task.node.row] and stays(task) and scope.reason_to_evict(task):
+                unseen[task.node.row] = False
+                yield task.node
 
-    def _clear(self, machine: Machine, shape: Shape, local: bool) -> list[Victim] | None:
-        """The victims that make room for one more task on a node. Leaves the sketch as it was."""
-        sketch, grounds = self._sketch, self._grounds(machine, shape)
-        if not grounds or not can_host(machine, shape):
+    def _clear(self, node: SchedulerNode, shape: Shape, local: bool) -> list[Victim] | None:
+        """The victims that make room for one more task on a node. Leaves the trial as it was."""
+        trial, reasons = self._trial, self._evictable(node, shape)
+        if not reasons or not can_host(node, shape):
             return None
-        if victims := self._take_in_order(machine, shape, grounds, local, strict=True):
+        if victims := self._take_in_order(node, shape, reasons, local, strict=True):
             return victims
-        best = sketch.room(machine).copy()
-        for task in grounds:
+        best = trial.room(node).copy()
+        for task in reasons:
             best.give(task.shape, task.gpus)
         if not best.copies(shape):
             return None
         # Small victims can use up what a queue owes, where one large victim would have done.
-        victims = self._take_in_order(machine, shape, grounds, local, strict=False) or []
+        victims = self._take_in_order(node, shape, reasons, local, strict=False) or []
         victims.sort(key=self._share)
-        allowed = self._evict(machine, shape, victims)
+        allowed = self._evict(node, shape, victims)
         for victim in allowed:
-            sketch.put_back(victim.tasks)
+            trial.put_back(victim.tasks)
         return allowed
 
-    def _grounds(self, machine: Machine, shape: Shape) -> dict[Task, Ground]:
+    def _evictable(self, node: SchedulerNode, shape: Shape) -> dict[GrantedTask, EvictionReason]:
         """The tasks that may be evicted from a node, or none if the rest leave too little."""
-        grounds, taken, ground_for = {}, self._sketch.taken, self._right.ground
+        reasons, taken, reason_for = {}, self._trial.taken, self._scope.reason_to_evict
         slack: dict[str, int] = {}
-        for task in machine.tasks:
+        for task in node.tasks:
             if task.leaving or task in taken:
                 continue
-            if ground := ground_for(task):
-                grounds[task] = ground
+            if reason := reason_for(task):
+                reasons[task] = reason
                 continue
-            slack = slack or {name: machine.size.get(name, 0) - n for name, n in shape.need}
+            slack = slack or {name: node.size.get(name, 0) - n for name, n in shape.need}
             for name, amount in task.shape.need:
                 if name in slack:
                     slack[name] -= amount
                     if slack[name] < 0:
                         return {}
-        return grounds
+        return reasons
 
     def _take_in_order(
         self,
-        machine: Machine,
+        node: SchedulerNode,
         shape: Shape,
-        grounds: dict[Task, Ground],
+        reasons: dict[GrantedTask, EvictionReason],
         local: bool,
         *,
         strict: bool,
     ) -> list[Victim] | None:
         """If `strict`, each victim must be allowed after those before it have gone."""
-        sketch, room = self._sketch, self._sketch.room(machine).copy()
+        trial, room = self._trial, self._trial.room(node).copy()
         victims: list[Victim] = []
-        taken: list[Task] = []
+        taken: list[GrantedTask] = []
         lacking = room.lacking(shape)
-        for task in _in_order(grounds) if lacking else ():
+        for task in _in_order(reasons) if lacking else ():
             if lacking.isdisjoint(task.shape.needs):
                 continue
-            ground = self._right.ground(task) if strict and taken else grounds[task]
-            if victim := self._victim(task, ground, local=local):
+            reason = self._scope.reason_to_evict(task) if strict and taken else reasons[task]
+            if victim := self._victim(task, reason, local=local):
                 victims.append(victim)
-                _on_node(machine, victim, room.give)
+                _on_node(node, victim, room.give)
                 if not (lacking := room.lacking(shape)):
                     break
-                sketch.discount(victim.tasks)
+                trial.discount(victim.tasks)
                 taken += victim.tasks
-        sketch.recount(taken)
+        trial.recount(taken)
         if lacking:
             return None
         needed = victims[-1:]
         for victim in reversed(victims[:-1]):
-            _on_node(machine, victim, room.take)
+            _on_node(node, victim, room.take)
             if not room.copies(shape) or _goes_anyway(victim, needed):
-                _on_node(machine, victim, room.give)
+                _on_node(node, victim, room.give)
                 needed.append(victim)
         return needed[::-1]
 
-    def _evict(self, machine: Machine, shape: Shape, estimate: list[Victim]) -> list[Victim]:
+    def _evict(self, node: SchedulerNode, shape: Shape, estimate: list[Victim]) -> list[Victim]:
         """Take the victims in full, if they are still allowed and still make room."""
-        sketch = self._sketch
+        trial = self._trial
         victims: list[Victim] = []
         for planned in estimate:
-            victim = self._victim(planned.lead, self._right.ground(planned.lead))
+            victim = self._victim(planned.lead, self._scope.reason_to_evict(planned.lead))
             if not victim or (victim.whole and not planned.whole):
                 break
-            sketch.take(victim.tasks)
+            trial.take(victim.tasks)
             victims.append(victim)
-            if sketch.room(machine).copies(shape):
+            if trial.room(node).copies(shape):
                 return victims
         for victim in victims:
-            sketch.put_back(victim.tasks)
+            trial.put_back(victim.tasks)
         return []
 
     def _share(self, victim: Victim) -> float:
         task = victim.lead
         tasks = len(task.job.tasks) if victim.whole else 1
-        pool, shape = key = task.machine.pool, task.shape
+        partition, shape = key = task.node.partition, task.shape
         if key not in self._shares:
-            self._shares[key] = pool.share(shape.ask)
+            self._shares[key] = partition.share(shape.ask)
         return tasks * self._shares[key]
 
     def _cost(self, victims: list[Victim]) -> Cost:
@@ -280,13 +289,13 @@ class _Rehearsal:
         fresh = [victim for victim in victims if victim.lead.grant.stop is None]
         if not fresh:
             return (0,)
-        now = self._right.cluster.now
+        now = self._scope.cluster.now
         worst: Cost = ()
         starved, lost = False, 0.0
         for victim in fresh:
             task, job = victim.lead, victim.lead.job
             home, coordinator = not task.grant.borrowed, task.shape.coordinator
-            worst = max(worst, (home, victim.whole, job.priority, coordinator, task.part.rank))
+            worst = max(worst, (home, victim.whole, job.priority, coordinator, task.group.rank))
             # A gang that was hard to start is hard to start again, however little it has done.
             starved |= victim.whole and job.starved
             lost += self._share(victim) * (now - task.grant.create_time + 1)
@@ -295,56 +304,56 @@ class _Rehearsal:
 
     def _spare(self, limited: bool) -> None:
         """Put back, dearest first, each victim without which the unit can still be seated."""
-        sketch = self._sketch
+        trial = self._trial
         needed: list[Victim] = []
         broken = set()
         for victim in sorted(self._victims, key=lambda v: self._cost([v]), reverse=True):
             if not victim.whole and victim.lead.job in broken:
                 needed.append(victim)
                 continue
-            sketch.put_back(victim.tasks)
+            trial.put_back(victim.tasks)
             displaced = self._displace(victim)
-            moved: list[Spot] = []
-            if (limited and sketch.obstacle()) or sketch.seat_rest(moved):
-                for spot in moved:
-                    sketch.unseat(spot)
-                sketch.take(victim.tasks)
-                for spot in displaced:
-                    sketch.seat(spot)
+            moved: list[TaskPlacement] = []
+            if (limited and trial.obstacle()) or trial.seat_rest(moved):
+                for placement in moved:
+                    trial.unseat(placement)
+                trial.take(victim.tasks)
+                for placement in displaced:
+                    trial.seat(placement)
                 needed.append(victim)
                 if victim.whole:
                     broken.add(victim.lead.job)
         self._victims = needed[::-1]
 
-    def _displace(self, victim: Victim) -> list[Spot]:
+    def _displace(self, victim: Victim) -> list[TaskPlacement]:
         """Unseat the tasks that no longer fit now that a victim is back."""
         displaced = []
         for task in victim.tasks:
-            room = self._sketch.room(task.machine)
-            for spot in self._sketch.seated.get(task.machine, [])[::-1]:
-                if room.overdrawn(spot.shape, spot.gpus):
-                    self._sketch.unseat(spot)
-                    displaced.append(spot)
+            room = self._trial.room(task.node)
+            for placement in self._trial.seated.get(task.node, [])[::-1]:
+                if room.overdrawn(placement.shape, placement.gpus):
+                    self._trial.unseat(placement)
+                    displaced.append(placement)
         return displaced
 
 
-def _in_order(tasks: Iterable[Task]) -> Iterator[Task]:
+def _in_order(tasks: Iterable[GrantedTask]) -> Iterator[GrantedTask]:
     """Tasks in victim order. One whose job has run out of spare tasks meanwhile drops back."""
     heap = [(victim_order(task), task.grant.id, task) for task in tasks]
     heapq.heapify(heap)
     while heap:
         order, number, task = heapq.heappop(heap)
-        if not order[2] and task.part.spare <= 0:
+        if not order[2] and task.group.spare <= 0:
             heapq.heappush(heap, (victim_order(task), number, task))
         else:
             yield task
 
 
 def _on_node(
-    machine: Machine, victim: Victim, change: Callable[[Shape, tuple[int, ...]], None]
+    node: SchedulerNode, victim: Victim, change: Callable[[Shape, tuple[int, ...]], None]
 ) -> None:
     for task in victim.tasks:
-        if task.machine is machine:
+        if task.node is node:
             change(task.shape, task.gpus)
 
 
@@ -352,6 +361,6 @@ def _goes_anyway(victim: Victim, needed: list[Victim]) -> bool:
     return any(other.whole and other.lead.job is victim.lead.job for other in needed)
 
 
-def _counts(task: Task, obstacle: Obstacle) -> bool:
+def _counts(task: GrantedTask, obstacle: Obstacle) -> bool:
     """Whether evicting a task brings a limit nearer to being met."""
     return obstacle.usage in task.usages and obstacle.resource in task.shape.resources

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from ganger_scheduler.engine.placement.scoring import MAX_COUNTED, Class, ClassKey, Mix
+from ganger_scheduler.engine.placement.scoring import MAX_COUNTED, Class, ClassKey, RequestMix
 from ganger_scheduler.engine.state.amounts import add
-from ganger_scheduler.engine.state.cluster import Cluster
-from ganger_scheduler.engine.state.partitions import Pool
+from ganger_scheduler.engine.state.cluster import ClusterState
+from ganger_scheduler.engine.state.partitions import Partition
 
 Key = tuple[str, str, str]
 Memory = Mapping[Key, bytes]
@@ -18,37 +18,39 @@ NODE, COUNTS, READING, CLASS = "node", "counts", "reading", "class"
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
 
-def take_changes(cluster: Cluster, stored: Iterable[Key]) -> dict[Key, bytes | None]:
+def take_changes(cluster: ClusterState, stored: Iterable[Key]) -> dict[Key, bytes | None]:
     """None deletes a row. `stored` is read only when there may be rows to delete."""
     changes: dict[Key, bytes | None] = {}
-    rewritten = [pool for pool in cluster.pools.values() if pool.mix.rewritten]
+    rewritten = [partition for partition in cluster.partitions.values() if partition.mix.rewritten]
     if rewritten or cluster.nodes_removed:
         cluster.nodes_removed = False
         changes = {key: None for key in stored if _is_stale(cluster, key)}
-    for pool in cluster.pools.values():
-        if pool.moved:
-            changes |= {(NODE, "", each.node.name): _encode(each.row) for each in pool.moved}
-            pool.moved.clear()
-        if pool.mix.changed or pool.mix.rewritten:
-            changes |= _mix_rows(pool)
+    for partition in cluster.partitions.values():
+        if partition.moved:
+            changes |= {(NODE, "", each.spec.name): _encode(each.row) for each in partition.moved}
+            partition.moved.clear()
+        if partition.mix.changed or partition.mix.rewritten:
+            changes |= _mix_rows(partition)
     return changes
 
 
-def _is_stale(cluster: Cluster, key: Key) -> bool:
-    kind, partition, name = key
+def _is_stale(cluster: ClusterState, key: Key) -> bool:
+    kind, partition_name, name = key
     if kind == NODE:
-        return name not in cluster.machines
-    return partition not in cluster.pools or cluster.pools[partition].mix.rewritten
+        return name not in cluster.nodes
+    return (
+        partition_name not in cluster.partitions or cluster.partitions[partition_name].mix.rewritten
+    )
 
 
-def _mix_rows(pool: Pool) -> dict[Key, bytes]:
-    mix = pool.mix
-    rows = {(COUNTS, pool.name, ""): _encode((mix.seen, mix.next_review, mix.review_due))}
+def _mix_rows(partition: Partition) -> dict[Key, bytes]:
+    mix = partition.mix
+    rows = {(COUNTS, partition.name, ""): _encode((mix.seen, mix.next_review, mix.review_due))}
     if mix.rewritten:
-        rows[READING, pool.name, ""] = _encode(mix.reading)
+        rows[READING, partition.name, ""] = _encode(mix.reading)
     for place, key in enumerate(mix.counts):
         if mix.rewritten or key in mix.changed:
-            rows[CLASS, pool.name, str(place)] = _encode((key, mix.counts[key], mix.sums[key]))
+            rows[CLASS, partition.name, str(place)] = _encode((key, mix.counts[key], mix.sums[key]))
     mix.changed, mix.rewritten = {}, False
     return rows
 
@@ -63,24 +65,24 @@ def in_order(nodes: Iterable[str], memory: Memory) -> list[str]:
     return sorted(nodes, key=row)
 
 
-def recall(cluster: Cluster, memory: Memory) -> None:
+def recall(cluster: ClusterState, memory: Memory) -> None:
     """A partition with no readable mix learns one from the demands that it has."""
-    for kind, partition, _ in memory:
+    for kind, partition_name, _ in memory:
         if kind == COUNTS:
-            pool = cluster.pool(partition)
+            partition = cluster.partition(partition_name)
             try:
-                pool.adopt(_mix_of(partition, memory))
+                partition.adopt(_mix_of(partition_name, memory))
             except (msgspec.DecodeError, TypeError):
-                pool.mix.rewritten = True
+                partition.mix.rewritten = True
 
 
-def _mix_of(partition: str, memory: Memory) -> Mix:
-    mix, decode = Mix(), msgspec.json.decode
-    counts = decode(memory[COUNTS, partition, ""], type=tuple[int, int, bool])
+def _mix_of(partition_name: str, memory: Memory) -> RequestMix:
+    mix, decode = RequestMix(), msgspec.json.decode
+    counts = decode(memory[COUNTS, partition_name, ""], type=tuple[int, int, bool])
     mix.seen, mix.next_review, mix.review_due = counts
-    mix.reading = decode(memory.get((READING, partition, ""), b"[]"), type=list[Class])
+    mix.reading = decode(memory.get((READING, partition_name, ""), b"[]"), type=list[Class])
     for place in range(MAX_COUNTED):
-        if (row := memory.get((CLASS, partition, str(place)))) is None:
+        if (row := memory.get((CLASS, partition_name, str(place)))) is None:
             break
         key, count, sums = decode(row, type=tuple[ClassKey, int, dict[str, int]])
         mix.counts[key] = count

@@ -10,46 +10,46 @@ from ganger_scheduler.engine.state.amounts import MEMORY, ONE, Ask, Tally, add, 
 from ganger_scheduler.queues import Calculator, Queue, QueueConfig
 
 if TYPE_CHECKING:
-    from ganger_scheduler.engine.state.jobs import Task
-    from ganger_scheduler.engine.state.partitions import Pool
-    from ganger_scheduler.engine.state.waitlist import Line
+    from ganger_scheduler.engine.state.jobs import GrantedTask
+    from ganger_scheduler.engine.state.partitions import Partition
+    from ganger_scheduler.engine.state.waitlist import WaitClass
 
 
 class Usage:
     def __init__(self) -> None:
         self.used = tally()
-        self.shift = tally()
+        self.pending_change = tally()
         """What is held for claimants, less what is leaving."""
 
     def later(self, name: str) -> int:
         """The use once victims have gone and claimants have come."""
-        return self.used[name] + self.shift[name]
+        return self.used[name] + self.pending_change[name]
 
     def peak(self, name: str) -> int:
         """The larger of the use now and later."""
-        shift = self.shift[name]
-        return self.used[name] + shift if shift > 0 else self.used[name]
+        change = self.pending_change[name]
+        return self.used[name] + change if change > 0 else self.used[name]
 
     def now(self, name: str) -> int:
         return self.used[name]
 
     def is_empty(self) -> bool:
-        return not (any(self.used.values()) or any(self.shift.values()))
+        return not (any(self.used.values()) or any(self.pending_change.values()))
 
 
-class Ledger:
+class KillableLedger:
     """The tasks chosen as victims, and their total. Adding or removing twice changes nothing."""
 
     def __init__(self) -> None:
-        self.tasks: dict[Task, None] = {}
+        self.tasks: dict[GrantedTask, None] = {}
         self.total = tally()
 
-    def add(self, task: Task) -> None:
+    def add(self, task: GrantedTask) -> None:
         if task not in self.tasks:
             self.tasks[task] = None
             add(self.total, task.shape.ask)
 
-    def remove(self, task: Task) -> None:
+    def remove(self, task: GrantedTask) -> None:
         if task in self.tasks:
             del self.tasks[task]
             add(self.total, task.shape.ask, -1)
@@ -58,10 +58,12 @@ class Ledger:
 class Account(Usage):
     """One queue on one partition. A parent's use and ledger include its children's."""
 
-    def __init__(self, queue: Queue, parent: Account | None, pool: Pool, by_memory: bool) -> None:
+    def __init__(
+        self, queue: Queue, parent: Account | None, partition: Partition, by_memory: bool
+    ) -> None:
         super().__init__()
         self.queue = queue
-        self.pool = pool
+        self.partition = partition
         self.parent = parent
         self.children: list[Account] = []
         self.chain: tuple[Account, ...] = (self, *(parent.chain if parent else ()))
@@ -72,20 +74,20 @@ class Account(Usage):
         """The guarantee as a share of the partition."""
         self.caps: tuple[Account, ...] = ()
         """The accounts of `chain` whose maximum is less than the partition."""
-        self.ledger = Ledger()
-        self.sleepers: dict[Line, None] = {}
+        self.ledger = KillableLedger()
+        self.parked: dict[WaitClass, None] = {}
         """Waiting work that one of this queue's limits holds back."""
         self._by_memory = by_memory
 
         # The rest is for leaves.
         self.users: defaultdict[str, Usage] = defaultdict(Usage)
         self.coordinators = Usage()
-        self.guests = Usage()
+        self.borrowed_here = Usage()
         """Its borrowers on this partition. They are outside its limits and its guarantee."""
-        self.away = Usage()
+        self.borrowed_elsewhere = Usage()
         """On the default partition: what it has borrowed from others."""
-        self.lines: dict[Line, None] = {}
-        self.tiers: dict[tuple[bool, int], dict[Task, None]] = {}
+        self.wait_classes: dict[WaitClass, None] = {}
+        self.tiers: dict[tuple[bool, int], dict[GrantedTask, None]] = {}
         """Its tasks, oldest first, by whether the job is rigid and by priority."""
         self.splits_users = queue.minimum_user_limit_percent < 100 or bool(queue.user_weights)
         """Whether one user's limit depends on what the others do."""
@@ -99,17 +101,18 @@ class Account(Usage):
     def within_guarantee(self, ask: Ask) -> bool:
         """Whether the queue stays within its guarantee with this added."""
         for name, amount in self.compared(ask):
-            if self.used[name] + self.shift[name] + amount > self.guarantee[name]:
+            if self.used[name] + self.pending_change[name] + amount > self.guarantee[name]:
                 return False
         return bool(ask)
 
     def load(self, *, with_borrowed: bool = False) -> list[float]:
         """Its shares of the partition, the dominant one first."""
-        size = self.pool.size
+        size = self.partition.size
         names = (MEMORY,) if self._by_memory and size[MEMORY] else size
         return sorted(
             [
-                (self.later(name) + (self.away.used[name] if with_borrowed else 0)) / size[name]
+                (self.later(name) + (self.borrowed_elsewhere.used[name] if with_borrowed else 0))
+                / size[name]
                 for name in names
                 if size[name]
             ],
@@ -117,21 +120,21 @@ class Account(Usage):
         )
 
 
-def open_accounts(config: QueueConfig, pool: Pool) -> dict[str, Account]:
+def open_accounts(config: QueueConfig, partition: Partition) -> dict[str, Account]:
     accounts: dict[str, Account] = {}
     for path, queue in config.queues.items():
         parent = accounts[queue.parent] if queue.parent else None
-        accounts[path] = Account(queue, parent, pool, config.calculator is Calculator.MEMORY)
+        accounts[path] = Account(queue, parent, partition, config.calculator is Calculator.MEMORY)
         if parent:
             parent.children.append(accounts[path])
     return accounts
 
 
 def set_bounds(
-    config: QueueConfig, partition: str, size: Tally, accounts: Mapping[str, Account]
+    config: QueueConfig, partition_name: str, size: Tally, accounts: Mapping[str, Account]
 ) -> None:
     whole = public(size)
-    bounds = config.bounds(partition, whole)
+    bounds = config.bounds(partition_name, whole)
     promised = {
         name for leaf in config.leaves for name, n in bounds[leaf.path].guarantee.items() if n
     }

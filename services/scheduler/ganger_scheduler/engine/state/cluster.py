@@ -11,10 +11,10 @@ from collections.abc import Iterable
 from ganger_scheduler.engine.outputs import Grant, GrantState, Stop, StopCause
 from ganger_scheduler.engine.state.accounts import Account, Usage
 from ganger_scheduler.engine.state.amounts import add
-from ganger_scheduler.engine.state.decision_log import Journal
-from ganger_scheduler.engine.state.jobs import Claim, Job, Members, Task
-from ganger_scheduler.engine.state.nodes import Machine, Spot
-from ganger_scheduler.engine.state.partitions import Pool
+from ganger_scheduler.engine.state.decision_log import DecisionLog
+from ganger_scheduler.engine.state.jobs import Claim, GrantedTask, Job, Members
+from ganger_scheduler.engine.state.nodes import SchedulerNode, TaskPlacement
+from ganger_scheduler.engine.state.partitions import Partition
 from ganger_scheduler.engine.state.shapes import Catalogue, Shape
 from ganger_scheduler.engine.state.waitlist import Stage, Waitlist
 from ganger_scheduler.queues import ROOT, QueueConfig
@@ -22,51 +22,51 @@ from ganger_scheduler.queues import ROOT, QueueConfig
 KILLABLE = (StopCause.PREEMPTED, StopCause.NODE_SHRUNK)
 
 
-class Cluster:
+class ClusterState:
     def __init__(self, config: QueueConfig, signal_victims: bool) -> None:
         self.signal_victims = signal_victims
         self.now = 0.0
-        self.pools: dict[str, Pool] = {}
-        self.machines: dict[str, Machine] = {}
+        self.partitions: dict[str, Partition] = {}
+        self.nodes: dict[str, SchedulerNode] = {}
         self.jobs: dict[str, Job] = {}
-        self.tasks: dict[int, Task] = {}
+        self.tasks: dict[int, GrantedTask] = {}
         self.claims: dict[Claim, None] = {}
         self.catalogue = Catalogue()
-        self.journal = Journal()
+        self.decision_log = DecisionLog()
         self.last_grant_id = 0
         self.last_serial = 0
         self.last_claim = 0
-        self.wounded: dict[Job, None] = {}
+        self.broken_gangs: dict[Job, None] = {}
         """Running gangs that lack a member."""
         self.restarting: dict[Job, None] = {}
         """Jobs whose minimum will wait again once their old tasks have stopped."""
-        self.first_served: dict[Job, int] = {}
+        self.claims_to_retry: dict[Job, int] = {}
         """Jobs whose claims were dropped, and how many they may make again before anyone else."""
-        self.reprieved: dict[Task, None] = {}
+        self.marks_to_clear: dict[GrantedTask, None] = {}
         """Marked tasks that nothing needs. They keep their deadline if chosen again at once."""
-        self.to_refile: dict[Job, None] = {}
-        """Jobs that have lost tasks since the last pass. Each is refiled once for all of them."""
-        self.restanding: dict[Job, None] = {}
-        """Jobs whose `Standing` may have changed."""
+        self.to_requeue: dict[Job, None] = {}
+        """Jobs that have lost tasks since the last pass. Each is requeued once for all of them."""
+        self.wait_records_changed: dict[Job, None] = {}
+        """Jobs whose `WaitRecord` may have changed."""
         self.effort_left = math.inf
         """In tasks, of what one `advance` may place."""
-        self.stirred = True
-        """Something else than a task's end happened that may let sleeping work start."""
-        self.ended: list[Task] = []
+        self.needs_pass = True
+        """Something other than a task's end has happened that may let parked work start."""
+        self.ended: list[GrantedTask] = []
         """Since the last pass. Ends are most of what happens, so they are told from the rest."""
         self.nodes_removed = False
         """Since the order of the nodes was last stored."""
-        self.claims_in_doubt = False
+        self.claims_need_check = False
         self.epoch = 0
         """Rises when nodes or queues change."""
         self.events = 0
         """Rises when work comes or finishes, and with the epoch."""
-        self.alarms: list[float] = []
+        self.wake_times: list[float] = []
         """In order."""
         self.configure(config)
 
     def configure(self, config: QueueConfig) -> None:
-        """Put a queue tree in force. Nothing may be booked or filed."""
+        """Put a queue tree in force. Nothing may be booked or waiting."""
         self.config = config
         self.waitlist = Waitlist()
         self.active_in: Counter[str] = Counter()
@@ -77,26 +77,26 @@ class Cluster:
             or any(queue.max_parallel_jobs is not None for queue in config.queues.values())
         )
         self.evicts = config.preemption.enabled and not config.preemption.observe_only
-        for pool in self.pools.values():
-            pool.configure(config)
-        self.pool("")
-        self.lenders = [self.pool(name) for name in sorted(config.non_exclusive) if name]
+        for partition in self.partitions.values():
+            partition.configure(config)
+        self.partition("")
+        self.lenders = [self.partition(name) for name in sorted(config.non_exclusive) if name]
         self.reshape()
 
     def reshape(self) -> None:
         self.epoch += 1
         self.events += 1
-        self.stirred = self.claims_in_doubt = True
+        self.needs_pass = self.claims_need_check = True
 
-    def pool(self, partition: str) -> Pool:
-        if partition not in self.pools:
-            self.pools[partition] = Pool(partition, self.config)
-        return self.pools[partition]
+    def partition(self, partition_name: str) -> Partition:
+        if partition_name not in self.partitions:
+            self.partitions[partition_name] = Partition(partition_name, self.config)
+        return self.partitions[partition_name]
 
-    def stir_at(self, time: float) -> None:
-        place = bisect_left(self.alarms, time)
-        if self.alarms[place : place + 1] != [time]:
-            self.alarms.insert(place, time)
+    def wake_at(self, time: float) -> None:
+        place = bisect_left(self.wake_times, time)
+        if self.wake_times[place : place + 1] != [time]:
+            self.wake_times.insert(place, time)
 
     def grace_of(self, job: Job) -> float:
         """What its tasks get when they are evicted."""
@@ -109,138 +109,146 @@ class Cluster:
 
     # Booking
 
-    def usages(self, job: Job, shape: Shape, pool: Pool, borrowed: bool) -> tuple[Usage, ...]:
+    def usages(
+        self, job: Job, shape: Shape, partition: Partition, borrowed: bool
+    ) -> tuple[Usage, ...]:
         """Everything that a task counts against."""
-        leaf = self._leaf(job, pool)
+        leaf = self._leaf(job, partition)
         if borrowed:
-            return (leaf.guests, self._leaf(job, self.pool("")).away)
+            return (leaf.borrowed_here, self._leaf(job, self.partition("")).borrowed_elsewhere)
         usages = (leaf.users[job.user], *leaf.chain)
         return (*usages, leaf.coordinators) if shape.coordinator else usages
 
-    def book(self, tasks: list[Task]) -> None:
+    def book(self, tasks: list[GrantedTask]) -> None:
         """Enter tasks of one request on one partition in the accounts and indexes."""
         first = tasks[0]
-        job, pool, borrowed = first.job, first.machine.pool, first.grant.borrowed
-        account, tier, end = self._leaf(job, pool), (job.rigid, job.priority), job.end_time()
-        usages = self.usages(job, first.shape, pool, borrowed)
+        job, partition, borrowed = first.job, first.node.partition, first.grant.borrowed
+        account, tier, end = self._leaf(job, partition), (job.rigid, job.priority), job.end_time()
+        usages = self.usages(job, first.shape, partition, borrowed)
         for name, amount in first.shape.ask:
             amount *= len(tasks)
             for usage in usages:
                 usage.used[name] += amount
-        index = pool.borrowers if borrowed else account.tiers.setdefault(tier, {})
+        index = partition.borrowers if borrowed else account.tiers.setdefault(tier, {})
         for task in tasks:
             task.account, task.usages, task.tier, task.end = account, usages, tier, end
             index[task] = None
             if task.grant.loan:
-                pool.loans[task] = None
+                partition.loans[task] = None
             if end < math.inf:
-                insort(pool.timed, (end, task.grant.id, task))
+                insort(partition.timed, (end, task.grant.id, task))
             if task.leaving:
-                shift(task, -1)
+                count_pending(task, -1)
             if task.grant.stop:
                 self._list(task)
 
-    def unbook(self, task: Task) -> None:
-        account, pool = task.account, task.account.pool
+    def unbook(self, task: GrantedTask) -> None:
+        account, partition = task.account, task.account.partition
         for name, amount in task.shape.ask:
             for usage in task.usages:
                 usage.used[name] -= amount
         if task.leaving:
-            shift(task, 1)
+            count_pending(task, 1)
         if task.grant.borrowed:
-            del pool.borrowers[task]
+            del partition.borrowers[task]
         else:
             del account.tiers[task.tier][task]
             if not account.tiers[task.tier]:
                 del account.tiers[task.tier]
-        pool.loans.pop(task, None)
+        partition.loans.pop(task, None)
         if task.end < math.inf:
-            del pool.timed[bisect_left(pool.timed, (task.end, task.grant.id))]
+            del partition.timed[bisect_left(partition.timed, (task.end, task.grant.id))]
         for each in account.chain:
             if task.grant.stop:
                 each.ledger.remove(task)
-            if each.sleepers:
-                self.waitlist.wake_all(each.sleepers)
+            if each.parked:
+                self.waitlist.wake_all(each.parked)
 
     # A task's life
 
-    def occupy(self, spots: list[Spot]) -> bool:
+    def occupy(self, placements: list[TaskPlacement]) -> bool:
         """Take a proposal's room, unless a node turns out not to have it. `issue` must follow."""
-        for taken, (machine, shape, gpus) in enumerate(spots, 1):
-            machine.room.take(shape, gpus)
-            if machine.room.overdrawn(shape, gpus):
-                for spot in spots[:taken]:
-                    spot.machine.room.give(spot.shape, spot.gpus)
+        for taken, (node, shape, gpus) in enumerate(placements, 1):
+            node.room.take(shape, gpus)
+            if node.room.overdrawn(shape, gpus):
+                for placement in placements[:taken]:
+                    placement.node.room.give(placement.shape, placement.gpus)
                 return False
         return True
 
     def issue(
-        self, job: Job, members: Members, spots: list[Spot], *, loan: bool, ticket: int = 0
+        self,
+        job: Job,
+        members: Members,
+        placements: list[TaskPlacement],
+        *,
+        loan: bool,
+        decided_at_grant: int = 0,
     ) -> None:
         """Make the grants for room that is occupied."""
         if not job.is_running:
             job.run_since = self.now
-            job.starved |= len(spots) > 1 and job.is_starving(self.now)
-        job.started = job.has_run = job.granted_anew = True
+            job.starved |= len(placements) > 1 and job.is_starving(self.now)
+        job.started = job.next_wait_is_new = job.granted_anew = True
         job.observed = ""
-        places: dict[Shape, list[Spot]] = {}
-        for spot in reversed(spots):
-            places.setdefault(spot.shape, []).append(spot)
+        places: dict[Shape, list[TaskPlacement]] = {}
+        for placement in reversed(placements):
+            places.setdefault(placement.shape, []).append(placement)
         demand = job.demand
-        for part, count in members:
-            shape = part.shape
-            made: dict[Pool, list[Task]] = {}
+        for group, count in members:
+            shape = group.shape
+            made: dict[Partition, list[GrantedTask]] = {}
             for _ in range(count):
-                spot = places[shape].pop()
-                machine, index = spot.machine, part.next_slot()
+                placement = places[shape].pop()
+                node, index = placement.node, group.next_slot()
                 number = self.last_grant_id = self.last_grant_id + 1
                 grant = Grant(
-                    number, demand.id, demand.attempt, part.request.id, index, job.user, job.queue,
-                    machine.node.name, shape.resources, spot.gpus, shape.ports, self.now,
-                    machine.pool.name != shape.partition, loan and not job.starved,
-                    ticket=ticket or number, run_since=job.run_since,
+                    number, demand.id, demand.attempt, group.request.id, index, job.user, job.queue,
+                    node.spec.name, shape.resources, placement.gpus, shape.ports, self.now,
+                    node.partition.name != shape.partition, loan and not job.starved,
+                    decided_at_grant=decided_at_grant or number, run_since=job.run_since,
                 )  # fmt: skip
-                task = Task(grant, job, part, spot)
-                self.tasks[number] = part.tasks[index] = task
-                machine.tasks[task] = job.tasks[task] = machine.pool.changed[machine] = None
-                self.journal.granted[number] = grant
-                made.setdefault(machine.pool, []).append(task)
-            part.live += count
+                task = GrantedTask(grant, job, group, placement)
+                self.tasks[number] = group.tasks[index] = task
+                node.tasks[task] = job.tasks[task] = node.partition.changed[node] = None
+                self.decision_log.granted[number] = grant
+                made.setdefault(node.partition, []).append(task)
+            group.live += count
             add(job.held, shape.ask, count)
             for tasks in made.values():
                 self.book(tasks)
-        self.effort_left -= len(spots) + len(job.parts) / 100
-        # Refiling after each task would cost a job of many requests the square of their number.
+        self.effort_left -= len(placements) + len(job.slot_groups) / 100
+        # Requeueing after each task would cost a job of many requests the square of their number.
         if len(job.entries) < 2 or job.claims or not self.waitlist.count_off(job, members):
             self.effort_left -= len(job.entries) / 5
-            self.refile(job)
+            self.requeue(job)
 
-    def mark(self, task: Task, stop: Stop) -> None:
+    def mark(self, task: GrantedTask, stop: Stop) -> None:
         if task.grant.stop != stop:
             self._update(task, GrantState.MARKED, stop)
 
-    def unmark(self, task: Task) -> None:
+    def unmark(self, task: GrantedTask) -> None:
         self._update(task, GrantState.ACTIVE, None)
 
-    def revoke(self, task: Task, stop: Stop) -> None:
+    def revoke(self, task: GrantedTask, stop: Stop) -> None:
         """The caller refiles the job."""
         if task.revoked:
             return
         if task.leaving:
-            task.part.doomed -= 1
+            task.group.marked -= 1
         else:
             self._set_leaving(task, True)
         if task.claim:
             del task.claim.marked[task]
-        self.reprieved.pop(task, None)
+        self.marks_to_clear.pop(task, None)
         if stop.cause is StopCause.PREEMPTED:
             task.job.note_eviction(self.events)
-        task.part.live -= 1
+        task.group.live -= 1
         task.job.stopping += 1
         task.revoked = True
         self._update(task, GrantState.REVOKED, stop)
 
-    def hasten(self, task: Task, grace: float) -> None:
+    def hasten(self, task: GrantedTask, grace: float) -> None:
         """Leave a revoked task no more than this time."""
         stop = task.grant.stop
         assert stop is not None
@@ -248,59 +256,59 @@ class Cluster:
             sooner = self.stop_now(stop.cause, stop.message, grace, stop.claimant)
             self._update(task, GrantState.REVOKED, sooner)
 
-    def doom(self, task: Task, doomed: bool) -> None:
+    def count_as_leaving(self, task: GrantedTask, leaving: bool) -> None:
         """Count a live task as leaving, or no longer."""
-        task.part.doomed += 1 if doomed else -1
-        self._set_leaving(task, doomed)
+        task.group.marked += 1 if leaving else -1
+        self._set_leaving(task, leaving)
 
-    def end(self, task: Task, *, slot_done: bool = False) -> bool:
+    def end(self, task: GrantedTask, *, slot_done: bool = False) -> bool:
         """Free a task's room, and say whether that finished a slot. The caller refiles the job."""
-        job, part, machine, index = task.job, task.part, task.machine, task.grant.index
+        job, group, node, index = task.job, task.group, task.node, task.grant.index
         self.unbook(task)
-        del self.tasks[task.grant.id], job.tasks[task], machine.tasks[task]
+        del self.tasks[task.grant.id], job.tasks[task], node.tasks[task]
         add(job.held, task.shape.ask, -1)
-        machine.room.give(task.shape, task.gpus)
-        machine.leaving.pop(task, None)
-        machine.pool.changed[machine] = None
+        node.room.give(task.shape, task.gpus)
+        node.leaving.pop(task, None)
+        node.partition.changed[node] = None
         if task.revoked:
             job.stopping -= 1
         else:
-            part.live -= 1
-            part.doomed -= task.leaving
+            group.live -= 1
+            group.marked -= task.leaving
         if task.claim:
             del task.claim.victims[task]
             task.claim.marked.pop(task, None)
-        self.reprieved.pop(task, None)
-        self.journal.remove(task.grant)
+        self.marks_to_clear.pop(task, None)
+        self.decision_log.remove(task.grant)
         self.ended.append(task)
-        if part.tasks.get(index) is not task:
+        if group.tasks.get(index) is not task:
             return False
         if slot_done:
-            part.finish(index)
+            group.finish(index)
             self.events += 1
-        part.vacate(index)
+        group.vacate(index)
         return slot_done
 
     # Held room
 
     def hold(self, claim: Claim) -> None:
-        self.claims[claim] = claim.job.claims[claim] = self.restanding[claim.job] = None
+        self.claims[claim] = claim.job.claims[claim] = self.wait_records_changed[claim.job] = None
         claim.serial = self.last_claim = self.last_claim + 1
-        self._pledge(claim, 1)
+        self._count_held(claim, 1)
 
     def release_hold(self, claim: Claim) -> None:
-        """Drop a claim. Its marked victims are reprieved."""
+        """Drop a claim. Its marked victims are spared, unless another claim takes them at once."""
         del self.claims[claim], claim.job.claims[claim]
         if not claim.job.gone:
-            self.restanding[claim.job] = None
-        self._pledge(claim, -1)
+            self.wait_records_changed[claim.job] = None
+        self._count_held(claim, -1)
         for task in claim.victims:
             task.claim = None
         for task in claim.marked:
-            self.doom(task, False)
-            self.reprieved[task] = None
-            self.claims_in_doubt = True
-        self.refile_all(task.job for task in claim.marked)
+            self.count_as_leaving(task, False)
+            self.marks_to_clear[task] = None
+            self.claims_need_check = True
+        self.requeue_all(task.job for task in claim.marked)
 
     def withdraw_claims(self, job: Job) -> None:
         """Drop a job's claims, and let it be the first to make them again."""
@@ -308,20 +316,20 @@ class Cluster:
         for claim in claims:
             self.release_hold(claim)
         if claims:
-            self.first_served[job] = self.first_served.get(job, 0) + len(claims)
-            self.stirred = True
+            self.claims_to_retry[job] = self.claims_to_retry.get(job, 0) + len(claims)
+            self.needs_pass = True
 
-    def shift_for(self, claim: Claim, sign: int) -> None:
+    def count_pending_claim(self, claim: Claim, sign: int) -> None:
         for shape, count in claim.unit.members:
-            for usage in self.usages(claim.job, shape, self.pools[shape.partition], False):
-                add(usage.shift, shape.ask, sign * count)
+            for usage in self.usages(claim.job, shape, self.partitions[shape.partition], False):
+                add(usage.pending_change, shape.ask, sign * count)
 
     # The waitlist
 
-    def refile(self, job: Job) -> None:
-        """Put a job's waiting slots in their lines, after any change to it."""
+    def requeue(self, job: Job) -> None:
+        """Put a job's waiting slots in their wait classes, after any change to it."""
         if job.entries:
-            self.waitlist.unfile(job)
+            self.waitlist.dequeue(job)
         if job.gone and not (job.claims or self.limits_parallel_jobs):
             return
         missing = job.missing()
@@ -332,36 +340,38 @@ class Cluster:
             self._count_active(job)
         if job.gone:
             return
-        self.restanding[job] = None
+        self.wait_records_changed[job] = None
         if job.stopping and not job.is_whole:
             if missing and not job.is_running:
                 self.restarting[job] = None
             return
         if missing and job.tasks:
-            self.wounded[job] = None
+            self.broken_gangs[job] = None
         elif missing:
-            if job.has_run:
-                job.has_run = False
+            if job.next_wait_is_new:
+                job.next_wait_is_new = False
                 job.waits_since_grant, job.reserved_at = self.last_grant_id, None
                 job.waits_since, job.overtaken = max(self.now, job.waits_since), False
-            self._file(job, missing, Stage.NEW)
-        elif (waiting := [part for part in job.parts if part.waiting]) and not job.is_doomed:
+            self._enqueue(job, missing, Stage.NEW)
+        elif (
+            waiting := [group for group in job.slot_groups if group.waiting]
+        ) and not job.minimum_is_marked:
             stage = Stage.GROWING if job.is_whole else Stage.CLAIMING
-            for part in waiting:
-                self._file(job, [(part, 1)], stage)
+            for group in waiting:
+                self._enqueue(job, [(group, 1)], stage)
 
-    def refile_all(self, jobs: Iterable[Job]) -> None:
+    def requeue_all(self, jobs: Iterable[Job]) -> None:
         for job in dict.fromkeys(jobs):
-            self.refile(job)
+            self.requeue(job)
 
-    def refile_waiting(self) -> None:
-        jobs, self.to_refile = self.to_refile, {}
-        self.refile_all(jobs)
+    def requeue_changed(self) -> None:
+        jobs, self.to_requeue = self.to_requeue, {}
+        self.requeue_all(jobs)
 
-    def _file(self, job: Job, members: Members, stage: Stage) -> None:
-        unit = self.catalogue.unit(tuple([(part.shape, count) for part, count in members]))
-        self.waitlist.file(
-            job, self.pools[unit.partition].accounts[job.queue], unit, members, stage
+    def _enqueue(self, job: Job, members: Members, stage: Stage) -> None:
+        unit = self.catalogue.unit(tuple([(group.shape, count) for group, count in members]))
+        self.waitlist.enqueue(
+            job, self.partitions[unit.partition].accounts[job.queue], unit, members, stage
         )
 
     def _count_active(self, job: Job) -> None:
@@ -370,49 +380,49 @@ class Cluster:
             return
         job.active, step = active, 1 if active else -1
         self.active_for[job.user] += step
-        for account in self._leaf(job, self.pool("")).chain:
+        for account in self._leaf(job, self.partition("")).chain:
             self.active_in[account.queue.path] += step
             if account.splits_users:
-                self.waitlist.wake_all(account.sleepers)
+                self.waitlist.wake_all(account.parked)
         if not active:
             self.waitlist.wake_all(self.waitlist.for_job_end)
 
-    def _leaf(self, job: Job, pool: Pool) -> Account:
+    def _leaf(self, job: Job, partition: Partition) -> Account:
         # A revoked grant that was stored may outlive its queue.
-        return pool.accounts.get(job.queue) or pool.accounts[ROOT]
+        return partition.accounts.get(job.queue) or partition.accounts[ROOT]
 
-    def _pledge(self, claim: Claim, sign: int) -> None:
-        self.shift_for(claim, sign)
-        for part, count in claim.members:
-            part.claimed += sign * count
-        for spot in claim.spots:
-            machine = spot.machine
+    def _count_held(self, claim: Claim, sign: int) -> None:
+        self.count_pending_claim(claim, sign)
+        for group, count in claim.members:
+            group.claimed += sign * count
+        for placement in claim.placements:
+            node = placement.node
             if sign > 0:
-                machine.pledges.append(spot)
+                node.held_for_claims.append(placement)
             else:
-                machine.pledges.remove(spot)
-            machine.pool.changed[machine] = None
+                node.held_for_claims.remove(placement)
+            node.partition.changed[node] = None
         if sign < 0:
-            for partition in claim.unit.asks:
-                for account in self.pools[partition].accounts[claim.job.queue].chain:
-                    self.waitlist.wake_all(account.sleepers)
+            for partition_name in claim.unit.asks:
+                for account in self.partitions[partition_name].accounts[claim.job.queue].chain:
+                    self.waitlist.wake_all(account.parked)
 
-    def _set_leaving(self, task: Task, leaving: bool) -> None:
-        machine = task.machine
+    def _set_leaving(self, task: GrantedTask, leaving: bool) -> None:
+        node = task.node
         task.leaving = leaving
-        shift(task, -1 if leaving else 1)
+        count_pending(task, -1 if leaving else 1)
         if leaving:
-            machine.leaving[task] = None
+            node.leaving[task] = None
         else:
-            del machine.leaving[task]
-        machine.pool.changed[machine] = None
+            del node.leaving[task]
+        node.partition.changed[node] = None
 
-    def _update(self, task: Task, state: GrantState, stop: Stop | None) -> None:
+    def _update(self, task: GrantedTask, state: GrantState, stop: Stop | None) -> None:
         before, task.grant = task.grant, task.grant.in_state(state, stop)
         self._list(task)
-        self.journal.update(before, task.grant)
+        self.decision_log.update(before, task.grant)
 
-    def _list(self, task: Task) -> None:
+    def _list(self, task: GrantedTask) -> None:
         stop = task.grant.stop
         killable = stop and stop.cause in KILLABLE
         for account in task.account.chain:
@@ -428,8 +438,8 @@ def _has_outlived_claims(job: Job) -> bool:
     return bool(job.tasks) and not job.is_whole
 
 
-def shift(task: Task, sign: int) -> None:
+def count_pending(task: GrantedTask, sign: int) -> None:
     for name, amount in task.shape.ask:
         amount *= sign
         for usage in task.usages:
-            usage.shift[name] += amount
+            usage.pending_change[name] += amount

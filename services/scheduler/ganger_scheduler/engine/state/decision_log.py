@@ -3,7 +3,7 @@
 from ganger_scheduler.engine.outputs import Decisions, Grant, GrantState
 
 
-class Journal:
+class DecisionLog:
     def __init__(self) -> None:
         self.granted: dict[int, Grant] = {}
         self.decisions = Decisions()

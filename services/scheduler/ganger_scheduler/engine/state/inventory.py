@@ -2,53 +2,53 @@
 
 from ganger_scheduler.engine.inputs import Node
 from ganger_scheduler.engine.outputs import GrantState, Stop, StopCause
-from ganger_scheduler.engine.state.cluster import Cluster
-from ganger_scheduler.engine.state.nodes import Machine
+from ganger_scheduler.engine.state.cluster import ClusterState
+from ganger_scheduler.engine.state.nodes import SchedulerNode
 from ganger_scheduler.queues import QueueConfig
 
 
-def put_node(cluster: Cluster, node: Node) -> Machine:
-    machine, pool = cluster.machines.get(node.name), cluster.pool(node.partition)
-    if machine is None:
-        machine = cluster.machines[node.name] = Machine(node, pool)
-        pool.add(machine)
-    elif machine.node == node:
-        return machine
+def put_node(cluster: ClusterState, spec: Node) -> SchedulerNode:
+    node, partition = cluster.nodes.get(spec.name), cluster.partition(spec.partition)
+    if node is None:
+        node = cluster.nodes[spec.name] = SchedulerNode(spec, partition)
+        partition.add(node)
+    elif node.spec == spec:
+        return node
     else:
-        moved = list(machine.tasks) if pool is not machine.pool else []
-        if pool is not machine.pool:
-            _withdraw_claims_on(cluster, machine)
+        moved = list(node.tasks) if partition is not node.partition else []
+        if partition is not node.partition:
+            _withdraw_claims_on(cluster, node)
         for task in moved:
             cluster.unbook(task)
-        machine.pool.remove(machine)
-        machine.describe(node)
-        pool.add(machine)
+        node.partition.remove(node)
+        node.describe(spec)
+        partition.add(node)
         for task in moved:
             cluster.book([task])
     cluster.reshape()
-    return machine
+    return node
 
 
-def remove_node(cluster: Cluster, machine: Machine) -> None:
-    _withdraw_claims_on(cluster, machine)
-    stop = Stop(StopCause.NODE_LOST, f"node {machine.node.name} is gone")
-    tasks = list(machine.tasks)
+def remove_node(cluster: ClusterState, node: SchedulerNode) -> None:
+    _withdraw_claims_on(cluster, node)
+    stop = Stop(StopCause.NODE_LOST, f"node {node.spec.name} is gone")
+    tasks = list(node.tasks)
     for task in tasks:
         cluster.end(task)
         if not task.revoked:
-            removed = cluster.journal.decisions.removed
+            removed = cluster.decision_log.decisions.removed
             removed[-1] = task.grant.in_state(GrantState.REVOKED, stop)
-    cluster.to_refile.update(dict.fromkeys(task.job for task in tasks))
-    machine.pool.remove(machine)
-    machine.describe(Node(machine.node.name, {}, schedulable=False))
-    del cluster.machines[machine.node.name]
+    cluster.to_requeue.update(dict.fromkeys(task.job for task in tasks))
+    node.partition.remove(node)
+    node.describe(Node(node.spec.name, {}, schedulable=False))
+    del cluster.nodes[node.spec.name]
     cluster.nodes_removed = True
     cluster.reshape()
 
 
-def reconfigure(cluster: Cluster, config: QueueConfig) -> None:
+def reconfigure(cluster: ClusterState, config: QueueConfig) -> None:
     """Open new accounts, and enter every task and waiting job in them."""
-    cluster.refile_waiting()
+    cluster.requeue_changed()
     for job in dict.fromkeys(claim.job for claim in cluster.claims):
         cluster.withdraw_claims(job)
     jobs = dict.fromkeys([*cluster.jobs.values(), *(task.job for task in cluster.tasks.values())])
@@ -60,12 +60,16 @@ def reconfigure(cluster: Cluster, config: QueueConfig) -> None:
     cluster.configure(config)
     for task in cluster.tasks.values():
         cluster.book([task])
-    cluster.refile_all(jobs)
+    cluster.requeue_all(jobs)
 
 
-def _withdraw_claims_on(cluster: Cluster, machine: Machine) -> None:
-    if machine.pledges:
-        jobs = [c.job for c in cluster.claims if any(spot.machine is machine for spot in c.spots)]
+def _withdraw_claims_on(cluster: ClusterState, node: SchedulerNode) -> None:
+    if node.held_for_claims:
+        jobs = [
+            c.job
+            for c in cluster.claims
+            if any(placement.node is node for placement in c.placements)
+        ]
         for job in jobs:
             cluster.withdraw_claims(job)
-        cluster.refile_all(jobs)
+        cluster.requeue_all(jobs)

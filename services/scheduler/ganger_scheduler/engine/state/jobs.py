@@ -10,42 +10,42 @@ from typing import TYPE_CHECKING
 from ganger_scheduler.engine.inputs import Demand, Request
 from ganger_scheduler.engine.outputs import Grant, Verdict
 from ganger_scheduler.engine.state.amounts import tally
-from ganger_scheduler.engine.state.nodes import Spot
-from ganger_scheduler.engine.state.shapes import Shape, Unit
+from ganger_scheduler.engine.state.nodes import TaskPlacement
+from ganger_scheduler.engine.state.shapes import PlacementUnit, Shape
 
 if TYPE_CHECKING:
     from ganger_scheduler.engine.state.accounts import Account, Usage
-    from ganger_scheduler.engine.state.waitlist import Entry
+    from ganger_scheduler.engine.state.waitlist import WaitEntry
 
 
 MAX_EVICTIONS = 3
-PATIENCE = 3600.0
+STARVATION_SECONDS = 3600.0
 """Seconds of waiting after which a job counts as starving."""
-LONG_PATIENCE = 24 * PATIENCE
+SINGLE_TASK_WAIT_SECONDS = 24 * STARVATION_SECONDS
 """The wait after which any single task may call in loans.
 
 It would stop many jobs to start one, and unlike a gang it has a chance whenever a node comes free.
 """
 
 
-class Part:
+class SlotGroup:
     """The slots of one request. They are alike, so the minimum is a count and not a set of them."""
 
-    def __init__(self, request: Request, shape: Shape, core: int, rank: int) -> None:
+    def __init__(self, request: Request, shape: Shape, in_minimum: int, rank: int) -> None:
         self.request = request
         self.shape = shape
-        self.core = core
+        self.in_minimum = in_minimum
         """How many of its slots belong to the job's minimum."""
         self.rank = rank
         """How many distinct request priorities of the job are below this one's."""
         self.done = {index for index in request.done if index < request.count}
-        self.needed = max(0, core - len(self.done))
+        self.needed = max(0, in_minimum - len(self.done))
         """How many of those are not done."""
-        self.tasks: dict[int, Task] = {}
+        self.tasks: dict[int, GrantedTask] = {}
         """By slot, until they end."""
         self.live = 0
         """Tasks that are not revoked."""
-        self.doomed = 0
+        self.marked = 0
         """Live tasks that are marked for a claim."""
         self.claimed = 0
         """Slots for which room is held."""
@@ -55,7 +55,7 @@ class Part:
     @property
     def spare(self) -> int:
         """How many tasks can go before the gang breaks."""
-        return self.live - self.doomed - self.needed
+        return self.live - self.marked - self.needed
 
     @property
     def waiting(self) -> int:
@@ -71,9 +71,9 @@ class Part:
             if index not in self.tasks and index not in self.done:
                 return index
 
-    def revise(self, request: Request, core: int, rank: int) -> None:
+    def revise(self, request: Request, in_minimum: int, rank: int) -> None:
         """Follow a changed request. The tasks of slots that are done or gone are let go of."""
-        self.request, self.core, self.rank = request, core, rank
+        self.request, self.in_minimum, self.rank = request, in_minimum, rank
         self.done = {index for index in self.done | request.done if index < request.count}
         self.tasks = {
             index: task
@@ -81,11 +81,11 @@ class Part:
             if index < request.count and index not in self.done
         }
         self._cursor, self._vacated = 0, []
-        self.needed = max(0, core - len(self.done))
+        self.needed = max(0, in_minimum - len(self.done))
 
     def finish(self, index: int) -> None:
         self.done.add(index)
-        self.needed = max(0, self.core - len(self.done))
+        self.needed = max(0, self.in_minimum - len(self.done))
 
     def vacate(self, index: int) -> None:
         del self.tasks[index]
@@ -94,6 +94,8 @@ class Part:
 
 
 class Job:
+    """An accepted demand: its slots, the tasks in them, and how long it has waited."""
+
     def __init__(self, demand: Demand, verdict: Verdict, serial: int) -> None:
         self.demand = demand
         self.verdict = verdict
@@ -102,20 +104,20 @@ class Job:
         self.priority = verdict.priority
         self.serial = serial
         self.age = (demand.create_time, serial)
-        self.parts: list[Part] = []
+        self.slot_groups: list[SlotGroup] = []
         self.rigid = True
-        """It has no slot above its minimum."""
-        self.tasks: dict[Task, None] = {}
+        """The job has no slot above its minimum."""
+        self.tasks: dict[GrantedTask, None] = {}
         self.held = tally()
         self.stopping = 0
         """Revoked tasks, of any attempt, that have not ended."""
         self.claims: dict[Claim, None] = {}
-        self.entries: list[Entry] = []
+        self.entries: list[WaitEntry] = []
         self.active = False
-        """It holds or claims room, and so counts towards the limits on parallel jobs."""
+        """The job holds or claims room, and so counts towards the limits on parallel jobs."""
         self.started = False
-        self.has_run = True
-        """Its minimum's next wait is a new one."""
+        self.next_wait_is_new = True
+        """The minimum has run since it last waited, so its next wait is timed afresh."""
         self.gone = False
         self.run_since = 0.0
         self.expiry = math.inf
@@ -129,7 +131,7 @@ class Job:
         self.missed_turn_at = 0.0
         self.waits_since = demand.create_time
         self.starved = False
-        """It is a gang that has been starving. It is no loan, and the last to be evicted."""
+        """A gang that has been starving is never a loan, and is the last to be evicted."""
         self.overtaken = False
         """Later work has found room where its minimum could not."""
         self.granted_anew = True
@@ -148,15 +150,15 @@ class Job:
     @property
     def is_whole(self) -> bool:
         """Its minimum is running."""
-        return all(part.live >= part.needed for part in self.parts)
+        return all(group.live >= group.needed for group in self.slot_groups)
 
     @property
-    def is_doomed(self) -> bool:
+    def minimum_is_marked(self) -> bool:
         """Its minimum is marked for a claim."""
-        return any(part.doomed and part.spare < 0 for part in self.parts)
+        return any(group.marked and group.spare < 0 for group in self.slot_groups)
 
     def is_starving(self, now: float) -> bool:
-        return now - self.waits_since >= PATIENCE
+        return now - self.waits_since >= STARVATION_SECONDS
 
     def note_eviction(self, events: int) -> None:
         if self._evictions[0] != events:
@@ -168,14 +170,14 @@ class Job:
     def is_going_in_circles(self, events: int) -> bool:
         """It has been evicted again and again with no event from outside.
 
-        The grounds for eviction are made not to chase each other. This ends any circle that a
+        The reasons for eviction are made not to chase each other. This ends any circle that a
         mixture of them might still form, since such a job evicts nobody.
         """
         return self._evictions[0] == events and self._evictions[1] >= MAX_EVICTIONS
 
-    def missing(self) -> list[tuple[Part, int]]:
+    def missing(self) -> list[tuple[SlotGroup, int]]:
         """The members of its minimum that are neither running nor claimed."""
-        return [(p, gap) for p in self.parts if (gap := p.needed - p.live - p.claimed) > 0]
+        return [(p, gap) for p in self.slot_groups if (gap := p.needed - p.live - p.claimed) > 0]
 
     @property
     def lifetime(self) -> float:
@@ -200,22 +202,22 @@ class Job:
         return self.expiry + self.demand.grace
 
 
-class Task:
-    """A grant, and where it is booked."""
+class GrantedTask:
+    """The task that a grant is for, and the node and accounts that it is booked to."""
 
     __slots__ = (
         "account",
         "claim",
+        "decided_at_grant",
         "end",
         "gpus",
         "grant",
+        "group",
         "job",
         "leaving",
-        "machine",
-        "part",
+        "node",
         "revoked",
         "shape",
-        "ticket",
         "tier",
         "usages",
     )
@@ -224,12 +226,12 @@ class Task:
     tier: tuple[bool, int]
     end: float
 
-    def __init__(self, grant: Grant, job: Job, part: Part, spot: Spot) -> None:
+    def __init__(self, grant: Grant, job: Job, group: SlotGroup, placement: TaskPlacement) -> None:
         self.grant = grant
         self.job = job
-        self.part = part
-        self.machine, self.shape, self.gpus = spot
-        self.ticket = grant.ticket or grant.id
+        self.group = group
+        self.node, self.shape, self.gpus = placement
+        self.decided_at_grant = grant.decided_at_grant or grant.id
         """The last grant id when its place was decided."""
         self.claim: Claim | None = None
         """The claim that it is a victim of."""
@@ -237,7 +239,7 @@ class Task:
         self.revoked = False
 
 
-Members = list[tuple[Part, int]]
+Members = list[tuple[SlotGroup, int]]
 """The slots that a unit stands for."""
 
 
@@ -246,16 +248,16 @@ class Claim:
     """Room that is held for a unit until the tasks in its way have gone."""
 
     job: Job
-    unit: Unit
+    unit: PlacementUnit
     members: Members
-    spots: list[Spot]
-    ticket: int
+    placements: list[TaskPlacement]
+    decided_at_grant: int
     loan: bool
     for_restart: bool = False
-    """It only keeps room while the job's own tasks stop. Then the job is placed as usual."""
+    """The claim keeps room while the job's own tasks stop. Then the job is placed as usual."""
     serial: int = 0
-    victims: dict[Task, None] = field(default_factory=dict)
-    marked: dict[Task, None] = field(default_factory=dict)
+    victims: dict[GrantedTask, None] = field(default_factory=dict)
+    marked: dict[GrantedTask, None] = field(default_factory=dict)
     """The victims that can still be spared."""
     due: float = math.inf
     """When marked victims are next to be revoked."""

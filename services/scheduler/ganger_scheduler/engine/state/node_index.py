@@ -11,9 +11,9 @@ from itertools import repeat
 
 import numpy as np
 
-from ganger_scheduler.engine.placement.scoring import Floats, Ints, Mix, Scorer
+from ganger_scheduler.engine.placement.scoring import Floats, Ints, RequestMix, Scorer
 from ganger_scheduler.engine.state.amounts import GPU, NODE_COUNTS
-from ganger_scheduler.engine.state.nodes import PLENTY, Machine, Room
+from ganger_scheduler.engine.state.nodes import PLENTY, FreeResources, SchedulerNode
 from ganger_scheduler.engine.state.shapes import Shape, remember
 
 CLOSED = 0
@@ -49,13 +49,15 @@ class _Survey:
         self.choices: dict[tuple[Shape, int, bool], list[int]] = {}
 
 
-class States:
-    def __init__(self, machines: Iterable[Machine], label_keys: Iterable[str], mix: Mix) -> None:
+class NodeIndex:
+    def __init__(
+        self, nodes: Iterable[SchedulerNode], label_keys: Iterable[str], mix: RequestMix
+    ) -> None:
         self.largest = {GPU: 0}
         self._width = 1
-        for machine in machines:
-            self._width = max(self._width, len(machine.node.gpus))
-            for name, amount in machine.size.items():
+        for node in nodes:
+            self._width = max(self._width, len(node.spec.gpus))
+            for name, amount in node.size.items():
                 if amount > self.largest.get(name, 0):
                     self.largest[name] = amount
         self.columns = {name: column for column, name in enumerate(self.largest)}
@@ -79,14 +81,14 @@ class States:
     def __len__(self) -> int:
         return len(self._ids)
 
-    def covers(self, machine: Machine) -> bool:
+    def covers(self, node: SchedulerNode) -> bool:
         """Whether the arrays are laid out for a node of this size."""
-        return all(amount <= self.largest.get(name, 0) for name, amount in machine.size.items())
+        return all(amount <= self.largest.get(name, 0) for name, amount in node.size.items())
 
-    def intern(self, machine: Machine, room: Room) -> int:
-        if not machine.node.schedulable:
+    def intern(self, node: SchedulerNode, room: FreeResources) -> int:
+        if not node.spec.schedulable:
             return CLOSED
-        labels = tuple(map(machine.node.labels.get, self._label_keys)) if self._label_keys else ()
+        labels = tuple(map(node.spec.labels.get, self._label_keys)) if self._label_keys else ()
         free = tuple(map(room.free.get, self.columns, _ZEROS))
         devices = sorted(room.devices.values(), reverse=True)
         key = (labels, free, *devices)
@@ -113,12 +115,12 @@ class States:
         self._sole.clear()
         self._survey = None
 
-    def move(self, node: int, old: int, new: int) -> None:
-        """The node in one row of the pool has changed its state."""
+    def move(self, node_row: int, old: int, new: int) -> None:
+        """The node in one row of the partition has changed its state."""
         population = self._population
         self._sole.pop(old, None)
         if not population[new] or (old == new and population[new] == 1):
-            self._sole[new] = node
+            self._sole[new] = node_row
         else:
             self._sole.pop(new, None)
         population[old] -= 1

@@ -16,14 +16,14 @@ from ganger_scheduler.engine.state.amounts import (
 from ganger_scheduler.engine.state.shapes import Shape, selects
 
 if TYPE_CHECKING:
-    from ganger_scheduler.engine.state.jobs import Task
-    from ganger_scheduler.engine.state.partitions import Pool
+    from ganger_scheduler.engine.state.jobs import GrantedTask
+    from ganger_scheduler.engine.state.partitions import Partition
 
 PLENTY = 2**30
 """How many fit of a task that asks for nothing."""
 
 
-class Room:
+class FreeResources:
     """Free amounts, and the free part of each GPU. They are negative where over-committed."""
 
     __slots__ = ("devices", "free")
@@ -32,8 +32,8 @@ class Room:
         self.free = free
         self.devices = devices
 
-    def copy(self) -> Room:
-        return Room(self.free.copy(), self.devices.copy())
+    def copy(self) -> FreeResources:
+        return FreeResources(self.free.copy(), self.devices.copy())
 
     def take(self, shape: Shape, gpus: tuple[int, ...]) -> None:
         free, devices = self.free, self.devices
@@ -98,76 +98,78 @@ class Room:
         return sum([free // share for free in self.devices.values() if free > 0]) // shape.devices
 
 
-class Spot(NamedTuple):
+class TaskPlacement(NamedTuple):
     """A place for one task."""
 
-    machine: Machine
+    node: SchedulerNode
     shape: Shape
     gpus: tuple[int, ...]
 
 
-def size_of(node: Node) -> dict[str, int]:
-    size = {name: exact(amount) for name, amount in node.resources.items()}
-    size[GPU] = len(set(node.gpus)) * ONE
-    size[PORTS] = node.ports * ONE
+def size_of(spec: Node) -> dict[str, int]:
+    size = {name: exact(amount) for name, amount in spec.resources.items()}
+    size[GPU] = len(set(spec.gpus)) * ONE
+    size[PORTS] = spec.ports * ONE
     size[SMALL_TASKS] = MAX_SMALL_TASKS * ONE
     return {name: amount for name, amount in size.items() if amount}
 
 
-class Machine:
-    __slots__ = ("leaving", "node", "pledges", "pool", "room", "row", "size", "tasks")
+class SchedulerNode:
+    """A node as the engine keeps it: its `spec` as last put, its tasks, and its free room."""
 
-    def __init__(self, node: Node, pool: Pool) -> None:
-        self.pool = pool
+    __slots__ = ("held_for_claims", "leaving", "partition", "room", "row", "size", "spec", "tasks")
+
+    def __init__(self, spec: Node, partition: Partition) -> None:
+        self.partition = partition
         self.row = -1
-        """Its place in the pool's arrays."""
-        self.tasks: dict[Task, None] = {}
-        self.leaving: dict[Task, None] = {}
+        """Its place in the partition's arrays."""
+        self.tasks: dict[GrantedTask, None] = {}
+        self.leaving: dict[GrantedTask, None] = {}
         """Tasks that are revoked, or marked for a claim."""
-        self.pledges: list[Spot] = []
+        self.held_for_claims: list[TaskPlacement] = []
         """Room that is held for claimants."""
-        self.describe(node)
+        self.describe(spec)
 
-    def describe(self, node: Node) -> None:
-        self.node = node
-        self.size = size_of(node)
+    def describe(self, spec: Node) -> None:
+        self.spec = spec
+        self.size = size_of(spec)
         self.room = self.empty()
         for task in self.tasks:
             self.room.take(task.shape, task.gpus)
 
-    def empty(self) -> Room:
-        return Room(self.size.copy(), dict.fromkeys(sorted(self.node.gpus), ONE))
+    def empty(self) -> FreeResources:
+        return FreeResources(self.size.copy(), dict.fromkeys(sorted(self.spec.gpus), ONE))
 
-    def later(self) -> Room:
+    def later(self) -> FreeResources:
         """The room once the leaving tasks have gone and the claimants have come."""
         room = self.room.copy()
         for task in self.leaving:
             room.give(task.shape, task.gpus)
-        for spot in self.pledges:
-            room.take(spot.shape, spot.gpus)
+        for placement in self.held_for_claims:
+            room.take(placement.shape, placement.gpus)
         return room
 
-    def open(self) -> Room:
+    def open(self) -> FreeResources:
         """What new work may take: free now, and not needed by a claimant. Not to be changed."""
-        if not self.pledges:
+        if not self.held_for_claims:
             return self.room
         now, later = self.room, self.later()
-        return Room(
+        return FreeResources(
             {name: min(free, later.free[name]) for name, free in now.free.items()},
             {index: min(free, later.devices[index]) for index, free in now.devices.items()},
         )
 
     def is_named_by(self, shape: Shape) -> bool:
-        return self.node.name in shape.nodes or self.node.rack in shape.racks
+        return self.spec.name in shape.nodes or self.spec.rack in shape.racks
 
     def suits(self, shape: Shape) -> bool:
         """Whether labels and strict locality let such a task run here."""
-        return not shape.choosy or (
-            selects(shape.selector, self.node.labels)
+        return not shape.is_constrained or (
+            selects(shape.selector, self.spec.labels)
             and (not shape.strict or self.is_named_by(shape))
         )
 
 
-def can_host(machine: Machine, shape: Shape) -> bool:
-    node = machine.node
-    return node.schedulable and node.partition == shape.partition and machine.suits(shape)
+def can_host(node: SchedulerNode, shape: Shape) -> bool:
+    spec = node.spec
+    return spec.schedulable and spec.partition == shape.partition and node.suits(shape)

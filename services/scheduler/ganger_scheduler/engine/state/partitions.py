@@ -9,50 +9,52 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ganger_scheduler.engine.placement.scoring import Floats, Ints, Mix
+from ganger_scheduler.engine.placement.scoring import Floats, Ints, RequestMix
 from ganger_scheduler.engine.state.accounts import Account, open_accounts, set_bounds
 from ganger_scheduler.engine.state.amounts import NODE_COUNTS, Ask, tally
-from ganger_scheduler.engine.state.node_index import States
-from ganger_scheduler.engine.state.nodes import Machine
+from ganger_scheduler.engine.state.node_index import NodeIndex
+from ganger_scheduler.engine.state.nodes import SchedulerNode
 from ganger_scheduler.engine.state.shapes import K, Shape, remember
 from ganger_scheduler.queues import QueueConfig
 
 if TYPE_CHECKING:
-    from ganger_scheduler.engine.state.jobs import Task
+    from ganger_scheduler.engine.state.jobs import GrantedTask
 
 Mask = NDArray[np.bool_]
 MAX_MASKS = 1024
 
 
-class Pool:
+class Partition:
+    """The nodes with one partition label. Most methods answer for all of them, as an array."""
+
     def __init__(self, name: str, config: QueueConfig) -> None:
         self.name = name
-        self.machines: list[Machine] = []
+        self.nodes: list[SchedulerNode] = []
         self.size = tally()
-        self.borrowers: dict[Task, None] = {}
-        self.loans: dict[Task, None] = {}
+        self.borrowers: dict[GrantedTask, None] = {}
+        self.loans: dict[GrantedTask, None] = {}
         """Oldest first."""
-        self.timed: list[tuple[float, int, Task]] = []
+        self.timed: list[tuple[float, int, GrantedTask]] = []
         """The tasks whose end is known, soonest first."""
-        self.changed: dict[Machine, None] = {}
-        """Machines whose room is not yet in the arrays."""
-        self.moved: dict[Machine, None] = {}
-        """Machines whose row has yet to be stored."""
+        self.changed: dict[SchedulerNode, None] = {}
+        """Nodes whose room is not yet in the arrays."""
+        self.moved: dict[SchedulerNode, None] = {}
+        """Nodes whose row has yet to be stored."""
         self._sizes: Counter[tuple[str, int]] = Counter()
         """How many nodes have each amount of each resource."""
-        self._described: dict[Machine, None] = {}
-        self.mix = Mix()
+        self._described: dict[SchedulerNode, None] = {}
+        self.mix = RequestMix()
         self._label_keys: set[str] = set()
         """Those that tell states apart: GPU tasks select by them, and some node has them."""
         self._labels: Counter[str] = Counter()
         """How many nodes have each key."""
         self._labelled: dict[str, dict[str, list[int]]] = {}
         """For a key, the rows with each value."""
-        self._states = States((), (), self.mix)
+        self._index = NodeIndex((), (), self.mix)
         self._outgrown = False
         self._recount = False
         """Nodes have come or gone."""
-        # Each machine's state: what is open now, what will be later, and what it has when empty.
+        # Each node's state: what is open now, what will be later, and what it has when empty.
         self._open = self._later = self._empty = self.racks = np.zeros(0, np.int64)
         self._masks: dict[object, Mask] = {}
         self._totals: dict[Shape, int] = {}
@@ -73,24 +75,24 @@ class Pool:
             self._resized = False
             set_bounds(self._config, self.name, self.size, self.accounts)
 
-    def add(self, machine: Machine) -> None:
-        machine.pool, machine.row = self, len(self.machines)
-        self.machines.append(machine)
-        self._outgrown |= not self._states.covers(machine)
-        if not machine.node.labels.keys() <= self._labels.keys():
-            self._tell_apart(self.mix.label_keys() & machine.node.labels.keys())
-        self._count(machine, 1)
-        self._described[machine] = self.changed[machine] = self.moved[machine] = None
+    def add(self, node: SchedulerNode) -> None:
+        node.partition, node.row = self, len(self.nodes)
+        self.nodes.append(node)
+        self._outgrown |= not self._index.covers(node)
+        if not node.spec.labels.keys() <= self._labels.keys():
+            self._tell_apart(self.mix.label_keys() & node.spec.labels.keys())
+        self._count(node, 1)
+        self._described[node] = self.changed[node] = self.moved[node] = None
 
-    def remove(self, machine: Machine) -> None:
-        last = self.machines.pop()
-        if last is not machine:
-            self.machines[machine.row], last.row = last, machine.row
+    def remove(self, node: SchedulerNode) -> None:
+        last = self.nodes.pop()
+        if last is not node:
+            self.nodes[node.row], last.row = last, node.row
             self._described[last] = self.changed[last] = self.moved[last] = None
-        self._described.pop(machine, None)
-        self.changed.pop(machine, None)
-        self.moved.pop(machine, None)
-        self._count(machine, -1)
+        self._described.pop(node, None)
+        self.changed.pop(node, None)
+        self.moved.pop(node, None)
+        self._count(node, -1)
 
     def observe(self, shape: Shape, count: int) -> None:
         """Learn the mix from a request."""
@@ -101,9 +103,9 @@ class Pool:
     def review_mix(self) -> None:
         if self.mix.review_due:
             self.mix.review()
-            self._states.forget_scores()
+            self._index.forget_scores()
 
-    def adopt(self, mix: Mix) -> None:
+    def adopt(self, mix: RequestMix) -> None:
         """Go on from a mix that was stored."""
         self.mix, self._outgrown = mix, True
         self._tell_apart(mix.label_keys() & self._labels.keys())
@@ -111,7 +113,7 @@ class Pool:
     def keep(self, shapes: Container[Shape]) -> None:
         """Forget what was worked out for other shapes, and for nodes that have gone."""
         self._forget_counts()
-        self._states.keep(shapes)
+        self._index.keep(shapes)
         keys = self._label_keys & self._labels.keys()
         self._outgrown |= keys != self._label_keys
         self._label_keys = keys
@@ -148,8 +150,8 @@ class Pool:
     def capacity_up_to(self, shape: Shape, count: int) -> int:
         """The same, or just `count` if that many are sure to fit."""
         self._sync()
-        most = self._states.most(shape)
-        if not most or (most >= count and not shape.choosy):
+        most = self._index.most(shape)
+        if not most or (most >= count and not shape.is_constrained):
             return min(most, count)
         return self.capacity(shape)
 
@@ -160,31 +162,31 @@ class Pool:
 
     def best(self, shape: Shape, rows: Ints) -> int:
         """Of nodes that a task fits, the one with the lowest score."""
-        return int(rows[self._states.best(shape, self._open.take(rows))])
+        return int(rows[self._index.best(shape, self._open.take(rows))])
 
     def best_for_all(self, shape: Shape, count: int, without_gpus: bool) -> int | None:
-        """The best node that takes all these tasks, which must not be choosy."""
+        """The best node that takes all these tasks, which must be able to run on any."""
         self._sync()
-        states = self._states.choose(shape, count, without_gpus)
+        states = self._index.choose(shape, count, without_gpus)
         if len(states) != 1:
             # The numbers of states depend on the past, so a tie goes to the first node.
             return int(np.isin(self._open, states).argmax()) if states else None
-        row = self._states.sole_node(states[0])
+        row = self._index.sole_node(states[0])
         return int((self._open == states[0]).argmax()) if row is None else row
 
     def best_device(self, shape: Shape, row: int) -> int:
-        return self._states.device(shape, self._open[row])
+        return self._index.device(shape, self._open[row])
 
     def free_later(self, name: str) -> Ints:
         """What each node will have free of one resource."""
         self._sync()
-        column = self._states.columns.get(name)
-        return self._later * 0 if column is None else self._states.free[:, column].take(self._later)
+        column = self._index.columns.get(name)
+        return self._later * 0 if column is None else self._index.free[:, column].take(self._later)
 
     def closeness(self, shape: Shape) -> Floats:
         """For each node, the smallest part that it will have free of anything a task needs."""
         self._sync()
-        return self._states.closeness(shape).take(self._later)
+        return self._index.closeness(shape).take(self._later)
 
     def share(self, ask: Ask) -> float:
         """The dominant share of the partition that an ask is."""
@@ -193,20 +195,20 @@ class Pool:
     def largest(self, name: str) -> int:
         """The most that one node has of a resource."""
         self._sync()
-        return self._states.largest.get(name, 0)
+        return self._index.largest.get(name, 0)
 
-    def named(self, nodes: frozenset[str], racks: frozenset[str]) -> Mask:
+    def named(self, names: frozenset[str], racks: frozenset[str]) -> Mask:
         """Which nodes are among these, or in one of these racks."""
-        mask = self._masks.get((nodes, racks))
+        mask = self._masks.get((names, racks))
         if mask is None:
-            found = [m.node.name in nodes or m.node.rack in racks for m in self.machines]
-            mask = remember(self._masks, (nodes, racks), np.array(found, np.bool_), MAX_MASKS)
+            found = [m.spec.name in names or m.spec.rack in racks for m in self.nodes]
+            mask = remember(self._masks, (names, racks), np.array(found, np.bool_), MAX_MASKS)
         return mask
 
     def selected(self, shape: Shape) -> Mask:
         mask = self._masks.get(shape.selector)
         if mask is None:
-            mask = np.ones(len(self.machines), np.bool_)
+            mask = np.ones(len(self.nodes), np.bool_)
             for key, allowed in shape.selector:
                 rows, has = self._rows_labelled(key), np.zeros_like(mask)
                 has[[row for value in allowed for row in rows.get(value, ())]] = True
@@ -218,9 +220,9 @@ class Pool:
     def _rows_labelled(self, key: str) -> dict[str, list[int]]:
         if key in self._labels and key not in self._labelled:
             rows = self._labelled[key] = {}
-            for machine in self.machines:
-                if key in machine.node.labels:
-                    rows.setdefault(machine.node.labels[key], []).append(machine.row)
+            for node in self.nodes:
+                if key in node.spec.labels:
+                    rows.setdefault(node.spec.labels[key], []).append(node.row)
         return self._labelled.get(key, {})
 
     def _tell_apart(self, keys: set[str]) -> None:
@@ -228,19 +230,19 @@ class Pool:
         self._label_keys |= keys
 
     def _copies(self, shape: Shape, states: Ints) -> Ints:
-        copies = self._states.copies(shape).take(states)
+        copies = self._index.copies(shape).take(states)
         if shape.selector:
             copies *= self.selected(shape)
         if shape.strict:
             copies *= self.named(shape.nodes, shape.racks)
         return copies
 
-    def _count(self, machine: Machine, sign: int) -> None:
-        for name, amount in machine.size.items():
+    def _count(self, node: SchedulerNode, sign: int) -> None:
+        for name, amount in node.size.items():
             if name not in NODE_COUNTS:
                 self.size[name] += sign * amount
-        _count_in(self._labels, machine.node.labels, sign)
-        _count_in(self._sizes, machine.size.items(), sign)
+        _count_in(self._labels, node.spec.labels, sign)
+        _count_in(self._sizes, node.size.items(), sign)
         self._resized = self._recount = True
         self._labelled.clear()
         self._forget_counts()
@@ -255,39 +257,39 @@ class Pool:
     def _sync(self) -> None:
         if not (self.changed or self._outgrown or self._recount):
             return
-        count = len(self.machines)
+        count = len(self.nodes)
         self._totals.clear()
         self._open_copies.clear()
         if self._recount:
             # Scores and reservations go by the largest node, which may have gone.
-            largest = self._states.largest.items()
+            largest = self._index.largest.items()
             self._outgrown |= any(size[1] and size not in self._sizes for size in largest)
-        if self._outgrown or len(self._states) > 3 * count + min(256 + 64 * count, 4096):
+        if self._outgrown or len(self._index) > 3 * count + min(256 + 64 * count, 4096):
             # Most rows are states that no node is in any more.
             self._outgrown, self._recount = False, True
-            self._states = States(self.machines, self._label_keys, self.mix)
-            self._described = dict.fromkeys(self.machines)
-            self.changed = dict.fromkeys(self.machines)
+            self._index = NodeIndex(self.nodes, self._label_keys, self.mix)
+            self._described = dict.fromkeys(self.nodes)
+            self.changed = dict.fromkeys(self.nodes)
         if count != len(self._open):
             arrays = (self._open, self._later, self._empty)
             self._open, self._later, self._empty = (np.resize(a, count) for a in arrays)
-        intern = self._states.intern
-        for machine in self._described:
-            self._empty[machine.row] = intern(machine, machine.empty())
-        for machine in self.changed:
-            state = intern(machine, machine.open())
+        intern = self._index.intern
+        for node in self._described:
+            self._empty[node.row] = intern(node, node.empty())
+        for node in self.changed:
+            state = intern(node, node.open())
             if not self._recount:
-                self._states.move(machine.row, self._open.item(machine.row), state)
-            self._open[machine.row] = state
-            if machine.leaving or machine.pledges:
-                state = intern(machine, machine.later())
-            self._later[machine.row] = state
+                self._index.move(node.row, self._open.item(node.row), state)
+            self._open[node.row] = state
+            if node.leaving or node.held_for_claims:
+                state = intern(node, node.later())
+            self._later[node.row] = state
         if self._recount:
             self._recount = False
             ids: dict[str, int] = {}
-            racks = [ids.setdefault(machine.node.rack, len(ids)) for machine in self.machines]
+            racks = [ids.setdefault(node.spec.rack, len(ids)) for node in self.nodes]
             self.racks = np.array(racks, np.int64)
-            self._states.count(self._open)
+            self._index.count(self._open)
             self._described.clear()
         self.changed.clear()
 

@@ -33,7 +33,7 @@ def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
 class Shape:
     """What one task needs, and where it may run."""
 
-    def __init__(self, request: Request, partition: str) -> None:
+    def __init__(self, request: Request, partition_name: str) -> None:
         amounts = {name: exact(amount) for name, amount in sorted(request.resources.items())}
         gpu = amounts.get(GPU, 0)
         self.devices = -(-gpu // ONE)
@@ -48,19 +48,19 @@ class Shape:
         self.needs = frozenset(name for name, _ in self.need)
         self.resources = public(amounts)
         self.ports = request.ports
-        self.partition = partition
+        self.partition = partition_name
         self.selector: Selector = tuple(
             (key, frozenset(values)) for key, values in sorted(request.selector.items())
         )
         self.nodes = frozenset(request.nodes)
         self.racks = frozenset(request.racks)
         self.strict = request.strict_locality and bool(self.nodes or self.racks)
-        self.choosy = self.strict or bool(self.selector)
+        self.is_constrained = self.strict or bool(self.selector)
         self.coordinator = request.coordinator
         self.weight = weight_of(request)
 
 
-class Unit:
+class PlacementUnit:
     """Tasks that are placed together or not at all: a job's minimum, or one task above it."""
 
     def __init__(self, members: tuple[tuple[Shape, int], ...]) -> None:
@@ -114,30 +114,30 @@ class Catalogue:
 
     def __init__(self) -> None:
         self._shapes: dict[Hashable, Shape] = {}
-        self._units: dict[Hashable, Unit] = {}
+        self._units: dict[Hashable, PlacementUnit] = {}
         self.weight = 0
 
-    def shape(self, request: Request, partition: str) -> Shape:
-        key = (partition, request_key(request))
+    def shape(self, request: Request, partition_name: str) -> Shape:
+        key = (partition_name, request_key(request))
         if (shape := self._shapes.get(key)) is None:
-            shape = self._shapes[key] = Shape(request, partition)
+            shape = self._shapes[key] = Shape(request, partition_name)
             self.weight += shape.weight
         return shape
 
-    def unit(self, members: tuple[tuple[Shape, int], ...]) -> Unit:
+    def unit(self, members: tuple[tuple[Shape, int], ...]) -> PlacementUnit:
         if (unit := self._units.get(members)) is None:
-            unit = self._units[members] = Unit(members)
+            unit = self._units[members] = PlacementUnit(members)
             self.weight += _unit_weight(unit)
         return unit
 
-    def keep(self, shapes: Container[Shape], units: Container[Unit]) -> None:
+    def keep(self, shapes: Container[Shape], units: Container[PlacementUnit]) -> None:
         self._shapes = {key: shape for key, shape in self._shapes.items() if shape in shapes}
         self._units = {key: unit for key, unit in self._units.items() if unit in units}
         self.weight = sum(shape.weight for shape in self._shapes.values())
         self.weight += sum(map(_unit_weight, self._units.values()))
 
 
-def _unit_weight(unit: Unit) -> int:
+def _unit_weight(unit: PlacementUnit) -> int:
     return len(unit.members) + sum(map(len, unit.asks.values()))
 
 

@@ -1,7 +1,7 @@
-"""Waiting work, in lines of jobs that would all get the same answer.
+"""Waiting work, in wait classes: jobs of one queue and user that would all get the same answer.
 
-Only the head of a line is tried. When it fails the line sleeps on whatever stopped it, so the
-cost of an event does not grow with the number of jobs that wait.
+Only the head of a class is tried. When it fails, the class is parked on a wake list for whatever
+stopped it. So an event's cost grows with the number of classes, and like jobs add nothing to it.
 """
 
 from __future__ import annotations
@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from ganger_scheduler.engine.state.accounts import Account
 from ganger_scheduler.engine.state.amounts import MEMORY, ONE
 from ganger_scheduler.engine.state.jobs import Job, Members
-from ganger_scheduler.engine.state.shapes import Unit
+from ganger_scheduler.engine.state.shapes import PlacementUnit
 from ganger_scheduler.queues import JobOrder
 
 if TYPE_CHECKING:
     from ganger_scheduler.engine.state.obstacles import Obstacle
 
-Bed = dict["Line", None]
+WakeList = dict["WaitClass", None]
 
 
 class Stage(IntEnum):
@@ -33,131 +33,149 @@ class Stage(IntEnum):
     """One more task of a job whose minimum runs, or is done."""
 
 
-class Entry(NamedTuple):
+class WaitEntry(NamedTuple):
     rank: tuple[float, ...]
     """Its place in the leaf's order. No two are equal."""
     job: Job
     members: Members
-    line: Line
+    wait_class: WaitClass
     volume: float
     """All that the job waits for here, in units."""
 
 
-class Line:
-    def __init__(self, key: Hashable, account: Account, unit: Unit, user: str, stage: Stage):
+class WaitClass:
+    def __init__(
+        self, key: Hashable, account: Account, unit: PlacementUnit, user: str, stage: Stage
+    ):
         self.key = key
         self.account = account
         self.unit = unit
         self.user = user
         self.stage = stage
-        self.entries: list[Entry] = []
+        self.entries: list[WaitEntry] = []
         self.volume = 0.0
         self.obstacle: Obstacle | None = None
-        """What stopped it last."""
-        self.hopeless = False
+        """What stopped its head last. `explain/reasons.py` words this for `ganger why`."""
+        self.never_fits = False
         """It could not start even on an idle cluster."""
-        self.vetted = -1
-        """The cluster's epoch when `hopeless` was worked out."""
+        self.fit_checked_epoch = -1
+        """The cluster's epoch when `never_fits` was worked out."""
         self.called_in_for: Job | None = None
         """The job whose loans were last found not to be enough."""
-        self.beds: list[Bed] = []
+        self.wake_lists: list[WakeList] = []
 
 
 class Waitlist:
-    def __init__(self) -> None:
-        self.lines: dict[Hashable, Line] = {}
-        self.awake: Bed = {}
-        self.accounts: dict[Account, None] = {}
-        """The leaves that have lines."""
-        self.new: Bed = {}
-        """The lines of whole minimums."""
-        self.for_room: dict[Unit, Bed] = {}
-        self.for_job_end: Bed = {}
-        self.for_any_change: Bed = {}
+    """Every wait class. The next pass tries those that are `awake`."""
 
-    def file(self, job: Job, account: Account, unit: Unit, members: Members, stage: Stage) -> None:
+    def __init__(self) -> None:
+        self.wait_classes: dict[Hashable, WaitClass] = {}
+        self.awake: WakeList = {}
+        self.accounts: dict[Account, None] = {}
+        """The leaves that have wait classes."""
+        self.new: WakeList = {}
+        """The classes of whole minimums."""
+        self.for_room: dict[PlacementUnit, WakeList] = {}
+        self.for_job_end: WakeList = {}
+        self.for_any_change: WakeList = {}
+
+    def enqueue(
+        self, job: Job, account: Account, unit: PlacementUnit, members: Members, stage: Stage
+    ) -> None:
         demand = job.demand
         key = (account, unit, job.user, stage, job.longest_run, demand.schedule_timeout)
-        line = self.lines.get(key)
-        if line is None:
-            line = self.lines[key] = Line(key, account, unit, job.user, stage)
-            account.lines[line] = self.accounts[account] = None
+        wait_class = self.wait_classes.get(key)
+        if wait_class is None:
+            wait_class = self.wait_classes[key] = WaitClass(key, account, unit, job.user, stage)
+            account.wait_classes[wait_class] = self.accounts[account] = None
             if stage is Stage.NEW:
-                self.new[line] = None
+                self.new[wait_class] = None
         first = members[0][0]
-        slots = sum([part.waiting for part in job.parts]) if stage is Stage.NEW else first.waiting
+        slots = (
+            sum([group.waiting for group in job.slot_groups])
+            if stage is Stage.NEW
+            else first.waiting
+        )
         rank = (*job_rank(job, account), -first.request.priority, len(job.entries))
-        entry = Entry(rank, job, members, line, slots / unit.size)
-        if line.entries and rank < line.entries[-1].rank:
-            insort(line.entries, entry)
+        entry = WaitEntry(rank, job, members, wait_class, slots / unit.size)
+        if wait_class.entries and rank < wait_class.entries[-1].rank:
+            insort(wait_class.entries, entry)
         else:
-            line.entries.append(entry)
-        line.volume += entry.volume
+            wait_class.entries.append(entry)
+        wait_class.volume += entry.volume
         job.entries.append(entry)
-        if line.entries[0] is entry:
-            self.wake(line)
+        if wait_class.entries[0] is entry:
+            self.wake(wait_class)
 
     def count_off(self, job: Job, members: Members) -> bool:
         """One more task of a growing job has started. Says whether its places still hold."""
         entry = next((each for each in job.entries if each.members is members), None)
-        if entry is None or entry.line.stage is not Stage.GROWING or not members[0][0].waiting:
+        if (
+            entry is None
+            or entry.wait_class.stage is not Stage.GROWING
+            or not members[0][0].waiting
+        ):
             return False
-        line = entry.line
-        if line.account.queue.job_order is not JobOrder.FIFO:
+        wait_class = entry.wait_class
+        if wait_class.account.queue.job_order is not JobOrder.FIFO:
             return False
         less = entry._replace(volume=entry.volume - 1)
-        line.entries[bisect_left(line.entries, (entry.rank,))] = less
+        wait_class.entries[bisect_left(wait_class.entries, (entry.rank,))] = less
         job.entries[int(entry.rank[-1])] = less
-        line.volume -= 1
-        self.wake(line)
+        wait_class.volume -= 1
+        self.wake(wait_class)
         return True
 
-    def unfile(self, job: Job) -> None:
+    def dequeue(self, job: Job) -> None:
         for entry in job.entries:
-            line, account = entry.line, entry.line.account
-            place = 0 if line.entries[0] is entry else bisect_left(line.entries, (entry.rank,))
-            del line.entries[place]
-            line.volume -= entry.volume
-            if not line.entries:
-                self._close(line)
+            wait_class, account = entry.wait_class, entry.wait_class.account
+            place = (
+                0
+                if wait_class.entries[0] is entry
+                else bisect_left(wait_class.entries, (entry.rank,))
+            )
+            del wait_class.entries[place]
+            wait_class.volume -= entry.volume
+            if not wait_class.entries:
+                self._close(wait_class)
             elif not place:
-                self.wake(line)
+                self.wake(wait_class)
             if account.splits_users:
-                self.wake_all(account.sleepers)
+                self.wake_all(account.parked)
         job.entries.clear()
 
-    def wake(self, line: Line) -> None:
-        if line.beds:
-            self.rise(line)
-        # Serving the work ahead of a line may have emptied it.
-        if line.entries:
-            self.awake[line] = None
+    def wake(self, wait_class: WaitClass) -> None:
+        if wait_class.wake_lists:
+            self.unpark(wait_class)
+        # Serving the work ahead of a class may have emptied it.
+        if wait_class.entries:
+            self.awake[wait_class] = None
 
-    def wake_all(self, bed: Bed) -> None:
-        for line in list(bed):
-            self.wake(line)
+    def wake_all(self, wake_list: WakeList) -> None:
+        for wait_class in list(wake_list):
+            self.wake(wait_class)
 
-    def rise(self, line: Line) -> None:
-        for bed in line.beds:
-            bed.pop(line, None)
-        line.beds.clear()
+    def unpark(self, wait_class: WaitClass) -> None:
+        for wake_list in wait_class.wake_lists:
+            wake_list.pop(wait_class, None)
+        wait_class.wake_lists.clear()
 
-    def sleep(self, line: Line, bed: Bed) -> None:
-        bed[line] = None
-        line.beds.append(bed)
+    def park(self, wait_class: WaitClass, wake_list: WakeList) -> None:
+        wake_list[wait_class] = None
+        wait_class.wake_lists.append(wake_list)
 
-    def sleep_for_room(self, line: Line) -> None:
-        self.sleep(line, self.for_room.setdefault(line.unit, {}))
+    def park_for_room(self, wait_class: WaitClass) -> None:
+        self.park(wait_class, self.for_room.setdefault(wait_class.unit, {}))
 
-    def _close(self, line: Line) -> None:
-        self.rise(line)
-        self.awake.pop(line, None)
-        self.new.pop(line, None)
-        del self.lines[line.key], line.account.lines[line]
-        if not line.account.lines:
-            del self.accounts[line.account]
-        if not self.for_room.get(line.unit, True):
-            del self.for_room[line.unit]
+    def _close(self, wait_class: WaitClass) -> None:
+        self.unpark(wait_class)
+        self.awake.pop(wait_class, None)
+        self.new.pop(wait_class, None)
+        del self.wait_classes[wait_class.key], wait_class.account.wait_classes[wait_class]
+        if not wait_class.account.wait_classes:
+            del self.accounts[wait_class.account]
+        if not self.for_room.get(wait_class.unit, True):
+            del self.for_room[wait_class.unit]
 
 
 def job_rank(job: Job, account: Account) -> tuple[float, ...]:
@@ -166,9 +184,9 @@ def job_rank(job: Job, account: Account) -> tuple[float, ...]:
     if queue.job_order is JobOrder.FIFO:
         return (-job.priority, *age)
     # Jobs that ask for no memory are told apart by their dominant share.
-    use: list[float] = [job.held[MEMORY], account.pool.share(tuple(_held(job)))]
+    use: list[float] = [job.held[MEMORY], account.partition.share(tuple(_held(job)))]
     if queue.size_based_weight:
-        wanted = sum(p.request.count * dict(p.shape.ask).get(MEMORY, ONE) for p in job.parts)
+        wanted = sum(p.request.count * dict(p.shape.ask).get(MEMORY, ONE) for p in job.slot_groups)
         use = [each / math.log2(1 + max(wanted / ONE, 1)) for each in use]
     return (*use, *age)
 

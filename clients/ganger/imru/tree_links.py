@@ -9,7 +9,7 @@ from ganger.imru.network.links import Link, LinkBroken
 from ganger.imru.tree import children_of
 
 
-class Branches:
+class TreeLinks:
     """Each attempt has a new secret, so a task of an earlier one is a stranger like any other."""
 
     def __init__(self, listener: Listener, key: bytes, rank: int, begin: Begin) -> None:
