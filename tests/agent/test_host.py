@@ -149,7 +149,7 @@ def test_version_2_limits_go_beneath_the_agents_own_cgroup(unified):
     assert (service / "ganger-agent/cgroup.procs").read_text() == str(os.getpid())
     assert (service / "task/memory.max").read_text() == str(64 * 2**20)
     assert (service / "task/cpu.max").read_text() == "50000 100000"
-    assert limits.doors == [f"{service}/task/cgroup.procs"]
+    assert limits.procs_files == [f"{service}/task/cgroup.procs"]
     (service / "task/memory.events").write_text("oom 1\noom_kill 1\n")
     assert limits.overrun() == "ran out of memory (its limit is 64 MiB)"
     assert limits.overrun() is None, "a sidecar that starts again is not blamed for the last time"

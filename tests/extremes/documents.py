@@ -133,7 +133,9 @@ def _keep_crowds_off_the_real_node(groups):
 CALM = {"weight": 1, "preemptible": False, "submit": ["daemon"], "max_parallel_jobs": 100}
 """The neighbour's queue, which no change that is applied touches."""
 _QUEUE_FIELDS = {
-    "Top": dict.fromkeys(sorted(yaml_keys.AT_TOP), "") | {"preemption": "Preemption"},
+    "Top": dict.fromkeys(sorted(yaml_keys.AT_TOP), "")
+    | {"preemption": "Preemption", "tuning": "Tuning"},
+    "Tuning": dict.fromkeys(yaml_keys.TUNING_KEYS, ""),
     "Preemption": dict.fromkeys(yaml_keys.PREEMPTION_KEYS, ""),
     "Queue": dict.fromkeys(sorted(yaml_keys.IN_QUEUE), "") | {"queues": "Queues"},
     "Queues": dict.fromkeys(["default", "other", "third"], "Queue"),

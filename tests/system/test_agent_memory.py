@@ -39,7 +39,7 @@ class SmallHost:
         parents = cgroups.claim(cgroups.own_cgroups())
         self._limits = Limits({"memory": HOST_MIB}, parents, f"test-{secrets.token_hex(4)}")
         self._limits.create()
-        [self._door] = map(Path, self._limits.doors)
+        [self._door] = map(Path, self._limits.procs_files)
         self.path = self._door.parent
         if (whole := self.path / "memory.oom.group").exists():
             whole.write_text("0")

@@ -7,7 +7,6 @@ from ganger.errors import Reason
 from ganger_scheduler.queues import (
     Calculator,
     IntraQueueOrder,
-    JobOrder,
     Preemption,
     QueueOrder,
     Share,
@@ -71,7 +70,7 @@ def test_inheritance_and_overrides():
     )
     x, y = config.queues["root.a.x"], config.queues["root.a.y"]
     assert config.queues["root.a"].queue_order is QueueOrder.PRIORITY_UTILIZATION
-    assert (x.job_order, y.job_order) == (JobOrder.FAIR, JobOrder.FIFO)
+    assert (x.job_order, y.job_order) == ("fair", "fifo")
     assert x.preemption_disabled
     assert x.intra_queue_preemption_disabled
     assert not y.preemption_disabled

@@ -6,10 +6,10 @@ import pytest
 
 from ganger.errors import GangerError
 from ganger_scheduler.queues import (
-    JobOrder,
     Preemption,
     Queue,
     QueueConfig,
+    Tuning,
     default_config,
     from_flat_keys,
     to_yaml,
@@ -66,7 +66,7 @@ def test_the_lab_example():
         "speech": 30,
         "default": 0,
     }
-    assert (vision.job_order, vision.minimum_user_limit_percent) == (JobOrder.FAIR, 25)
+    assert (vision.job_order, vision.minimum_user_limit_percent) == ("fair", 25)
     assert (vision.min_run_time, config.preemption.grace) == (600, 120)
     assert config.queues["root.default"].max_allocation == {"gpu": 1, "memory": 65536}
     assert config.non_exclusive == {"h100"}
@@ -159,8 +159,12 @@ def test_numbers_that_can_mean_one_thing_need_no_unit():
 
 
 def test_every_setting_of_the_model_has_a_key():
-    fields = {f.name for kind in (QueueConfig, Queue, Preemption) for f in dataclasses.fields(kind)}
-    structure = {"queues", "path", "children", "shares", "preemption", "non_exclusive"}
+    fields = {
+        f.name
+        for kind in (QueueConfig, Queue, Preemption, Tuning)
+        for f in dataclasses.fields(kind)
+    }
+    structure = {"queues", "path", "children", "shares", "preemption", "tuning", "non_exclusive"}
     with_keys = {key.field for table in YAML_TABLES for key in table.values()}
     assert fields - with_keys == structure | {"warnings", "stated", "built_in"}
 

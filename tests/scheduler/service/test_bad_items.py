@@ -86,9 +86,9 @@ def test_a_demand_that_raises_fails_alone(busy, plant, stage):
 def test_a_demand_that_makes_others_raise_is_the_one_to_fail(busy, plant):
     _, nodes, jobs, _ = busy
     plant(
-        scoring.Scorer,
+        scoring.UsableGpuScorer,
         "__init__",
-        lambda _, mix, *rest: any(c[1]["gpu"] > 1e8 for c in mix.reading),
+        lambda _, table: any(c[1]["gpu"] > 1e8 for c in table.mix.reading),
     )
     nodes.send(nodes=[node("n1", vcores=16, address="b")])
     jobs.send(demands=[demand("bad", resources={"gpu": 999})])

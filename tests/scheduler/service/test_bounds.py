@@ -9,7 +9,7 @@ from ganger.v1.demand_pb2 import Demand, LabelValues, ResourceRequest
 from ganger.v1.scheduler_pb2 import CheckDemandsRequest, NodeCapacity
 from ganger_scheduler.core import core
 from ganger_scheduler.engine.cycle import cleanup
-from ganger_scheduler.engine.placement import scoring
+from ganger_scheduler.engine.state import request_mix
 from ganger_scheduler.engine.state.amounts import MAX_SMALL_TASKS
 from tests.scheduler.service.builders import JOBS, demand, ends, node
 from tests.scheduler.service.rig import Rig
@@ -48,7 +48,7 @@ def impossible(number):
 
 def test_memory_is_flat_while_all_kinds_of_names_come_and_go(monkeypatch):
     monkeypatch.setattr(cleanup, "SLACK", 100)
-    monkeypatch.setattr(scoring, "MAX_COUNTED", 16)
+    monkeypatch.setattr(request_mix, "MAX_COUNTED", 16)
     rig = Rig()
     rig.apply("queues: {default: {max_lifetime: 30d, max_parallel_jobs: 9, maximum: 100%}}")
     nodes = rig.nodes(node(gpus=2))

@@ -13,6 +13,7 @@ from ganger_cli.admin.directories import warn_of_spaces
 from ganger_cli.output import show, warn
 
 if TYPE_CHECKING:
+    from ganger_cli.local.cluster import UpSettings
     from ganger_scheduler.queues.files import QueueFile
 
 

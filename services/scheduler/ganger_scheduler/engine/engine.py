@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterable
+from pkgutil import resolve_name
 
 from ganger.errors import GangerError, Reason
+from ganger_scheduler import policies
 from ganger_scheduler.engine.admission.checks import JobCounts
 from ganger_scheduler.engine.admission.demands import DemandChanges
 from ganger_scheduler.engine.cycle.cleanup import Cleanup
@@ -24,11 +26,18 @@ from ganger_scheduler.engine.outputs import (
     Verdict,
     WaitRecord,
 )
-from ganger_scheduler.engine.recovery import learnt as memory
+from ganger_scheduler.engine.recovery import learnt
 from ganger_scheduler.engine.recovery.restore import restore, wait_record_of
 from ganger_scheduler.engine.state import inventory
 from ganger_scheduler.engine.state.cluster import ClusterState
+from ganger_scheduler.engine.state.policies import Policies
 from ganger_scheduler.queues import QueueConfig, Refresh, refresh
+
+
+def _named_policies() -> Policies:
+    orderings = {word: resolve_name(name)() for word, name in policies.JOB_ORDERINGS.items()}
+    scorer, picker = map(resolve_name, (policies.NODE_SCORER, policies.DEVICE_PICKER))
+    return Policies(orderings, scorer, picker)
 
 
 class Engine:
@@ -45,7 +54,7 @@ class Engine:
         self._build(config, signal_victims)
 
     def _build(self, config: QueueConfig, signal_victims: bool) -> None:
-        self._cluster = ClusterState(config, signal_victims)
+        self._cluster = ClusterState(config, _named_policies(), signal_victims)
         self._demands = DemandChanges(self._cluster)
         self._cycle = Cycle(self._cluster, self._demands)
         self._projector = Projector(self._cluster)
@@ -75,7 +84,7 @@ class Engine:
         demands: Iterable[StoredDemand],
         grants: Iterable[Grant],
         last_grant_id: int,
-        learnt: memory.Memory | None = None,
+        remembered: learnt.Memory | None = None,
     ) -> None:
         """Take back what was stored. Call it once, before any demand is put.
 
@@ -85,7 +94,7 @@ class Engine:
         """
         self._cluster.last_grant_id = last_grant_id
         restore(self._cluster, self._demands, demands, grants)
-        memory.recall(self._cluster, learnt or {})
+        learnt.recall(self._cluster, remembered or {})
 
     def check_demand(self, demand: Demand, coming: JobCounts) -> Verdict:
         """The verdict that a demand would get. Changes nothing but `coming`.
@@ -118,19 +127,18 @@ class Engine:
         """Revoke a grant that was given back or went unused. Its slot waits again once it ends."""
         if (task := self._cluster.tasks.get(grant_id)) and not task.revoked:
             self._cluster.revoke(task, Stop(cause, message or "its owner gave it back"))
-            self._cluster.to_requeue[task.job] = None
-            self._cluster.needs_pass = True
+            self._cluster.pending.needs_pass = True
 
     def end_grant(self, grant_id: int, *, slot_done: bool = False) -> None:
         """Free the room of a grant that no process uses. Its slot is done, or waits again."""
         cluster = self._cluster
-        if task := cluster.tasks.get(grant_id):
-            if cluster.end(task, slot_done=slot_done) and not task.job.gone:
-                grant = task.grant
-                if task.group in task.job.slot_groups:
-                    slot = Slot(grant.demand_id, grant.attempt, grant.request_id, grant.index)
-                    cluster.decision_log.decisions.done.append(slot)
-            cluster.to_requeue[task.job] = None
+        if (task := cluster.tasks.get(grant_id)) is None:
+            return
+        finished = cluster.end(task, slot_done=slot_done)
+        if finished and not task.job.gone and task.group in task.job.slot_groups:
+            grant = task.grant
+            slot = Slot(grant.demand_id, grant.attempt, grant.request_id, grant.index)
+            cluster.decision_log.decisions.done.append(slot)
 
     def put_node(self, node: Node) -> None:
         """Add a node, or replace what is known of it."""
@@ -171,9 +179,9 @@ class Engine:
         jobs, self._cluster.wait_records_changed = self._cluster.wait_records_changed, {}
         return {job.demand.id: wait_record_of(job) for job in jobs}
 
-    def take_learnt(self, stored: Iterable[memory.Key]) -> dict[memory.Key, bytes | None]:
+    def take_learnt(self, stored: Iterable[learnt.Key]) -> dict[learnt.Key, bytes | None]:
         """Changes to what placement has learnt. Store them for `restore`."""
-        return memory.take_changes(self._cluster, stored)
+        return learnt.take_changes(self._cluster, stored)
 
     def grant(self, grant_id: int) -> Grant | None:
         """A grant as it stands, or None if it has ended."""

@@ -23,12 +23,12 @@ from ganger_scheduler.queues.model import (
     Bounds,
     Calculator,
     IntraQueueOrder,
-    JobOrder,
     Preemption,
     Queue,
     QueueConfig,
     QueueOrder,
     Share,
+    Tuning,
 )
 from ganger_scheduler.queues.refresh import Refresh, refresh
 
@@ -42,13 +42,13 @@ __all__ = [
     "Bounds",
     "Calculator",
     "IntraQueueOrder",
-    "JobOrder",
     "Preemption",
     "Queue",
     "QueueConfig",
     "QueueOrder",
     "Refresh",
     "Share",
+    "Tuning",
     "administered_queues",
     "admit",
     "default_config",

@@ -12,6 +12,7 @@ from ganger_scheduler.queues.yaml.keys import (
     PARENT_KEYS,
     PREEMPTION_KEYS,
     QUEUE_KEYS,
+    TUNING_KEYS,
     Key,
 )
 
@@ -23,6 +24,7 @@ def list_changes(old: QueueConfig, new: QueueConfig) -> list[str]:
     changes = [
         *_differences("", old, new, CLUSTER_KEYS),
         *_differences("preemption: ", old.preemption, new.preemption, PREEMPTION_KEYS),
+        *_differences("tuning: ", old.tuning, new.tuning, TUNING_KEYS),
     ]
     for label in sorted(old.non_exclusive ^ new.non_exclusive):
         was, now = (_text(label not in config.non_exclusive) for config in (old, new))

@@ -22,11 +22,6 @@ class Calculator(StrEnum):
     MEMORY = auto()
 
 
-class JobOrder(StrEnum):
-    FIFO = auto()
-    FAIR = auto()
-
-
 class QueueOrder(StrEnum):
     UTILIZATION = "utilization"
     PRIORITY_UTILIZATION = "priority-utilization"
@@ -47,6 +42,24 @@ class Preemption:
     intra_queue_order: IntraQueueOrder = IntraQueueOrder.PRIORITY_FIRST
     lazy: bool = False
     observe_only: bool = False
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The figures that scheduling goes by where no rule gives one."""
+
+    starvation_after: float = 3600.0
+    """How long a gang waits before younger work of every queue gives way to it."""
+    single_task_reclaim_after: float = 86400.0
+    """How long a single task waits before it may call in other queues' loans.
+
+    It would stop many jobs to start one, and unlike a gang it has a chance whenever a node is free.
+    """
+    reserved_gangs: int = 8
+    """In each partition. The gangs behind these get their reservations as these start."""
+    reserved_single_tasks: int = 1
+    unfed_gpu_worth: float = 0.7
+    """What a free GPU counts for if its node lacks the cores or memory to keep it busy."""
 
 
 @dataclass(frozen=True)
@@ -113,10 +126,10 @@ class Queue:
     priority: int = 0
     """Among its siblings, if the parent's `queue_order` is PRIORITY_UTILIZATION."""
     queue_order: QueueOrder = QueueOrder.UTILIZATION
-    job_order: JobOrder = JobOrder.FIFO
-    """Leaf."""
+    job_order: str = "fifo"
+    """Leaf: a key of `policies.JOB_ORDERINGS`."""
     size_based_weight: bool = False
-    """Leaf: FAIR divides a job's use by log2(1 + its demand)."""
+    """Leaf: the fair ordering divides a job's use by log2(1 + its demand)."""
     default_job_priority: int = 0
     """Leaf."""
     max_job_priority: int | None = None
@@ -177,6 +190,7 @@ class QueueConfig:
     """By full path, parents before their children."""
     calculator: Calculator = Calculator.DOMINANT
     preemption: Preemption = Preemption()
+    tuning: Tuning = Tuning()
     non_exclusive: frozenset[str] = frozenset()
     """The partitions that lend spare room to work for unlabelled nodes."""
     acls_enabled: bool = True

@@ -224,7 +224,7 @@ class Simulation:
                 preemption=old.preemption,
                 non_exclusive=old.non_exclusive,
             )
-            warnings = self.engine.reconfigure(config).warnings
+            warnings = self.engine.reconfigure(replace(config, tuning=old.tuning)).warnings
         except GangerError as error:
             self.warnings.append(f"{place}: the old queues stay in force: {error}")
         else:

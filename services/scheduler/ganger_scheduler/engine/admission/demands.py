@@ -60,7 +60,7 @@ class DemandChanges:
         cluster.wait_records_changed.pop(job, None)
         cluster.events += 1
         if job.entries or job.tasks:
-            cluster.needs_pass = True
+            cluster.pending.needs_pass = True
         self.admitter.count(job, -1)
         for deadlines in (self.timeouts, self.expiries):
             # An entry waits in its heap until all earlier ones have gone, which may take weeks.
@@ -138,7 +138,7 @@ class DemandChanges:
             for task in job.tasks:
                 cluster.unbook(task)
                 cluster.book([task])
-        cluster.needs_pass = True
+        cluster.pending.needs_pass = True
         cluster.requeue(job)
         return job.verdict
 

@@ -14,7 +14,8 @@ from ganger_scheduler.engine.placement.propose import (
 )
 from ganger_scheduler.engine.state.amounts import GPU, NODE_COUNTS, ONE, figure
 from ganger_scheduler.engine.state.cluster import ClusterState
-from ganger_scheduler.engine.state.nodes import FreeResources, SchedulerNode
+from ganger_scheduler.engine.state.free_resources import FreeResources
+from ganger_scheduler.engine.state.nodes import SchedulerNode
 from ganger_scheduler.engine.state.obstacles import Why
 from ganger_scheduler.engine.state.partitions import Partition
 from ganger_scheduler.engine.state.shapes import PlacementUnit, Shape

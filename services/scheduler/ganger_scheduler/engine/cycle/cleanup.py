@@ -34,7 +34,7 @@ class Cleanup:
     def _sweep(self) -> None:
         cluster = self._cluster
         running = (task.job for task in cluster.tasks.values())
-        jobs = {*cluster.jobs.values(), *running, *cluster.to_requeue}
+        jobs = {*cluster.jobs.values(), *running, *cluster.pending.to_requeue}
         shapes = {group.shape for job in jobs for group in job.slot_groups}
         shapes.update(task.shape for task in cluster.tasks.values())
         units = {wait_class.unit for wait_class in cluster.waitlist.wait_classes.values()}

@@ -29,9 +29,9 @@ class Cycle:
     def run(self, now: float, effort: float = math.inf) -> Decisions:
         cluster = self._cluster
         now = cluster.now = max(now, cluster.now)
-        while cluster.wake_times and cluster.wake_times[0] <= now:
-            del cluster.wake_times[0]
-            cluster.needs_pass = True
+        while cluster.pending.wake_times and cluster.pending.wake_times[0] <= now:
+            del cluster.pending.wake_times[0]
+            cluster.pending.needs_pass = True
         cluster.effort_left = effort
         cluster.requeue_changed()
         for partition in cluster.partitions.values():
@@ -44,10 +44,14 @@ class Cycle:
             if cluster.effort_left <= 0:
                 break
             self._time_out()
-            if not (cluster.needs_pass or cluster.waitlist.awake or cluster.broken_gangs):
-                if cluster.waitlist.new and not cluster.wake_times:
+            if not (
+                cluster.pending.needs_pass or cluster.waitlist.awake or cluster.pending.broken_gangs
+            ):
+                if cluster.waitlist.new and not cluster.pending.wake_times:
                     await_single_tasks(cluster)
-                wake_time = cluster.wake_times[0] if cluster.wake_times else math.inf
+                wake_time = (
+                    cluster.pending.wake_times[0] if cluster.pending.wake_times else math.inf
+                )
                 next_time = min(
                     victims_due, wake_time, self.node_evictions.due, self._demands.next_deadline()
                 )
@@ -66,35 +70,41 @@ class Cycle:
                 wait_class.never_fits = False
                 cluster.waitlist.wake(wait_class)
         needs_pass = (
-            cluster.needs_pass or bool(cluster.ended) or self.node_evictions.due <= cluster.now
+            cluster.pending.needs_pass
+            or bool(cluster.pending.ended)
+            or self.node_evictions.due <= cluster.now
         )
         if needs_pass:
             self.node_evictions.review()
             claims.review(cluster)
-        while cluster.broken_gangs:
-            self._replace_members(cluster.broken_gangs.popitem()[0])
-        ended = None if cluster.needs_pass else cluster.ended
-        cluster.needs_pass, cluster.ended = False, []
+        while cluster.pending.broken_gangs:
+            self._replace_members(cluster.pending.broken_gangs.popitem()[0])
+        ended = None if cluster.pending.needs_pass else cluster.pending.ended
+        cluster.pending.needs_pass, cluster.pending.ended = False, []
 
-        if cluster.waitlist.wait_classes or cluster.claims_to_retry or cluster.restarting:
+        if (
+            cluster.waitlist.wait_classes
+            or cluster.pending.claims_to_retry
+            or cluster.pending.restarting
+        ):
             self._serve(needs_pass, ended)
 
-        for task in cluster.marks_to_clear:
+        for task in cluster.pending.marks_to_clear:
             if task in self.node_evictions.victims:
                 cluster.mark(task, self.node_evictions.notice(task))
             else:
                 cluster.unmark(task)
-        cluster.marks_to_clear.clear()
+        cluster.pending.marks_to_clear.clear()
 
     def _serve(self, needs_pass: bool, ended: list[GrantedTask] | None) -> None:
         cluster = self._cluster
         serving, last_grant_id = SchedulingPass(cluster), cluster.last_grant_id
-        for job, units in list(cluster.claims_to_retry.items()):
+        for job, units in list(cluster.pending.claims_to_retry.items()):
             serving.retry_claims(job, units)
-            del cluster.claims_to_retry[job]
-        for job in cluster.restarting:
+            del cluster.pending.claims_to_retry[job]
+        for job in cluster.pending.restarting:
             claims.hold_for_restart(cluster, job)
-        cluster.restarting.clear()
+        cluster.pending.restarting.clear()
         if needs_pass and cluster.waitlist.wait_classes:
             serving.wake_parked(ended)
         serving.serve()

@@ -141,7 +141,7 @@ def _projected(
 
 
 def _is_anything_due(cluster: ClusterState) -> bool:
-    return bool(cluster.wake_times or cluster.claims) or any(
+    return bool(cluster.pending.wake_times or cluster.claims) or any(
         partition.timed for partition in cluster.partitions.values()
     )
 

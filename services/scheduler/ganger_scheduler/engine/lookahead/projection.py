@@ -26,7 +26,9 @@ class Projection:
     """The future if every job runs to its time limit, and nothing else comes or ends."""
 
     def __init__(self, original: ClusterState) -> None:
-        self.cluster = cluster = ClusterState(original.config, original.signal_victims)
+        self.cluster = cluster = ClusterState(
+            original.config, original.policies, original.signal_victims
+        )
         self.starts: dict[str, float] = {}
         """When each demand gets its next grant."""
         self.ended: dict[str, str] = {}
@@ -92,7 +94,10 @@ class Projection:
             self._cycle.node_evictions.watch(node)
         for grant in grants:
             self._expect_end(grant)
-        cluster.last_serial, cluster.wake_times = original.last_serial, original.wake_times.copy()
+        cluster.last_serial, cluster.pending.wake_times = (
+            original.last_serial,
+            original.pending.wake_times.copy(),
+        )
 
 
 def _stored(job: Job) -> StoredDemand:

@@ -5,9 +5,9 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import Any
 
+from ganger_scheduler.engine.ordering.queues import queue_rank
 from ganger_scheduler.engine.state.accounts import Account
 from ganger_scheduler.engine.state.waitlist import WaitClass
-from ganger_scheduler.queues import QueueOrder
 
 
 class Turns:
@@ -51,18 +51,10 @@ class Turns:
             for account in leaf.chain:
                 if account not in self._queued and self._heaps[account]:
                     self._queued.add(account)
-                    entry = (self._queue_rank(account), next(self._serial), account)
+                    entry = (
+                        queue_rank(account, borrowing=self._borrowing),
+                        next(self._serial),
+                        account,
+                    )
                     heappush(self._heaps[account.parent], entry)
         self._unranked.clear()
-
-    def _queue_rank(self, account: Account) -> tuple[object, ...]:
-        """Lowest use over guarantee first, and queues with no guarantee last."""
-        if account.parent is None or len(account.parent.children) == 1:
-            return (account.partition.name,)
-        load = account.load(with_borrowed=self._borrowing)
-        fraction = account.fraction
-        use = [round(share / fraction, 9) for share in load] if fraction else load
-        priority: tuple[object, ...] = ()
-        if account.parent.queue.queue_order is QueueOrder.PRIORITY_UTILIZATION:
-            priority = (not fraction or max(use, default=0) >= 1, -account.queue.priority)
-        return (*priority, not fraction, use, -fraction, account.order)

@@ -6,12 +6,8 @@ The problem is hard in general, so the search is for small gangs and gives up af
 from collections.abc import Iterator, Mapping
 
 from ganger_scheduler.engine.state.amounts import add, tally
-from ganger_scheduler.engine.state.nodes import (
-    FreeResources,
-    SchedulerNode,
-    TaskPlacement,
-    can_host,
-)
+from ganger_scheduler.engine.state.free_resources import FreeResources
+from ganger_scheduler.engine.state.nodes import SchedulerNode, TaskPlacement, can_host
 from ganger_scheduler.engine.state.shapes import PlacementUnit
 
 MAX_TASKS = 128
@@ -99,7 +95,7 @@ class MixedGangSearch:
                 return
             after, more = (
                 room.copy(),
-                [TaskPlacement(node, shape, g) for g in room.pick(shape, count)],
+                [TaskPlacement(node, shape, g) for g in node.pick_devices(room, shape, count)],
             )
             for placement in more:
                 after.take(shape, placement.gpus)

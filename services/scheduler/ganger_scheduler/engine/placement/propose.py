@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ganger_scheduler.engine.placement.mixed_gangs import MixedGangSearch, needs_search
-from ganger_scheduler.engine.placement.scoring import Ints
 from ganger_scheduler.engine.state.amounts import GPU, ONE
 from ganger_scheduler.engine.state.cluster import ClusterState
-from ganger_scheduler.engine.state.nodes import FreeResources, SchedulerNode, TaskPlacement
+from ganger_scheduler.engine.state.free_resources import FreeResources
+from ganger_scheduler.engine.state.nodes import SchedulerNode, TaskPlacement
 from ganger_scheduler.engine.state.partitions import Mask, Partition
 from ganger_scheduler.engine.state.shapes import PlacementUnit, Shape
+from ganger_scheduler.engine.state.state_table import Ints
 
 NOTHING: frozenset[str] = frozenset()
 
@@ -154,7 +155,7 @@ def _spread(
         for row, taken in _seats(partition, shape, count - len(placements), reserved_rooms, peers):
             node = partition.nodes[row]
             preferred = partition.best_device(shape, row) if 0 < shape.device_share < ONE else 0
-            picks = node.open().pick(shape, taken, preferred)
+            picks = node.pick_devices(node.open(), shape, taken, preferred)
             placements += [TaskPlacement(node, shape, gpus) for gpus in picks]
         if len(placements) == count:
             break

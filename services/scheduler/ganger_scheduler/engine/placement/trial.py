@@ -11,13 +11,9 @@ from ganger_scheduler.engine.limits import limit_in_the_way
 from ganger_scheduler.engine.placement.mixed_gangs import MixedGangSearch, needs_search
 from ganger_scheduler.engine.state.accounts import Usage
 from ganger_scheduler.engine.state.cluster import ClusterState, count_pending
+from ganger_scheduler.engine.state.free_resources import FreeResources
 from ganger_scheduler.engine.state.jobs import GrantedTask, Job
-from ganger_scheduler.engine.state.nodes import (
-    FreeResources,
-    SchedulerNode,
-    TaskPlacement,
-    can_host,
-)
+from ganger_scheduler.engine.state.nodes import SchedulerNode, TaskPlacement, can_host
 from ganger_scheduler.engine.state.obstacles import Obstacle
 from ganger_scheduler.engine.state.shapes import PlacementUnit, Shape
 
@@ -114,7 +110,7 @@ class Trial:
                     continue
                 if fit > self.unseated[shape]:
                     freed[node] = None
-                for gpus in room.pick(shape, min(fit, self.unseated[shape])):
+                for gpus in node.pick_devices(room, shape, min(fit, self.unseated[shape])):
                     self.seat(placement := TaskPlacement(node, shape, gpus))
                     if made is not None:
                         made.append(placement)

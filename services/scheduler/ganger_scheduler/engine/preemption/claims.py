@@ -13,7 +13,6 @@ from ganger_scheduler.engine.state.jobs import Claim, GrantedTask, Job, Members
 from ganger_scheduler.engine.state.nodes import can_host
 from ganger_scheduler.engine.state.obstacles import Obstacle
 from ganger_scheduler.engine.state.shapes import PlacementUnit
-from ganger_scheduler.engine.state.waitlist import job_rank
 
 
 def open_claim(
@@ -40,7 +39,7 @@ def open_claim(
                 notice = settings.grace if cluster.signal_victims else grace
                 deadline = min(cluster.now + notice, _deadline(task))
                 stop = Stop(StopCause.PREEMPTED, message, deadline, claimant)
-                cluster.marks_to_clear.pop(task, None)
+                cluster.pending.marks_to_clear.pop(task, None)
                 cluster.count_as_leaving(task, True)
                 cluster.mark(task, stop)
                 claim.marked[task] = None
@@ -67,7 +66,7 @@ def hold_for_restart(cluster: ClusterState, job: Job) -> None:
         return
     unit = cluster.catalogue.unit(tuple((group.shape, count) for group, count in missing))
     leaf = cluster.partitions[unit.partition].accounts[job.queue]
-    rank = job_rank(job, leaf)
+    rank = leaf.ordering.rank(job, leaf)
     if any(
         not wait_class.never_fits and wait_class.entries[0].rank < rank
         for wait_class in leaf.wait_classes
@@ -84,14 +83,14 @@ def hold_for_restart(cluster: ClusterState, job: Job) -> None:
 
 def review(cluster: ClusterState) -> None:
     """Start the claimants whose room is free, and withdraw the claims that need a new plan."""
-    if cluster.claims_need_check:
+    if cluster.pending.claims_need_check:
         _withdraw_unsound(cluster)
     for claim in list(cluster.claims):
         if claim not in cluster.claims or claim.for_restart or _try_start(cluster, claim):
             continue
         if (claim.marked and _may_need_less(cluster, claim)) or _fits_elsewhere(cluster, claim):
             _withdraw(cluster, claim.job)
-    while cluster.claims_need_check:
+    while cluster.pending.claims_need_check:
         _withdraw_unsound(cluster)
 
 
@@ -159,7 +158,9 @@ def _obstacle(cluster: ClusterState, claim: Claim, *, later: bool) -> Obstacle |
 
 def _may_need_less(cluster: ClusterState, claim: Claim) -> bool:
     """Whether what has happened since the last pass could spare a victim."""
-    if cluster.needs_pass or any(task.node.held_for_claims for task in cluster.ended):
+    if cluster.pending.needs_pass or any(
+        task.node.held_for_claims for task in cluster.pending.ended
+    ):
         return True
     for shape, _ in claim.unit.members:
         leaf = cluster.partitions[shape.partition].accounts[claim.job.queue]
@@ -179,7 +180,7 @@ def _fits_elsewhere(cluster: ClusterState, claim: Claim) -> bool:
 
 
 def _withdraw_unsound(cluster: ClusterState) -> None:
-    cluster.claims_need_check = False
+    cluster.pending.claims_need_check = False
     for claim in reversed(list(cluster.claims)):
         if claim in cluster.claims and not _is_sound(cluster, claim):
             _withdraw(cluster, claim.job)

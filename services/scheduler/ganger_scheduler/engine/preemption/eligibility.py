@@ -9,10 +9,10 @@ from ganger_scheduler.engine.limits import weight
 from ganger_scheduler.engine.preemption.ideal_shares import IdealShares, fair_user_limit
 from ganger_scheduler.engine.state.accounts import Account
 from ganger_scheduler.engine.state.cluster import ClusterState
-from ganger_scheduler.engine.state.jobs import SINGLE_TASK_WAIT_SECONDS, GrantedTask, Job
+from ganger_scheduler.engine.state.jobs import GrantedTask, Job
 from ganger_scheduler.engine.state.partitions import Partition
 from ganger_scheduler.engine.state.shapes import PlacementUnit
-from ganger_scheduler.queues import ROOT, IntraQueueOrder, JobOrder
+from ganger_scheduler.queues import ROOT, IntraQueueOrder
 
 TOLERANCE = 2
 """In millionths. Shares are fractions, and use is whole."""
@@ -58,15 +58,14 @@ def preempts_inside(cluster: ClusterState, leaf: Account) -> bool:
     return cluster.config.preemption.intra_queue and not leaf.queue.intra_queue_preemption_disabled
 
 
-def is_later(job: Job, gang: Job, leaf: Account, now: float) -> bool:
+def is_later(cluster: ClusterState, job: Job, gang: Job, leaf: Account) -> bool:
     """Whether a job comes after a waiting gang, whose leaf is given."""
     if job.queue == gang.queue:
-        if leaf.queue.job_order is JobOrder.FIFO and job.priority != gang.priority:
-            return job.priority < gang.priority
-    elif not gang.is_starving(now):
-        # Or else one queue's backlog of gangs would go before every other queue's share.
-        return gang.reserved_at is not None and job.serial > gang.reserved_at
-    return job.age > gang.age
+        return leaf.ordering.is_later(job, gang, leaf)
+    if cluster.is_starving(gang):
+        return job.age > gang.age
+    # Or else one queue's backlog of gangs would go before every other queue's share.
+    return gang.reserved_at is not None and job.serial > gang.reserved_at
 
 
 def is_safe(cluster: ClusterState, gang: Job, unit: PlacementUnit) -> bool:
@@ -75,7 +74,7 @@ def is_safe(cluster: ClusterState, gang: Job, unit: PlacementUnit) -> bool:
     protected = queue.preemption_disabled or (limit is not None and limit <= queue.min_run_time)
     if not cluster.evicts or protected or is_entitled(cluster, gang.queue, unit):
         return True
-    if unit.size == 1 or not gang.is_starving(cluster.now):
+    if unit.size == 1 or not cluster.is_starving(gang):
         return False
     if queue.min_run_time:
         return True
@@ -105,7 +104,8 @@ class EvictionScope:
 
     def __post_init__(self) -> None:
         self._safe = self.loans and is_safe(self.cluster, self.job, self.unit)
-        overdue = self.cluster.now >= self.job.waits_since + SINGLE_TASK_WAIT_SECONDS
+        wait = self.cluster.config.tuning.single_task_reclaim_after
+        overdue = self.cluster.now >= self.job.waits_since + wait
         self._across_queues = self.loans and (self.unit.size > 1 or overdue)
         self._leaves = [self.cluster.partitions[p].accounts[self.job.queue] for p in self.unit.asks]
         self._under_limit = self.inside and not any(
@@ -122,19 +122,19 @@ class EvictionScope:
         if reason and queue.min_run_time:
             ripe = victim.run_since + queue.min_run_time
             if ripe > self.cluster.now:
-                self.cluster.wake_at(ripe)
+                self.cluster.pending.wake_at(ripe)
                 return None
         return reason
 
     def is_loan(self, task: GrantedTask) -> bool:
         job = self.job
         lent = task.grant.loan and task.decided_at_grant > job.waits_since_grant
-        return lent and is_later(task.job, job, self._leaves[0], self.cluster.now)
+        return lent and is_later(self.cluster, task.job, job, self._leaves[0])
 
     def candidates(self, partition: Partition) -> Iterator[GrantedTask]:
         """Tasks that the unit may have a reason to evict, roughly the cheapest first."""
         yield from (
-            task for task in self.cluster.marks_to_clear if task.node.partition is partition
+            task for task in self.cluster.pending.marks_to_clear if task.node.partition is partition
         )
         if self.floors is not None:
             yield from reversed(partition.borrowers)

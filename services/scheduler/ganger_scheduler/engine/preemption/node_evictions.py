@@ -7,8 +7,9 @@ from dataclasses import replace
 from ganger_scheduler.engine.outputs import Stop, StopCause
 from ganger_scheduler.engine.state.amounts import NODE_COUNTS
 from ganger_scheduler.engine.state.cluster import ClusterState
+from ganger_scheduler.engine.state.free_resources import FreeResources
 from ganger_scheduler.engine.state.jobs import GrantedTask, Job, SlotGroup
-from ganger_scheduler.engine.state.nodes import FreeResources, SchedulerNode
+from ganger_scheduler.engine.state.nodes import SchedulerNode
 
 
 class NodeEvictions:
@@ -38,7 +39,7 @@ class NodeEvictions:
         self._going.clear()
         for task in before:
             if task.grant.id in cluster.tasks and not task.revoked and not task.leaving:
-                cluster.marks_to_clear[task] = None
+                cluster.pending.marks_to_clear[task] = None
         for task, stop in list(self.victims.items()):
             notice = self.notice(task)
             assert stop.kill_time is not None and notice.kill_time is not None
@@ -50,7 +51,7 @@ class NodeEvictions:
             else:
                 self.due = min(self.due, notice.kill_time)
                 if not task.leaving:
-                    cluster.marks_to_clear.pop(task, None)
+                    cluster.pending.marks_to_clear.pop(task, None)
                     cluster.mark(task, notice)
         cluster.requeue_all(revoked)
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from ganger_scheduler.engine.placement.scoring import MAX_COUNTED, Class, ClassKey, RequestMix
 from ganger_scheduler.engine.state.amounts import add
 from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.partitions import Partition
+from ganger_scheduler.engine.state.request_mix import MAX_COUNTED, Class, ClassKey, RequestMix
 
 Key = tuple[str, str, str]
 Memory = Mapping[Key, bytes]

@@ -18,11 +18,9 @@ from ganger_scheduler.engine.outputs import (
     WaitRecord,
 )
 from ganger_scheduler.engine.preemption.claims import set_due
-from ganger_scheduler.engine.state.amounts import add
 from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.inventory import put_node
 from ganger_scheduler.engine.state.jobs import (
-    STARVATION_SECONDS,
     Claim,
     GrantedTask,
     Job,
@@ -66,7 +64,7 @@ def restore(
             if any(
                 e.wait_class.stage is Stage.NEW and e.wait_class.unit.size > 1 for e in job.entries
             ):
-                cluster.wake_at(job.waits_since + STARVATION_SECONDS)
+                cluster.pending.wake_at(job.waits_since + cluster.config.tuning.starvation_after)
     cluster.reshape()
 
 
@@ -131,11 +129,13 @@ def _hold_again(cluster: ClusterState, jobs: dict[Job, StoredDemand]) -> None:
     for stored, job in sorted(claims, key=lambda each: each[0].serial):
         cluster.last_claim = max(cluster.last_claim, stored.serial - 1)
         if not _hold(cluster, job, stored):
-            cluster.claims_to_retry[job] = cluster.claims_to_retry.get(job, 0) + 1
+            cluster.pending.claims_to_retry[job] = cluster.pending.claims_to_retry.get(job, 0) + 1
     for task in cluster.tasks.values():
         claimant = cluster.jobs.get(task.grant.stop.claimant) if task.grant.stop else None
         if claimant and jobs[claimant].wait_record is None:
-            cluster.claims_to_retry[claimant] = cluster.claims_to_retry.get(claimant, 0) + 1
+            cluster.pending.claims_to_retry[claimant] = (
+                cluster.pending.claims_to_retry.get(claimant, 0) + 1
+            )
 
 
 def _hold(cluster: ClusterState, job: Job, stored: StoredClaim) -> bool:
@@ -154,8 +154,8 @@ def _hold(cluster: ClusterState, job: Job, stored: StoredClaim) -> bool:
         job, unit, members, placements, stored.decided_at_grant, stored.loan, stored.for_restart
     )
     for task in filter(None, map(cluster.tasks.get, stored.victims)):
-        if task in cluster.marks_to_clear:
-            del cluster.marks_to_clear[task]
+        if task in cluster.pending.marks_to_clear:
+            del cluster.pending.marks_to_clear[task]
             cluster.count_as_leaving(task, True)
             claim.marked[task] = None
         if task.leaving:
@@ -185,25 +185,11 @@ def _adopt(cluster: ClusterState, job: Job, grant: Grant) -> None:
     task = GrantedTask(grant, job, group, TaskPlacement(node, group.shape, grant.gpus))
     if wanted:
         group.tasks[grant.index] = task
-    if grant.state is GrantState.REVOKED:
-        job.stopping += 1
-        task.revoked = task.leaving = True
-        node.leaving[task] = None
-    else:
-        if not job.is_running:
-            job.run_since = grant.run_since or job.run_since or grant.create_time
-        group.live += 1
-    job.started = True
-    cluster.last_grant_id = max(cluster.last_grant_id, grant.id)
-    cluster.tasks[grant.id] = task
-    job.tasks[task] = node.tasks[task] = node.partition.changed[node] = None
-    add(job.held, task.shape.ask)
-    node.room.take(task.shape, task.gpus)
-    cluster.book([task])
+    cluster.adopt(task)
     if not wanted:
         cluster.revoke(task, Stop(StopCause.OWNER, "it is no longer needed"))
     elif grant.state is GrantState.MARKED:
-        cluster.marks_to_clear[task] = None
+        cluster.pending.marks_to_clear[task] = None
 
 
 def _group_of(job: Job, grant: Grant) -> SlotGroup | None:

@@ -19,8 +19,6 @@ from ganger_scheduler.engine.preemption.eligibility import (
 from ganger_scheduler.engine.reservations.gang_start import Forecast, forecast
 from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.jobs import (
-    SINGLE_TASK_WAIT_SECONDS,
-    STARVATION_SECONDS,
     GrantedTask,
     Job,
 )
@@ -29,10 +27,8 @@ from ganger_scheduler.engine.state.obstacles import Why
 from ganger_scheduler.engine.state.shapes import PlacementUnit
 from ganger_scheduler.engine.state.waitlist import WaitClass
 
-MAX_GANGS = 8
-MAX_SINGLES = 1
-"""Reservations in each partition. The jobs behind these get theirs as these start."""
 FEW_LOANS = 32
+FULL_LOOK_SECONDS = 3600.0
 
 
 class Reservations:
@@ -40,6 +36,7 @@ class Reservations:
 
     def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster
+        self._tuning = cluster.config.tuning
         self._holders: dict[WaitClass, Job] | None = None
         self._forecasts: dict[Job, Forecast | None] = {}
 
@@ -52,7 +49,7 @@ class Reservations:
                 self._cluster.waitlist.new, key=lambda wait_class: wait_class.entries[0].job.age
             ):
                 single = wait_class.unit.size == 1
-                most = MAX_SINGLES if single else MAX_GANGS
+                most = self._tuning.reserved_single_tasks if single else self._tuning.reserved_gangs
                 if counts[wait_class.unit.partition, single] < most and self._deserves(wait_class):
                     counts[wait_class.unit.partition, single] += 1
                     self._holders[wait_class] = wait_class.entries[0].job
@@ -65,9 +62,9 @@ class Reservations:
             if (
                 wait_class.unit.size > 1
                 and not wait_class.never_fits
-                and not job.is_starving(self._cluster.now)
+                and not self._cluster.is_starving(job)
             ):
-                self._cluster.wake_at(job.waits_since + STARVATION_SECONDS)
+                self._cluster.pending.wake_at(job.waits_since + self._tuning.starvation_after)
             if self._holders is not None and self._deserves(wait_class):
                 self._holders = None
 
@@ -109,7 +106,7 @@ class Reservations:
             if start.time < math.inf:
                 if limit is None or now + limit > start.time:
                     yield gang, start
-            elif not callable_ and (wait_class.unit.size > 1 or gang.is_starving(now)):
+            elif not callable_ and (wait_class.unit.size > 1 or self._cluster.is_starving(gang)):
                 yield gang, start
 
     def is_loan(self, job: Job, ahead: list[WaitClass]) -> bool:
@@ -139,7 +136,7 @@ class Reservations:
 
     def _comes_after(self, job: Job, unit: PlacementUnit, gang: Job, wait_class: WaitClass) -> bool:
         if unit.asks.keys().isdisjoint(wait_class.unit.asks) or not is_later(
-            job, gang, wait_class.account, self._cluster.now
+            self._cluster, job, gang, wait_class.account
         ):
             return False
         # Work that would reclaim the room from the gang at once is ahead of it.
@@ -156,9 +153,9 @@ class Reservations:
         partition = wait_class.account.partition
         # The long wait is for loans. A reservation that can do without them comes sooner.
         wait = (
-            SINGLE_TASK_WAIT_SECONDS
+            self._tuning.single_task_reclaim_after
             if self._cluster.evicts and not partition.timed
-            else STARVATION_SECONDS
+            else self._tuning.starvation_after
         )
         if wait_class.unit.size > 1 or self._cluster.now >= job.missed_turn_at + wait:
             return True
@@ -180,9 +177,10 @@ def await_single_tasks(cluster: ClusterState) -> None:
         and wait_class.unit.size == 1
         and not wait_class.never_fits
     ]
-    times = [max(job.waits_since, job.missed_turn_at) + SINGLE_TASK_WAIT_SECONDS for job in heads]
+    wait = cluster.config.tuning.single_task_reclaim_after
+    times = [max(job.waits_since, job.missed_turn_at) + wait for job in heads]
     if to_come := [time for time in times if time > cluster.now]:
-        cluster.wake_at(min(to_come))
+        cluster.pending.wake_at(min(to_come))
 
 
 def may_call_in(
@@ -214,7 +212,7 @@ def may_call_in(
             node, wait_class, filter(scope.reason_to_evict, node.tasks)
         ):
             return True
-    cluster.wake_at((cluster.now // STARVATION_SECONDS + 1) * STARVATION_SECONDS)
+    cluster.pending.wake_at((cluster.now // FULL_LOOK_SECONDS + 1) * FULL_LOOK_SECONDS)
     return False
 
 

@@ -64,6 +64,7 @@ class Account(Usage):
         super().__init__()
         self.queue = queue
         self.partition = partition
+        self.ordering = partition.policies.job_orderings[queue.job_order]
         self.parent = parent
         self.children: list[Account] = []
         self.chain: tuple[Account, ...] = (self, *(parent.chain if parent else ()))

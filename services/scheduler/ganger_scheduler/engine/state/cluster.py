@@ -15,6 +15,8 @@ from ganger_scheduler.engine.state.decision_log import DecisionLog
 from ganger_scheduler.engine.state.jobs import Claim, GrantedTask, Job, Members
 from ganger_scheduler.engine.state.nodes import SchedulerNode, TaskPlacement
 from ganger_scheduler.engine.state.partitions import Partition
+from ganger_scheduler.engine.state.pending_work import PendingWork
+from ganger_scheduler.engine.state.policies import Policies
 from ganger_scheduler.engine.state.shapes import Catalogue, Shape
 from ganger_scheduler.engine.state.waitlist import Stage, Waitlist
 from ganger_scheduler.queues import ROOT, QueueConfig
@@ -23,7 +25,10 @@ KILLABLE = (StopCause.PREEMPTED, StopCause.NODE_SHRUNK)
 
 
 class ClusterState:
-    def __init__(self, config: QueueConfig, signal_victims: bool) -> None:
+    """Every node, job, task and claim. A change notes in `pending` what it leaves to be done."""
+
+    def __init__(self, config: QueueConfig, policies: Policies, signal_victims: bool) -> None:
+        self.policies = policies
         self.signal_victims = signal_victims
         self.now = 0.0
         self.partitions: dict[str, Partition] = {}
@@ -36,33 +41,17 @@ class ClusterState:
         self.last_grant_id = 0
         self.last_serial = 0
         self.last_claim = 0
-        self.broken_gangs: dict[Job, None] = {}
-        """Running gangs that lack a member."""
-        self.restarting: dict[Job, None] = {}
-        """Jobs whose minimum will wait again once their old tasks have stopped."""
-        self.claims_to_retry: dict[Job, int] = {}
-        """Jobs whose claims were dropped, and how many they may make again before anyone else."""
-        self.marks_to_clear: dict[GrantedTask, None] = {}
-        """Marked tasks that nothing needs. They keep their deadline if chosen again at once."""
-        self.to_requeue: dict[Job, None] = {}
-        """Jobs that have lost tasks since the last pass. Each is requeued once for all of them."""
+        self.pending = PendingWork()
         self.wait_records_changed: dict[Job, None] = {}
         """Jobs whose `WaitRecord` may have changed."""
         self.effort_left = math.inf
         """In tasks, of what one `advance` may place."""
-        self.needs_pass = True
-        """Something other than a task's end has happened that may let parked work start."""
-        self.ended: list[GrantedTask] = []
-        """Since the last pass. Ends are most of what happens, so they are told from the rest."""
         self.nodes_removed = False
         """Since the order of the nodes was last stored."""
-        self.claims_need_check = False
         self.epoch = 0
         """Rises when nodes or queues change."""
         self.events = 0
         """Rises when work comes or finishes, and with the epoch."""
-        self.wake_times: list[float] = []
-        """In order."""
         self.configure(config)
 
     def configure(self, config: QueueConfig) -> None:
@@ -86,20 +75,18 @@ class ClusterState:
     def reshape(self) -> None:
         self.epoch += 1
         self.events += 1
-        self.needs_pass = self.claims_need_check = True
+        self.pending.needs_pass = self.pending.claims_need_check = True
 
     def partition(self, partition_name: str) -> Partition:
         if partition_name not in self.partitions:
-            self.partitions[partition_name] = Partition(partition_name, self.config)
+            self.partitions[partition_name] = Partition(partition_name, self.config, self.policies)
         return self.partitions[partition_name]
 
-    def wake_at(self, time: float) -> None:
-        place = bisect_left(self.wake_times, time)
-        if self.wake_times[place : place + 1] != [time]:
-            self.wake_times.insert(place, time)
+    def is_starving(self, job: Job) -> bool:
+        return self.now - job.waits_since >= self.config.tuning.starvation_after
 
     def grace_of(self, job: Job) -> float:
-        """What its tasks get when they are evicted."""
+        """The grace period that a job's tasks get when they are evicted."""
         return max(self.config.preemption.grace, job.demand.grace)
 
     def stop_now(self, cause: StopCause, message: str, grace: float, claimant: str = "") -> Stop:
@@ -188,7 +175,7 @@ class ClusterState:
         """Make the grants for room that is occupied."""
         if not job.is_running:
             job.run_since = self.now
-            job.starved |= len(placements) > 1 and job.is_starving(self.now)
+            job.starved |= len(placements) > 1 and self.is_starving(job)
         job.started = job.next_wait_is_new = job.granted_anew = True
         job.observed = ""
         places: dict[Shape, list[TaskPlacement]] = {}
@@ -209,8 +196,8 @@ class ClusterState:
                     decided_at_grant=decided_at_grant or number, run_since=job.run_since,
                 )  # fmt: skip
                 task = GrantedTask(grant, job, group, placement)
-                self.tasks[number] = group.tasks[index] = task
-                node.tasks[task] = job.tasks[task] = node.partition.changed[node] = None
+                group.tasks[index] = task
+                self._attach(task)
                 self.decision_log.granted[number] = grant
                 made.setdefault(node.partition, []).append(task)
             group.live += count
@@ -223,6 +210,29 @@ class ClusterState:
             self.effort_left -= len(job.entries) / 5
             self.requeue(job)
 
+    def adopt(self, task: GrantedTask) -> None:
+        """Take back a task whose grant was stored, with its room."""
+        job, grant = task.job, task.grant
+        if grant.state is GrantState.REVOKED:
+            job.stopping += 1
+            task.revoked = task.leaving = True
+            task.node.leaving[task] = None
+        else:
+            if not job.is_running:
+                job.run_since = grant.run_since or job.run_since or grant.create_time
+            task.group.live += 1
+        job.started = True
+        self.last_grant_id = max(self.last_grant_id, grant.id)
+        self._attach(task)
+        add(job.held, task.shape.ask)
+        task.node.room.take(task.shape, task.gpus)
+        self.book([task])
+
+    def _attach(self, task: GrantedTask) -> None:
+        node = task.node
+        self.tasks[task.grant.id] = task
+        node.tasks[task] = task.job.tasks[task] = node.partition.changed[node] = None
+
     def mark(self, task: GrantedTask, stop: Stop) -> None:
         if task.grant.stop != stop:
             self._update(task, GrantState.MARKED, stop)
@@ -231,7 +241,6 @@ class ClusterState:
         self._update(task, GrantState.ACTIVE, None)
 
     def revoke(self, task: GrantedTask, stop: Stop) -> None:
-        """The caller refiles the job."""
         if task.revoked:
             return
         if task.leaving:
@@ -240,12 +249,13 @@ class ClusterState:
             self._set_leaving(task, True)
         if task.claim:
             del task.claim.marked[task]
-        self.marks_to_clear.pop(task, None)
+        self.pending.marks_to_clear.pop(task, None)
         if stop.cause is StopCause.PREEMPTED:
             task.job.note_eviction(self.events)
         task.group.live -= 1
         task.job.stopping += 1
         task.revoked = True
+        self.pending.to_requeue[task.job] = None
         self._update(task, GrantState.REVOKED, stop)
 
     def hasten(self, task: GrantedTask, grace: float) -> None:
@@ -261,8 +271,11 @@ class ClusterState:
         task.group.marked += 1 if leaving else -1
         self._set_leaving(task, leaving)
 
-    def end(self, task: GrantedTask, *, slot_done: bool = False) -> bool:
-        """Free a task's room, and say whether that finished a slot. The caller refiles the job."""
+    def end(self, task: GrantedTask, *, slot_done: bool = False, lost: Stop | None = None) -> bool:
+        """Free a task's room, and say whether that finished a slot.
+
+        `lost` is the cause to report for a task that went without having been revoked.
+        """
         job, group, node, index = task.job, task.group, task.node, task.grant.index
         self.unbook(task)
         del self.tasks[task.grant.id], job.tasks[task], node.tasks[task]
@@ -278,9 +291,13 @@ class ClusterState:
         if task.claim:
             del task.claim.victims[task]
             task.claim.marked.pop(task, None)
-        self.marks_to_clear.pop(task, None)
-        self.decision_log.remove(task.grant)
-        self.ended.append(task)
+        self.pending.marks_to_clear.pop(task, None)
+        unrevoked = lost is not None and not task.revoked
+        self.decision_log.remove(
+            task.grant.in_state(GrantState.REVOKED, lost) if unrevoked else task.grant
+        )
+        self.pending.to_requeue[job] = None
+        self.pending.ended.append(task)
         if group.tasks.get(index) is not task:
             return False
         if slot_done:
@@ -306,8 +323,8 @@ class ClusterState:
             task.claim = None
         for task in claim.marked:
             self.count_as_leaving(task, False)
-            self.marks_to_clear[task] = None
-            self.claims_need_check = True
+            self.pending.marks_to_clear[task] = None
+            self.pending.claims_need_check = True
         self.requeue_all(task.job for task in claim.marked)
 
     def withdraw_claims(self, job: Job) -> None:
@@ -316,8 +333,10 @@ class ClusterState:
         for claim in claims:
             self.release_hold(claim)
         if claims:
-            self.claims_to_retry[job] = self.claims_to_retry.get(job, 0) + len(claims)
-            self.needs_pass = True
+            self.pending.claims_to_retry[job] = self.pending.claims_to_retry.get(job, 0) + len(
+                claims
+            )
+            self.pending.needs_pass = True
 
     def count_pending_claim(self, claim: Claim, sign: int) -> None:
         for shape, count in claim.unit.members:
@@ -328,6 +347,7 @@ class ClusterState:
 
     def requeue(self, job: Job) -> None:
         """Put a job's waiting slots in their wait classes, after any change to it."""
+        self.pending.to_requeue.pop(job, None)
         if job.entries:
             self.waitlist.dequeue(job)
         if job.gone and not (job.claims or self.limits_parallel_jobs):
@@ -343,10 +363,10 @@ class ClusterState:
         self.wait_records_changed[job] = None
         if job.stopping and not job.is_whole:
             if missing and not job.is_running:
-                self.restarting[job] = None
+                self.pending.restarting[job] = None
             return
         if missing and job.tasks:
-            self.broken_gangs[job] = None
+            self.pending.broken_gangs[job] = None
         elif missing:
             if job.next_wait_is_new:
                 job.next_wait_is_new = False
@@ -365,7 +385,7 @@ class ClusterState:
             self.requeue(job)
 
     def requeue_changed(self) -> None:
-        jobs, self.to_requeue = self.to_requeue, {}
+        jobs, self.pending.to_requeue = self.pending.to_requeue, {}
         self.requeue_all(jobs)
 
     def _enqueue(self, job: Job, members: Members, stage: Stage) -> None:

@@ -1,7 +1,7 @@
 """Changes to the nodes and to the queue tree, under work that is running."""
 
 from ganger_scheduler.engine.inputs import Node
-from ganger_scheduler.engine.outputs import GrantState, Stop, StopCause
+from ganger_scheduler.engine.outputs import Stop, StopCause
 from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.nodes import SchedulerNode
 from ganger_scheduler.queues import QueueConfig
@@ -32,13 +32,8 @@ def put_node(cluster: ClusterState, spec: Node) -> SchedulerNode:
 def remove_node(cluster: ClusterState, node: SchedulerNode) -> None:
     _withdraw_claims_on(cluster, node)
     stop = Stop(StopCause.NODE_LOST, f"node {node.spec.name} is gone")
-    tasks = list(node.tasks)
-    for task in tasks:
-        cluster.end(task)
-        if not task.revoked:
-            removed = cluster.decision_log.decisions.removed
-            removed[-1] = task.grant.in_state(GrantState.REVOKED, stop)
-    cluster.to_requeue.update(dict.fromkeys(task.job for task in tasks))
+    for task in list(node.tasks):
+        cluster.end(task, lost=stop)
     node.partition.remove(node)
     node.describe(Node(node.spec.name, {}, schedulable=False))
     del cluster.nodes[node.spec.name]
@@ -57,6 +52,10 @@ def reconfigure(cluster: ClusterState, config: QueueConfig) -> None:
         job.active = False
     for task in cluster.tasks.values():
         cluster.unbook(task)
+    if (wait := config.tuning.starvation_after) != cluster.config.tuning.starvation_after:
+        for job in jobs:
+            if job.reserved_at is not None:
+                cluster.pending.wake_at(job.waits_since + wait)
     cluster.configure(config)
     for task in cluster.tasks.values():
         cluster.book([task])

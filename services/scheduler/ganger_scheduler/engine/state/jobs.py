@@ -19,13 +19,6 @@ if TYPE_CHECKING:
 
 
 MAX_EVICTIONS = 3
-STARVATION_SECONDS = 3600.0
-"""Seconds of waiting after which a job counts as starving."""
-SINGLE_TASK_WAIT_SECONDS = 24 * STARVATION_SECONDS
-"""The wait after which any single task may call in loans.
-
-It would stop many jobs to start one, and unlike a gang it has a chance whenever a node comes free.
-"""
 
 
 class SlotGroup:
@@ -156,9 +149,6 @@ class Job:
     def minimum_is_marked(self) -> bool:
         """Its minimum is marked for a claim."""
         return any(group.marked and group.spare < 0 for group in self.slot_groups)
-
-    def is_starving(self, now: float) -> bool:
-        return now - self.waits_since >= STARVATION_SECONDS
 
     def note_eviction(self, events: int) -> None:
         if self._evictions[0] != events:

@@ -1,4 +1,4 @@
-"""The distinct states that nodes are in, as arrays, and what each shape makes of them.
+"""What each shape makes of the distinct states that nodes are in.
 
 Nodes with the same free amounts share one row. A shape's fit and score are worked out once for a
 row, so a placement costs arithmetic only for states that are new. A unit that one node can hold
@@ -11,10 +11,12 @@ from itertools import repeat
 
 import numpy as np
 
-from ganger_scheduler.engine.placement.scoring import Floats, Ints, RequestMix, Scorer
-from ganger_scheduler.engine.state.amounts import GPU, NODE_COUNTS
-from ganger_scheduler.engine.state.nodes import PLENTY, FreeResources, SchedulerNode
+from ganger_scheduler.engine.state.amounts import GPU
+from ganger_scheduler.engine.state.free_resources import PLENTY, FreeResources
+from ganger_scheduler.engine.state.nodes import SchedulerNode
+from ganger_scheduler.engine.state.policies import NodeScorer
 from ganger_scheduler.engine.state.shapes import Shape, remember
+from ganger_scheduler.engine.state.state_table import Floats, Ints, StateTable
 
 CLOSED = 0
 """The state of a node that takes no work."""
@@ -50,27 +52,18 @@ class _Survey:
 
 
 class NodeIndex:
+    """Finds the best state for a shape, and remembers what it has worked out."""
+
     def __init__(
-        self, nodes: Iterable[SchedulerNode], label_keys: Iterable[str], mix: RequestMix
+        self, table: StateTable, label_keys: Iterable[str], scorer_class: type[NodeScorer]
     ) -> None:
-        self.largest = {GPU: 0}
-        self._width = 1
-        for node in nodes:
-            self._width = max(self._width, len(node.spec.gpus))
-            for name, amount in node.size.items():
-                if amount > self.largest.get(name, 0):
-                    self.largest[name] = amount
-        self.columns = {name: column for column, name in enumerate(self.largest)}
+        self.table = table
         self._label_keys = sorted(label_keys)
-        self._mix = mix
-        self._scorer: Scorer | None = None
+        self._scorer_class = scorer_class
+        self._scorer: NodeScorer | None = None
         self._kinds: dict[tuple[str | None, ...], int] = {}
         self._ids: dict[Hashable, int] = {None: CLOSED}
         self._fits: dict[Shape, _Fit] = {}
-        self.free = np.zeros((64, len(self.columns)), np.int64)
-        self._devices = np.zeros((64, self._width), np.int64)
-        self._kind = np.zeros(64, np.int64)
-        self._worth = np.full(64, np.nan)
         self._population = [0]
         """How many nodes offer each state to new work."""
         self._occupied = bytearray(1)
@@ -83,29 +76,30 @@ class NodeIndex:
 
     def covers(self, node: SchedulerNode) -> bool:
         """Whether the arrays are laid out for a node of this size."""
-        return all(amount <= self.largest.get(name, 0) for name, amount in node.size.items())
+        return all(amount <= self.table.largest.get(name, 0) for name, amount in node.size.items())
 
     def intern(self, node: SchedulerNode, room: FreeResources) -> int:
         if not node.spec.schedulable:
             return CLOSED
         labels = tuple(map(node.spec.labels.get, self._label_keys)) if self._label_keys else ()
-        free = tuple(map(room.free.get, self.columns, _ZEROS))
+        free = tuple(map(room.free.get, self.table.columns, _ZEROS))
         devices = sorted(room.devices.values(), reverse=True)
-        key = (labels, free, *devices)
+        own_key = self._scorer_class.state_key(node.spec, room)
+        key = (labels, free, own_key, *devices)
         row = self._ids.get(key)
         if row is None:
             row = self._ids[key] = len(self._ids)
             self._population.append(0)
             self._occupied.append(False)
-            if row == len(self.free):
-                self._grow()
+            if row == len(self.table.free):
+                self._fits.clear()
             if labels not in self._kinds:
                 self._kinds[labels] = len(self._kinds)
+                named = zip(self._label_keys, labels, strict=True)
+                self.table.kinds.append({name: value for name, value in named if value})
                 self._scorer = None
             usable = [part for part in devices if part > 0]
-            self.free[row] = free
-            self._devices[row, : len(usable)] = usable
-            self._kind[row] = self._kinds[labels]
+            self.table.add(free, usable, self._kinds[labels], own_key)
         return row
 
     def count(self, states: Ints) -> None:
@@ -150,7 +144,7 @@ class NodeIndex:
         if chosen is None:
             suitable = self.copies(shape).take(survey.states) >= count
             if without_gpus:
-                suitable &= self.free[:, self.columns[GPU]].take(survey.states) <= 0
+                suitable &= self.table.free[:, self.table.columns[GPU]].take(survey.states) <= 0
             states = survey.states[suitable]
             if len(states) > 1:
                 best = self.best(shape, states)
@@ -167,7 +161,7 @@ class NodeIndex:
         """By state, the smallest part that is free of anything a task needs."""
         fit = self._fit(shape)
         if len(fit.closeness) < len(self):
-            parts = self.free[len(fit.closeness) : len(self), fit.asked] / fit.need[fit.asked]
+            parts = self.table.free[len(fit.closeness) : len(self), fit.asked] / fit.need[fit.asked]
             new = parts.min(axis=1, initial=float(fit.possible))
             fit.closeness = np.concatenate([fit.closeness, new])
         return fit.closeness
@@ -194,7 +188,6 @@ class NodeIndex:
 
     def forget_scores(self) -> None:
         self._scorer = None
-        self._worth.fill(np.nan)
         for fit in self._fits.values():
             fit.scores.fill(np.nan)
         self._surveys.clear()
@@ -214,45 +207,23 @@ class NodeIndex:
     def _fit(self, shape: Shape) -> _Fit:
         fit = self._fits.get(shape)
         if fit is None:
-            while len(self._fits) > max(8, min(2048, MAX_CELLS // len(self.free))):
+            while len(self._fits) > max(8, min(2048, MAX_CELLS // len(self.table.free))):
                 del self._fits[next(iter(self._fits))]
-            fit = self._fits[shape] = _Fit(shape, self.columns, len(self.free))
+            fit = self._fits[shape] = _Fit(shape, self.table.columns, len(self.table.free))
         if fit.known < len(self._ids) and fit.possible:
             new = slice(fit.known, len(self._ids))
-            most = (self.free[new, fit.asked] // fit.need[fit.asked]).min(axis=1, initial=PLENTY)
+            most = (self.table.free[new, fit.asked] // fit.need[fit.asked]).min(
+                axis=1, initial=PLENTY
+            )
             if shape.devices:
-                parts = (self._devices[new] // shape.device_share).sum(axis=1)
+                parts = (self.table.devices[new] // shape.device_share).sum(axis=1)
                 most = np.minimum(most, parts // shape.devices)
             fit.copies[new] = np.maximum(most, 0)
             fit.known = new.stop
         return fit
 
     def _score(self, shape: Shape, fit: _Fit, rows: Ints) -> None:
-        if self._scorer is None:
-            kinds = [
-                {key: value for key, value in zip(self._label_keys, kind, strict=True) if value}
-                for kind in self._kinds
-            ]
-            scale = [2**62 if name in NODE_COUNTS else n for name, n in self.largest.items()]
-            self._scorer = Scorer(self._mix, self.columns, kinds, np.array(scale))
-        new = rows[np.isnan(self._worth[rows])]
-        if len(new):
-            worth = self._scorer.worth(self.free[new], self._devices[new], self._kind[new])
-            self._worth[new] = worth
-        scores, fit.device[rows] = self._scorer.score(
-            shape,
-            fit.need,
-            self.free[rows],
-            self._devices[rows],
-            self._kind[rows],
-            self._worth[rows],
-        )
+        self._scorer = self._scorer or self._scorer_class(self.table)
+        scores, fit.device[rows] = self._scorer.score(shape, fit.need, rows)
         # The last digits depend on the order of the sums, and must not break a tie.
         fit.scores[rows] = scores.round(12)
-
-    def _grow(self) -> None:
-        self.free = np.concatenate([self.free, np.zeros_like(self.free)])
-        self._devices = np.concatenate([self._devices, np.zeros_like(self._devices)])
-        self._kind = np.concatenate([self._kind, np.zeros_like(self._kind)])
-        self._worth = np.concatenate([self._worth, np.full_like(self._worth, np.nan)])
-        self._fits.clear()

@@ -13,89 +13,12 @@ from ganger_scheduler.engine.state.amounts import (
     SMALL_TASKS,
     exact,
 )
+from ganger_scheduler.engine.state.free_resources import FreeResources
 from ganger_scheduler.engine.state.shapes import Shape, selects
 
 if TYPE_CHECKING:
     from ganger_scheduler.engine.state.jobs import GrantedTask
     from ganger_scheduler.engine.state.partitions import Partition
-
-PLENTY = 2**30
-"""How many fit of a task that asks for nothing."""
-
-
-class FreeResources:
-    """Free amounts, and the free part of each GPU. They are negative where over-committed."""
-
-    __slots__ = ("devices", "free")
-
-    def __init__(self, free: dict[str, int], devices: dict[int, int]) -> None:
-        self.free = free
-        self.devices = devices
-
-    def copy(self) -> FreeResources:
-        return FreeResources(self.free.copy(), self.devices.copy())
-
-    def take(self, shape: Shape, gpus: tuple[int, ...]) -> None:
-        free, devices = self.free, self.devices
-        for name, amount in shape.need:
-            free[name] = free.get(name, 0) - amount
-        for index in gpus:
-            devices[index] = devices.get(index, 0) - shape.device_share
-
-    def give(self, shape: Shape, gpus: tuple[int, ...]) -> None:
-        free, devices = self.free, self.devices
-        for name, amount in shape.need:
-            free[name] = free.get(name, 0) + amount
-        for index in gpus:
-            devices[index] = devices.get(index, 0) + shape.device_share
-
-    def overdrawn(self, shape: Shape, gpus: tuple[int, ...]) -> bool:
-        """Whether anything that this task holds is over-committed."""
-        for name, _ in shape.need:
-            if self.free.get(name, 0) < 0:
-                return True
-        return bool(gpus) and min([self.devices.get(index, 0) for index in gpus]) < 0
-
-    def copies(self, shape: Shape) -> int:
-        """How many such tasks fit."""
-        most = PLENTY
-        for name, amount in shape.need:
-            fit = self.free.get(name, 0) // amount
-            if fit <= 0:
-                return 0
-            if fit < most:
-                most = fit
-        return min(most, self._device_copies(shape)) if shape.devices else most
-
-    def lacking(self, shape: Shape) -> set[str]:
-        """The resources that keep one such task out."""
-        short = {name for name, amount in shape.need if self.free.get(name, 0) < amount}
-        if shape.devices and GPU not in short and not self._device_copies(shape):
-            short.add(GPU)
-        return short
-
-    def pick(self, shape: Shape, count: int, preferred: int = 0) -> list[tuple[int, ...]]:
-        """Devices for `count` tasks that are known to fit.
-
-        A fraction goes to a device with `preferred` free, or else to the fullest that takes it.
-        """
-        each, share = shape.devices, shape.device_share
-        if not each:
-            return [()] * count
-        if share == ONE:
-            whole = [index for index, free in self.devices.items() if free == ONE]
-            if count == 1:
-                return [tuple(whole[:each])]
-            return [tuple(whole[n * each : (n + 1) * each]) for n in range(count)]
-        order = sorted((free != preferred, free, index) for index, free in self.devices.items())
-        picks: list[tuple[int, ...]] = []
-        for _, free, index in order:
-            picks += [(index,)] * min(free // share, count - len(picks))
-        return picks
-
-    def _device_copies(self, shape: Shape) -> int:
-        share = shape.device_share
-        return sum([free // share for free in self.devices.values() if free > 0]) // shape.devices
 
 
 class TaskPlacement(NamedTuple):
@@ -158,6 +81,14 @@ class SchedulerNode:
             {name: min(free, later.free[name]) for name, free in now.free.items()},
             {index: min(free, later.devices[index]) for index, free in now.devices.items()},
         )
+
+    def pick_devices(
+        self, room: FreeResources, shape: Shape, count: int, preferred: int = 0
+    ) -> list[tuple[int, ...]]:
+        """The GPUs for each of `count` tasks that fit this room, which may be a trial's copy."""
+        if not shape.devices:
+            return [()] * count
+        return self.partition.policies.pick_devices(self.spec, room, shape, count, preferred)
 
     def is_named_by(self, shape: Shape) -> bool:
         return self.spec.name in shape.nodes or self.spec.rack in shape.racks

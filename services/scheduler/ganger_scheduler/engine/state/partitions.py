@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ganger_scheduler.engine.placement.scoring import Floats, Ints, RequestMix
 from ganger_scheduler.engine.state.accounts import Account, open_accounts, set_bounds
 from ganger_scheduler.engine.state.amounts import NODE_COUNTS, Ask, tally
 from ganger_scheduler.engine.state.node_index import NodeIndex
 from ganger_scheduler.engine.state.nodes import SchedulerNode
+from ganger_scheduler.engine.state.policies import Policies
+from ganger_scheduler.engine.state.request_mix import RequestMix
 from ganger_scheduler.engine.state.shapes import K, Shape, remember
+from ganger_scheduler.engine.state.state_table import Floats, Ints, StateTable
 from ganger_scheduler.queues import QueueConfig
 
 if TYPE_CHECKING:
@@ -27,8 +29,10 @@ MAX_MASKS = 1024
 class Partition:
     """The nodes with one partition label. Most methods answer for all of them, as an array."""
 
-    def __init__(self, name: str, config: QueueConfig) -> None:
+    def __init__(self, name: str, config: QueueConfig, policies: Policies) -> None:
         self.name = name
+        self.policies = policies
+        self._config = config
         self.nodes: list[SchedulerNode] = []
         self.size = tally()
         self.borrowers: dict[GrantedTask, None] = {}
@@ -50,7 +54,7 @@ class Partition:
         """How many nodes have each key."""
         self._labelled: dict[str, dict[str, list[int]]] = {}
         """For a key, the rows with each value."""
-        self._index = NodeIndex((), (), self.mix)
+        self._index = self._new_index()
         self._outgrown = False
         self._recount = False
         """Nodes have come or gone."""
@@ -65,6 +69,7 @@ class Partition:
 
     def configure(self, config: QueueConfig) -> None:
         """Start empty accounts for a queue tree."""
+        self._outgrown |= config.tuning != self._config.tuning
         self._config = config
         self.accounts: dict[str, Account] = open_accounts(config, self)
         self._resized = True
@@ -180,8 +185,12 @@ class Partition:
     def free_later(self, name: str) -> Ints:
         """What each node will have free of one resource."""
         self._sync()
-        column = self._index.columns.get(name)
-        return self._later * 0 if column is None else self._index.free[:, column].take(self._later)
+        column = self._index.table.columns.get(name)
+        return (
+            self._later * 0
+            if column is None
+            else self._index.table.free[:, column].take(self._later)
+        )
 
     def closeness(self, shape: Shape) -> Floats:
         """For each node, the smallest part that it will have free of anything a task needs."""
@@ -195,7 +204,7 @@ class Partition:
     def largest(self, name: str) -> int:
         """The most that one node has of a resource."""
         self._sync()
-        return self._index.largest.get(name, 0)
+        return self._index.table.largest.get(name, 0)
 
     def named(self, names: frozenset[str], racks: frozenset[str]) -> Mask:
         """Which nodes are among these, or in one of these racks."""
@@ -216,6 +225,12 @@ class Partition:
                     break
             remember(self._masks, shape.selector, mask, MAX_MASKS)
         return mask
+
+    def _new_index(self) -> NodeIndex:
+        sizes = (node.size for node in self.nodes)
+        most_gpus = max((len(node.spec.gpus) for node in self.nodes), default=0)
+        table = StateTable(sizes, most_gpus, self.mix, self._config.tuning)
+        return NodeIndex(table, self._label_keys, self.policies.node_scorer)
 
     def _rows_labelled(self, key: str) -> dict[str, list[int]]:
         if key in self._labels and key not in self._labelled:
@@ -262,12 +277,12 @@ class Partition:
         self._open_copies.clear()
         if self._recount:
             # Scores and reservations go by the largest node, which may have gone.
-            largest = self._index.largest.items()
+            largest = self._index.table.largest.items()
             self._outgrown |= any(size[1] and size not in self._sizes for size in largest)
         if self._outgrown or len(self._index) > 3 * count + min(256 + 64 * count, 4096):
             # Most rows are states that no node is in any more.
             self._outgrown, self._recount = False, True
-            self._index = NodeIndex(self.nodes, self._label_keys, self.mix)
+            self._index = self._new_index()
             self._described = dict.fromkeys(self.nodes)
             self.changed = dict.fromkeys(self.nodes)
         if count != len(self._open):

@@ -6,17 +6,14 @@ stopped it. So an event's cost grows with the number of classes, and like jobs a
 
 from __future__ import annotations
 
-import math
 from bisect import bisect_left, insort
 from collections.abc import Hashable
 from enum import IntEnum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
 from ganger_scheduler.engine.state.accounts import Account
-from ganger_scheduler.engine.state.amounts import MEMORY, ONE
 from ganger_scheduler.engine.state.jobs import Job, Members
 from ganger_scheduler.engine.state.shapes import PlacementUnit
-from ganger_scheduler.queues import JobOrder
 
 if TYPE_CHECKING:
     from ganger_scheduler.engine.state.obstacles import Obstacle
@@ -96,7 +93,7 @@ class Waitlist:
             if stage is Stage.NEW
             else first.waiting
         )
-        rank = (*job_rank(job, account), -first.request.priority, len(job.entries))
+        rank = (*account.ordering.rank(job, account), -first.request.priority, len(job.entries))
         entry = WaitEntry(rank, job, members, wait_class, slots / unit.size)
         if wait_class.entries and rank < wait_class.entries[-1].rank:
             insort(wait_class.entries, entry)
@@ -117,7 +114,7 @@ class Waitlist:
         ):
             return False
         wait_class = entry.wait_class
-        if wait_class.account.queue.job_order is not JobOrder.FIFO:
+        if wait_class.account.ordering.depends_on_use:
             return False
         less = entry._replace(volume=entry.volume - 1)
         wait_class.entries[bisect_left(wait_class.entries, (entry.rank,))] = less
@@ -176,20 +173,3 @@ class Waitlist:
             del self.accounts[wait_class.account]
         if not self.for_room.get(wait_class.unit, True):
             del self.for_room[wait_class.unit]
-
-
-def job_rank(job: Job, account: Account) -> tuple[float, ...]:
-    """A job's place in its leaf: lower goes first."""
-    queue, age = account.queue, job.age
-    if queue.job_order is JobOrder.FIFO:
-        return (-job.priority, *age)
-    # Jobs that ask for no memory are told apart by their dominant share.
-    use: list[float] = [job.held[MEMORY], account.partition.share(tuple(_held(job)))]
-    if queue.size_based_weight:
-        wanted = sum(p.request.count * dict(p.shape.ask).get(MEMORY, ONE) for p in job.slot_groups)
-        use = [each / math.log2(1 + max(wanted / ONE, 1)) for each in use]
-    return (*use, *age)
-
-
-def _held(job: Job) -> list[tuple[str, int]]:
-    return [item for item in job.held.items() if item[1]]

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from ganger.units import format_amount, parse_amount, parse_duration, resource_name
+from ganger_scheduler.policies import JOB_ORDERINGS
 from ganger_scheduler.queues.draft import Draft, QueueDraft, ShareDraft, invalid
 from ganger_scheduler.queues.hadoop.ignored_keys import explain_unread
 from ganger_scheduler.queues.hadoop.properties import MONITOR
@@ -24,7 +25,6 @@ from ganger_scheduler.queues.model import (
     Amounts,
     Calculator,
     IntraQueueOrder,
-    JobOrder,
     Preemption,
     QueueConfig,
     QueueOrder,
@@ -59,7 +59,7 @@ _calculator = one_of(
     }
 )
 _QUEUE_ORDERS = {order.value: order for order in QueueOrder}
-_JOB_ORDERS = {order.value: order for order in JobOrder}
+_JOB_ORDERS = {word: word for word in JOB_ORDERINGS}
 _JOB_ORDER_ALIASES = {
     "fifoorderingpolicy": "fifo",
     "fifo-with-partitions": "fifo",

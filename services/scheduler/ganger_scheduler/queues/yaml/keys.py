@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from ganger_scheduler.queues.model import Calculator, IntraQueueOrder, JobOrder, QueueOrder
+from ganger_scheduler.policies import JOB_ORDERINGS
+from ganger_scheduler.queues.model import Calculator, IntraQueueOrder, QueueOrder
 from ganger_scheduler.queues.yaml import values as kinds
 from ganger_scheduler.queues.yaml.values import Kind, by_name, choice, optional
 
@@ -33,6 +34,13 @@ PREEMPTION_KEYS = {
     "lazy": Key("lazy", kinds.FLAG),
     "observe_only": Key("observe_only", kinds.FLAG),
 }
+TUNING_KEYS = {
+    "starvation_after": Key("starvation_after", kinds.LONG_DURATION),
+    "single_task_reclaim_after": Key("single_task_reclaim_after", kinds.LONG_DURATION),
+    "reserved_gangs": Key("reserved_gangs", kinds.COUNT),
+    "reserved_single_tasks": Key("reserved_single_tasks", kinds.COUNT),
+    "unfed_gpu_worth": Key("unfed_gpu_worth", kinds.FRACTION),
+}
 SHARE_KEYS = {
     "capacity": Key("capacity", kinds.CAPACITY),
     "weight": Key("capacity", kinds.WEIGHT),
@@ -62,7 +70,7 @@ QUEUE_KEYS = {
     "min_run_time": Key("min_run_time", kinds.LONG_DURATION),
 }
 LEAF_KEYS = {
-    "ordering": Key("job_order", choice(JobOrder)),
+    "ordering": Key("job_order", choice(JOB_ORDERINGS)),
     "size_based_weight": Key("size_based_weight", kinds.FLAG),
     "default_job_priority": Key("default_job_priority", kinds.PRIORITY),
     "priority_rules": Key("priority_rules", kinds.PRIORITY_RULES),
@@ -75,5 +83,5 @@ LEAF_KEYS = {
 """On a parent, one of these is the default for each leaf below it."""
 
 _ANYWHERE = {"queues", "partitions", *QUEUE_KEYS, *PARENT_KEYS, *LEAF_KEYS}
-AT_TOP = {*_ANYWHERE, *CLUSTER_KEYS, "preemption", "open_partitions"}
+AT_TOP = {*_ANYWHERE, *CLUSTER_KEYS, "preemption", "tuning", "open_partitions"}
 IN_QUEUE = {*_ANYWHERE, *SHARE_KEYS, *CHILD_KEYS}

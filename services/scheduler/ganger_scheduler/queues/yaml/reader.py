@@ -6,7 +6,7 @@ from typing import Any
 
 from ganger_common.documents import load_documents
 from ganger_scheduler.queues.draft import Draft, QueueDraft, ShareDraft, invalid, located
-from ganger_scheduler.queues.model import ANY, ROOT, Preemption, QueueConfig
+from ganger_scheduler.queues.model import ANY, ROOT, Preemption, QueueConfig, Tuning
 from ganger_scheduler.queues.resolve import resolve
 from ganger_scheduler.queues.spelling import suggestion
 from ganger_scheduler.queues.values import EVERYBODY
@@ -21,6 +21,7 @@ from ganger_scheduler.queues.yaml.keys import (
     PREEMPTION_KEYS,
     QUEUE_KEYS,
     SHARE_KEYS,
+    TUNING_KEYS,
     Key,
 )
 
@@ -78,8 +79,9 @@ def _known(value: Any, known: Collection[str]) -> dict[str, Any]:
             cause = f"unknown key; did you mean {_OTHER_NAMES[key]}?"
         elif key in AT_TOP | IN_QUEUE:
             cause = f"it belongs {'in a queue' if key in IN_QUEUE else 'at the top level'}"
-        elif key in PREEMPTION_KEYS:
-            cause = "it belongs under `preemption:`, at the top level"
+        elif key in PREEMPTION_KEYS or key in TUNING_KEYS:
+            section = "tuning" if key in TUNING_KEYS else "preemption"
+            cause = f"it belongs under `{section}:`, at the top level"
         else:
             cause = f"unknown key{suggestion(key, sorted(known))}"
         raise invalid(f"{key[:200]}: {cause}")
@@ -114,6 +116,9 @@ class _Reader:
         draft.settings = _settings(top, CLUSTER_KEYS)
         with located("preemption"):
             draft.settings["preemption"] = _preemption(top.get("preemption"))
+        with located("tuning"):
+            tuning = _settings(_known(top.get("tuning"), TUNING_KEYS), TUNING_KEYS)
+            draft.settings["tuning"] = Tuning(**tuning)
         with located("open_partitions"):
             draft.open_partitions = kinds.FLAG.read(top.get("open_partitions", True))
         self._queue(ROOT, {key: top[key] for key in top.keys() - CLUSTER_KEYS.keys()}, {})

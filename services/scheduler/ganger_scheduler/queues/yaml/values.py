@@ -1,9 +1,8 @@
 """How each kind of value is read from the YAML form, and written to it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any
 
 from ganger.units import (
@@ -121,11 +120,11 @@ def by_name(kind: Kind) -> Kind:
     )
 
 
-def choice(options: type[StrEnum]) -> Kind:
-    parse = one_of({option.value.replace("-", "_"): option for option in options})
+def choice(options: Iterable[str]) -> Kind:
+    parse = one_of({option.replace("-", "_"): option for option in options})
     return Kind(
         lambda value: parse(scalar(value).replace("-", "_")),
-        lambda option: option.value.replace("-", "_"),
+        lambda option: option.replace("-", "_"),
     )
 
 

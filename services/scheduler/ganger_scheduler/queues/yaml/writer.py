@@ -5,7 +5,16 @@ from typing import Any
 
 import yaml
 
-from ganger_scheduler.queues.model import ANY, ROOT, Acl, Preemption, Queue, QueueConfig, Share
+from ganger_scheduler.queues.model import (
+    ANY,
+    ROOT,
+    Acl,
+    Preemption,
+    Queue,
+    QueueConfig,
+    Share,
+    Tuning,
+)
 from ganger_scheduler.queues.resolve import implied
 from ganger_scheduler.queues.values import EVERYBODY
 from ganger_scheduler.queues.yaml import values as kinds
@@ -16,6 +25,7 @@ from ganger_scheduler.queues.yaml.keys import (
     PARENT_KEYS,
     PREEMPTION_KEYS,
     QUEUE_KEYS,
+    TUNING_KEYS,
     Key,
 )
 
@@ -39,6 +49,8 @@ def write_yaml(config: QueueConfig) -> str:
     top = _Block(_differences(config, QueueConfig({}), CLUSTER_KEYS))
     if preemption := _differences(config.preemption, Preemption(), PREEMPTION_KEYS):
         top["preemption"] = _Block(preemption)
+    if tuning := _differences(config.tuning, Tuning(), TUNING_KEYS):
+        top["tuning"] = _Block(tuning)
     if ANY not in config.root.shares:
         top["open_partitions"] = False
     if labels := sorted(config.root.shares.keys() - {"", ANY}):
