@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable
 from ganger.v1 import scheduler_pb2 as pb
 from ganger.v1.demand_pb2 import Demand, LabelValues, ResourceRequest
 from ganger.v1.stream_pb2 import Frame
-from ganger_common.config.cluster_dir import SchedulerSettings
 from ganger_common.core.interface import Link, Stored
 from ganger_common.identity import Identity, Role
+from ganger_common.settings import SchedulerSettings
 from ganger_scheduler.core import CAPACITY, DEMANDS, SchedulerCore
 
 JOBS, NODES = Identity("jobs", Role.SERVICE), Identity("nodes", Role.SERVICE)

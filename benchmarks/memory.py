@@ -21,8 +21,9 @@ import ganger
 from ganger.v1 import task_pb2
 from ganger.v1.agent_pb2 import Assignment
 from ganger.v1.job_pb2 import JOB_STATE_FAILED, JOB_STATE_RUNNING, JOB_STATE_SUCCEEDED
-from ganger_common.config.cluster_dir import SERVICES, ClusterDir
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.identity import Identity, Role
+from ganger_common.settings import SERVICES
 
 PROCESSES = (*SERVICES, "agent-0")
 QUEUES = "queues: {default: {max_lifetime: 30d}}\n"

@@ -28,7 +28,8 @@ from ganger.frames import joined, split
 from ganger.v1.demand_pb2 import Demand, ResourceRequest
 from ganger.v1.scheduler_pb2 import OwnerUpdate
 from ganger.v1.stream_pb2 import Frame
-from ganger_common.config.cluster_dir import SERVICES, ClusterDir
+from ganger_common.config.cluster_dir import ClusterDir
+from ganger_common.settings import SERVICES
 
 TASKS_PER_NODE = 10
 TASK_SIZE = {"vcores": 4, "memory": 32 * 1024, "gpu": 1}

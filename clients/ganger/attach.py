@@ -11,8 +11,9 @@ import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, contextmanager, nullcontext, suppress
 
-from ganger.client import AsyncClient, JobName
+from ganger.client import AsyncClient
 from ganger.errors import GangerError, Reason
+from ganger.jobs.logs import JobName
 from ganger.v1.task_pb2 import ExecInput, ExecOutput, TerminalSize
 
 _STDIN, _STDOUT = 0, 1

@@ -13,19 +13,18 @@ from ganger.connection import Connection
 from ganger.duplex import exchange, input_pieces
 from ganger.errors import GangerError, Reason
 from ganger.frames import joined
-from ganger.jobs.logs import LogPiece, all_logs, one_log
+from ganger.jobs.logs import JobName, LogPiece, all_logs, one_log
 from ganger.jobs.manifests import Manifest, manifest_file
 from ganger.jobs.scripts import add_scripts
 from ganger.jobs.status import finished, state_name
 from ganger.v1 import history_pb2, jobs_pb2, nodes_pb2, scheduler_pb2, tokens_pb2
-from ganger.v1.demand_pb2 import Explanation
+from ganger.v1.demand_pb2 import Explanation, SchedulingOptions
 from ganger.v1.job_pb2 import Event, Job, JobState
 from ganger.v1.jobs_pb2 import JobRef
 from ganger.v1.nodes_pb2 import Node, NodeChange
 from ganger.v1.queue_pb2 import Queue
 from ganger.v1.task_pb2 import ExecInput, ExecOutput, TerminalSize
 
-JobName = Job | JobRef | str
 """A job, or its "name" or "namespace/name"."""
 
 
@@ -89,7 +88,7 @@ class AsyncClient:
             working_directory=str(Path(working_directory or ".").absolute()),
             path=os.environ.get("PATH", ""),
             time_limit_seconds=time_limit,
-            grace_seconds=grace,
+            scheduling=SchedulingOptions(grace_seconds=grace),
             replace=replace,
             validate_only=dry_run,
             offer_scripts=True,

@@ -8,6 +8,9 @@ MAX_MESSAGE_BYTES = 32 * 2**20
 MAX_FILE_BYTES = 8 * 2**20
 """Of a file of manifests or of queues."""
 
+KEEPALIVE_SECONDS = 10
+"""A silent peer is pinged after this long, and given up after as long again."""
+
 MAX_NAME = 256
 """Characters, in any id, name or label."""
 MAX_REMARK = 1000

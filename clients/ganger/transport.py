@@ -1,6 +1,5 @@
 """Channels to the services, and errors as they cross them."""
 
-import ipaddress
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,15 +10,14 @@ from grpc_status import rpc_status
 
 from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
-from ganger.limits import MAX_MESSAGE_BYTES
+from ganger.limits import KEEPALIVE_SECONDS, MAX_MESSAGE_BYTES
+from ganger.system.addresses import is_loopback
 from ganger.system.forks import note_channel, require_unforked
 
 ERROR_DOMAIN = "ganger"
 _DETAILS_KEY = "grpc-status-details-bin"
 MAX_ERROR_BYTES = 1500
 """A status travels twice in its call's trailer, escaped, and gRPC drops a trailer over 8 KiB."""
-KEEPALIVE_SECONDS = 10
-"""A silent peer is pinged after this long, and given up after as long again."""
 KEEPALIVE_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.keepalive_time_ms", KEEPALIVE_SECONDS * 1000),
     ("grpc.keepalive_timeout_ms", KEEPALIVE_SECONDS * 1000),
@@ -72,15 +70,6 @@ _BARE_REASONS = {
     Code.DEADLINE_EXCEEDED: Reason.UNREACHABLE,
     Code.RESOURCE_EXHAUSTED: Reason.TOO_LARGE,
 }
-
-
-def is_loopback(address: str) -> bool:
-    """By its spelling alone, for a name may lead anywhere."""
-    host = address.rpartition(":")[0].strip("[]")
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def require_loopback(address: str) -> None:

@@ -1,9 +1,12 @@
 """Arguments and options that several commands share."""
 
+import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import fields, is_dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -70,6 +73,31 @@ Grace = Annotated[
 Replace = Annotated[bool, typer.Option("--replace", help="Delete a job of the same name first.")]
 Replica = Annotated[str, typer.Option("--replica", "-r", help="One replica, such as worker-0.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything, and change nothing.")]
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each parameter that is a dataclass, so commands can share flags."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)
+    }
+    flat = [
+        each.replace(kind=each.KEYWORD_ONLY)
+        for name, parameter in own.items()
+        for each in (
+            inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
+        )
+    ]
+
+    @wraps(command)
+    def grouped(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{each.name: values.pop(each.name) for each in fields(group)})
+        command(**values)
+
+    vars(grouped)["__signature__"] = inspect.Signature(flat)
+    grouped.__annotations__ = {each.name: each.annotation for each in flat}
+    return grouped
 
 
 def file_or_stdin(name: Path | str) -> Path:

@@ -14,7 +14,7 @@ from aiohttp.typedefs import Handler
 from ganger.client import AsyncClient
 from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
-from ganger.transport import is_loopback
+from ganger.system.addresses import is_loopback
 from ganger_dashboard.feeds import FEEDS, Feed
 from ganger_dashboard.passes import Passes, pasted_token
 from ganger_dashboard.viewer import Json, Viewer, text_field, together

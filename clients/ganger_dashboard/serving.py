@@ -13,8 +13,8 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from ganger.errors import GangerError, Reason
+from ganger.system.addresses import is_loopback
 from ganger.system.files import read_text
-from ganger.transport import is_loopback
 from ganger_dashboard.app import Dashboard
 
 log = logging.getLogger(__name__)

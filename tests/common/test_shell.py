@@ -44,7 +44,7 @@ async def shell(tmp_path):
 
 
 async def stored(shell):
-    return [name for (name,) in await shell.store.query("SELECT name FROM things")]
+    return [name for (name,) in await shell.reader.query("SELECT name FROM things")]
 
 
 async def names_once_rebuilt(shell):
@@ -57,7 +57,7 @@ async def names_once_rebuilt(shell):
 
 async def test_all_that_waits_goes_in_one_commit_before_any_answer(shell):
     statements = []
-    shell.store._writer.set_trace_callback(statements.append)
+    shell.reader._writer.set_trace_callback(statements.append)
     names = [f"{number:03}" for number in range(200)]
     await asyncio.gather(*(shell.write(lambda core, now, n=n: core.add(n)) for n in names))
     assert await stored(shell) == names
@@ -72,20 +72,20 @@ async def test_a_timer_fires_with_no_other_event(shell):
 
 async def test_a_full_disk_acknowledges_and_announces_nothing(shell):
     await shell.write(lambda core, now: core.add("kept"))
-    shell.store._writer.execute("PRAGMA max_page_count = 1")
+    shell.reader._writer.execute("PRAGMA max_page_count = 1")
     with shell.linked(Link("peer")) as mailbox, pytest.raises(GangerError, match="full") as refusal:
         await shell.write(lambda core, now: core.add("x" * 100_000))
     assert refusal.value.reason is mailbox.error.reason is Reason.STORAGE_FAILED
     assert await names_once_rebuilt(shell) == ["kept"]
     assert shell.effects.qsize() == 1
-    shell.store._writer.execute("PRAGMA max_page_count = 100000")
+    shell.reader._writer.execute("PRAGMA max_page_count = 100000")
     await shell.write(lambda core, now: core.add("later"))
     assert await stored(shell) == ["kept", "later"]
 
 
 async def test_a_question_beside_a_failed_write_is_answered_from_the_disk(shell):
     await shell.write(lambda core, now: core.add("kept"))
-    shell.store._writer.execute("PRAGMA max_page_count = 1")
+    shell.reader._writer.execute("PRAGMA max_page_count = 1")
     write = shell.write(lambda core, now: core.add("x" * 100_000))
     question = shell.read(lambda core, now: list(core.names))
     refusal, names = await asyncio.gather(write, question, return_exceptions=True)
@@ -109,7 +109,7 @@ async def test_a_slow_reader_is_dropped(shell):
 
 async def test_rows_that_nothing_waits_on_share_a_commit_and_are_stored_all_the_same(shell):
     statements = []
-    shell.store._writer.set_trace_callback(statements.append)
+    shell.reader._writer.set_trace_callback(statements.append)
     shell.post(lambda core, now: core.out.put(THINGS, "quiet", 0))
     await asyncio.sleep(0)
     await shell.write(lambda core, now: core.add("loud"))

@@ -7,7 +7,8 @@ import pytest
 
 from ganger import GangerError
 from ganger_common.core.interface import Table
-from ganger_common.storage.store import Schema, open_store
+from ganger_common.storage.interface import Schema
+from ganger_common.storage.store import open_store
 
 THINGS = Table("things", ("name", "size"))
 FIRST = "CREATE TABLE things (name TEXT PRIMARY KEY, size INTEGER NOT NULL);"

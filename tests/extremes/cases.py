@@ -14,7 +14,7 @@ from ganger.transport import translated
 from ganger.v1 import history_pb2, jobs_pb2, nodes_pb2, scheduler_pb2, task_pb2, tokens_pb2
 from ganger.v1.demand_pb2 import Demand
 from ganger.v1.stream_pb2 import Frame
-from ganger_common.access.rate_limits import GRACE_SECONDS
+from ganger_common.settings import GRACE_SECONDS
 from ganger_jobs.manifests.reader import SubmitOptions, read_manifests
 from ganger_jobs.model.fleet import Fleet
 from ganger_jobs.site import Site

@@ -181,7 +181,9 @@ EXCESSES = {
     "a selector": _submit(
         lambda: _job(pod={"nodeSelector": {"a": "x" * 2 * MIB}}), "asks of nodes is over"
     ),
-    "a grace period": _submit(_job, "limits.grace_seconds", grace_seconds=lambda: 601),
+    "a grace period": _submit(
+        _job, "limits.grace_seconds", scheduling=lambda: {"grace_seconds": 601}
+    ),
     "a time limit": _submit(_job, "10,000,000,000 s", time_limit_seconds=lambda: 1e11),
     "a queue file": _queues(lambda: "#" * 20 * MIB, "8,388,608 bytes"),
     "queues": _queues(

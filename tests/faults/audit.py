@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ganger.v1 import grant_pb2, job_pb2, task_pb2
 from ganger_agent import records as agent_tables
 from ganger_jobs.model.spec import JobSpec, RestartPolicy
-from ganger_jobs.reconciler.model.job import FINISHED
+from ganger_jobs.reconciler.model.states import FINISHED
 from ganger_jobs.reconciler.storage import tables as jobs_tables
 from ganger_nodes.core import tables as nodes_tables
 from ganger_scheduler.core.storage import tables as scheduler_tables
@@ -214,7 +214,11 @@ class Audit:
             frozen = leaving and run.expire_time <= row["stop_time"]
             cut_short = self.altered or "force" in job.controls or frozen
             had = row["kill_time"] - row["stop_time"] + 0.001
-            require(cut_short or had >= job.spec.grace_seconds, "a grace was cut short", task_id)
+            require(
+                cut_short or had >= max(group.grace_seconds or 0 for group in job.spec.groups),
+                "a grace was cut short",
+                task_id,
+            )
 
     def _justified(self, run, stop):
         job, host = self.jobs[job_of(run.grant)], run.host

@@ -3,7 +3,7 @@
 from collections import deque
 
 from ganger.errors import GangerError, Reason
-from ganger.transport import KEEPALIVE_SECONDS
+from ganger.limits import KEEPALIVE_SECONDS
 from ganger_common.core.interface import Link
 from ganger_common.rpc.streams import MAX_REDIAL_SECONDS
 from tests.faults.clock import require

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from functools import partial
 
 from ganger.v1.scheduler_pb2 import ApplyQueueConfigRequest, QueueConfig
-from ganger_common.config.cluster_dir import NodesSettings, SchedulerSettings
 from ganger_common.identity import Identity, Role
+from ganger_common.settings import NodesSettings, SchedulerSettings
 from ganger_jobs.reconciler import core as jobs
 from ganger_jobs.reconciler.lifecycle.reconcile import Rules
 from ganger_nodes.core import core as nodes

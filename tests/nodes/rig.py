@@ -7,9 +7,9 @@ from ganger.v1.agent_pb2 import AgentUpdate, Gpu, NodeReport
 from ganger.v1.nodes_pb2 import TasksWanted
 from ganger.v1.scheduler_pb2 import GrantUpdate
 from ganger.v1.stream_pb2 import Frame
-from ganger_common.config.cluster_dir import NodesSettings
 from ganger_common.core.interface import Link, Stored
 from ganger_common.identity import Identity, Role
+from ganger_common.settings import NodesSettings
 from ganger_nodes.core.core import AGENT, OWNER, SCHEDULER, NodesCore
 
 JOBS = Identity("jobs", Role.SERVICE)

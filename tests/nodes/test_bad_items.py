@@ -9,9 +9,9 @@ from ganger.v1 import nodes_pb2, task_pb2
 from ganger.v1.agent_pb2 import AgentUpdate, NodeReport
 from ganger.v1.nodes_pb2 import TasksWanted
 from ganger.v1.task_pb2 import Task
-from ganger_common.access.rate_limits import GRACE_SECONDS
 from ganger_common.core.interface import Link
 from ganger_common.identity import Identity, Role
+from ganger_common.settings import GRACE_SECONDS
 from ganger_nodes.core import quota
 from ganger_nodes.core.core import AGENT, OWNER
 from ganger_nodes.core.tables import TASKS

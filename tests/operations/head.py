@@ -17,7 +17,8 @@ from ganger.invitations import read_invitation
 from ganger.v1 import nodes_pb2
 from ganger_cli.local.cluster import SERVICE_PORTS
 from ganger_cli.main import build_app
-from ganger_common.config.cluster_dir import SERVICES, ClusterDir
+from ganger_common.config.cluster_dir import ClusterDir
+from ganger_common.settings import SERVICES
 from tests.cluster import GANGER, environment, unique, until
 
 

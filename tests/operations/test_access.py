@@ -15,8 +15,9 @@ import ganger
 from ganger.duplex import exchange
 from ganger.transport import open_channel, translated
 from ganger.v1.job_pb2 import JOB_STATE_RUNNING
-from ganger_common.config.cluster_dir import SERVICES, ClusterDir
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.identity import Identity, Role
+from ganger_common.settings import SERVICES
 from tests.cluster import until
 
 STRANGERS = {"none", "expired", "revoked", "forged"}

@@ -11,7 +11,8 @@ from ganger import Reason
 from ganger.invitations import read_invitation
 from ganger.v1.job_pb2 import JOB_STATE_RUNNING, JOB_STATE_SUSPENDED
 from ganger_cli.admin.join import join
-from ganger_common.config.cluster_dir import SERVICES, ClusterDir
+from ganger_common.config.cluster_dir import ClusterDir
+from ganger_common.settings import SERVICES
 from tests.cluster import alive, until
 from tests.operations.head import Head, command, refused
 

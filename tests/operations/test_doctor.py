@@ -10,7 +10,8 @@ import pytest
 
 from ganger_cli.admin import certificates
 from ganger_cli.doctor import files
-from ganger_common.config.cluster_dir import SERVICES, ClusterDir
+from ganger_common.config.cluster_dir import ClusterDir
+from ganger_common.settings import SERVICES
 from tests.cluster import until
 from tests.operations.doctor import examine
 from tests.operations.head import Head

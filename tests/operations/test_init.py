@@ -5,7 +5,8 @@ import pytest
 
 import ganger
 from ganger import Reason
-from ganger_common.config.cluster_dir import SERVICES, ClusterDir
+from ganger_common.config.cluster_dir import ClusterDir
+from ganger_common.settings import SERVICES
 from ganger_common.storage import store
 from tests.common.test_store import SCHEMA
 from tests.operations.head import Head, command, refused

@@ -12,9 +12,10 @@ from ganger.duplex import exchange
 from ganger.transport import bearer, open_channel, translated
 from ganger.v1 import nodes_pb2, nodes_pb2_grpc
 from ganger.v1.scheduler_pb2 import OwnerUpdate
-from ganger_common.access.rate_limits import ARRIVING_REQUESTS, Allowance, Limits
+from ganger_common.access.rate_limits import ARRIVING_REQUESTS, Allowance
 from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.identity import Identity, Role
+from ganger_common.settings import Limits
 from ganger_common.shell import mailbox
 from tests.operations.head import Head, command, refused
 

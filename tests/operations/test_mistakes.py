@@ -15,8 +15,9 @@ from ganger import Reason
 from ganger.invitations import read_invitation
 from ganger_cli.admin.invitation_input import take_invitation
 from ganger_cli.admin.join import join
-from ganger_common.config.cluster_dir import SERVICES, ClusterDir
-from ganger_common.config.missing_files import require_database
+from ganger_cli.admin.missing_files import require_database
+from ganger_common.config.cluster_dir import ClusterDir
+from ganger_common.settings import SERVICES
 from ganger_scheduler.service import running
 from tests.cluster import until
 from tests.operations.head import command, refused, six_free_ports

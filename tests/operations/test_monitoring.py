@@ -13,8 +13,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from ganger import ClientConfig
-from ganger_common.config.cluster_dir import SERVICES, ClusterDir
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.identity import Role
+from ganger_common.settings import SERVICES
 from tests.cluster import REPOSITORY, LocalCluster, until
 
 QUEUES = "queues: [default]\npreemption: {grace: 0s, intra_queue: true}\n"

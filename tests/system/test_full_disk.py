@@ -8,7 +8,7 @@ import pytest
 import ganger
 from ganger import Reason
 from ganger.v1.job_pb2 import JOB_STATE_RUNNING
-from ganger_common.config.cluster_dir import SERVICES
+from ganger_common.settings import SERVICES
 from tests.cluster import unique, until
 from tests.operations.head import refused, six_free_ports
 from tests.system.hosts import Host, needs_namespaces

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from ganger.connection import Connection
 from ganger.errors import GangerError, Reason
@@ -14,10 +14,18 @@ from ganger.units import format_bytes
 from ganger.v1.job_pb2 import Job
 from ganger.v1.jobs_pb2 import JobRef, ReadLogRequest
 
-if TYPE_CHECKING:
-    from ganger.client import AsyncClient, JobName
-
+JobName = Job | JobRef | str
 _KEPT = "a job keeps each replica's first attempt, its first failure and its latest attempts"
+
+
+class _Client(Protocol):
+    """The part of `AsyncClient` that is needed here."""
+
+    connection: Connection
+
+    async def get(self, job: JobName) -> Job: ...
+
+    def watch(self, *jobs: JobName, replicas: bool) -> AsyncGenerator[Job, None]: ...
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ def _gap_line(missing_bytes: int, cause: str) -> str:
 
 
 async def all_logs(
-    client: "AsyncClient", name: "JobName", replica: str, attempt: int | None, follow: bool
+    client: _Client, name: JobName, replica: str, attempt: int | None, follow: bool
 ) -> AsyncGenerator[LogPiece, None]:
     job = name if follow and isinstance(name, Job) and not replica else await client.get(name)
     reader = _Reader(client, job, replica, attempt, follow)
@@ -75,7 +83,7 @@ class _Log(NamedTuple):
 
 class _Reader:
     def __init__(
-        self, client: "AsyncClient", job: Job, replica: str, attempt: int | None, follow: bool
+        self, client: _Client, job: Job, replica: str, attempt: int | None, follow: bool
     ) -> None:
         self._client = client
         self._job = job

@@ -72,7 +72,7 @@ class Demand(_message.Message):
     SCHEDULE_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     ALLOW_SHORTER_LIFETIME_FIELD_NUMBER: _builtins.int
-    GRACE_SECONDS_FIELD_NUMBER: _builtins.int
+    SCHEDULING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Chosen by the owner, and never reused."""
     attempt: _builtins.int
@@ -101,14 +101,12 @@ class Demand(_message.Message):
     """Accept it even if its queue's maximum lifetime is shorter than its time limit. For work that
     was accepted once, and is resumed.
     """
-    grace_seconds: _builtins.float
-    """The time that its tasks need to stop. An eviction gives this or the cluster's grace period,
-    whichever is longer. At most the cluster's `limits.grace_seconds`.
-    """
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def requests(self) -> _containers.RepeatedCompositeFieldContainer[Global___ResourceRequest]: ...
+    @_builtins.property
+    def scheduling(self) -> Global___SchedulingOptions: ...
     def __init__(
         self,
         *,
@@ -125,11 +123,11 @@ class Demand(_message.Message):
         schedule_timeout_seconds: _builtins.float | None = ...,
         create_time: _builtins.float = ...,
         allow_shorter_lifetime: _builtins.bool = ...,
-        grace_seconds: _builtins.float = ...,
+        scheduling: Global___SchedulingOptions | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_schedule_timeout_seconds", b"_schedule_timeout_seconds", "_time_limit_seconds", b"_time_limit_seconds", "priority", b"priority", "schedule_timeout_seconds", b"schedule_timeout_seconds", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_schedule_timeout_seconds", b"_schedule_timeout_seconds", "_time_limit_seconds", b"_time_limit_seconds", "priority", b"priority", "schedule_timeout_seconds", b"schedule_timeout_seconds", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_schedule_timeout_seconds", b"_schedule_timeout_seconds", "_time_limit_seconds", b"_time_limit_seconds", "allow_shorter_lifetime", b"allow_shorter_lifetime", "attempt", b"attempt", "create_time", b"create_time", "grace_seconds", b"grace_seconds", "groups", b"groups", "id", b"id", "minimum", b"minimum", "name", b"name", "priority", b"priority", "queue", b"queue", "requests", b"requests", "schedule_timeout_seconds", b"schedule_timeout_seconds", "time_limit_seconds", b"time_limit_seconds", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_schedule_timeout_seconds", b"_schedule_timeout_seconds", "_time_limit_seconds", b"_time_limit_seconds", "allow_shorter_lifetime", b"allow_shorter_lifetime", "attempt", b"attempt", "create_time", b"create_time", "groups", b"groups", "id", b"id", "minimum", b"minimum", "name", b"name", "priority", b"priority", "queue", b"queue", "requests", b"requests", "schedule_timeout_seconds", b"schedule_timeout_seconds", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
@@ -145,6 +143,35 @@ class Demand(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__time_limit_seconds) -> _WhichOneofReturnType__time_limit_seconds | None: ...
 
 Global___Demand: _TypeAlias = Demand  # noqa: Y015
+
+@_typing.final
+class SchedulingOptions(_message.Message):
+    """How a job wants to be scheduled, beside its queue, priority and time limit. It goes whole from
+    the submission to the demand, and comes back in the job.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GRACE_SECONDS_FIELD_NUMBER: _builtins.int
+    grace_seconds: _builtins.float
+    """The time from SIGTERM to SIGKILL, over a manifest's `terminationGracePeriodSeconds`. An
+    eviction gives this or the cluster's grace period, whichever is longer. At most the cluster's
+    `limits.grace_seconds`.
+    """
+    def __init__(
+        self,
+        *,
+        grace_seconds: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds", "grace_seconds", b"grace_seconds"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds", "grace_seconds", b"grace_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__grace_seconds: _TypeAlias = _typing.Literal["grace_seconds"]  # noqa: Y015
+    _WhichOneofArgType__grace_seconds: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__grace_seconds) -> _WhichOneofReturnType__grace_seconds | None: ...
+
+Global___SchedulingOptions: _TypeAlias = SchedulingOptions  # noqa: Y015
 
 @_typing.final
 class ResourceRequest(_message.Message):

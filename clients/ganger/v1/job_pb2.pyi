@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from ganger.v1 import demand_pb2 as _demand_pb2
 from ganger.v1 import task_pb2 as _task_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -118,6 +119,7 @@ class Job(_message.Message):
     REPLICAS_FIELD_NUMBER: _builtins.int
     SETTLED_FIELD_NUMBER: _builtins.int
     FINISHING_FIELD_NUMBER: _builtins.int
+    SCHEDULING_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """Never reused, unlike the name."""
     namespace: _builtins.str
@@ -156,6 +158,10 @@ class Job(_message.Message):
     def replicas(self) -> _containers.RepeatedCompositeFieldContainer[Global___Replica]:
         """Left out of lists."""
 
+    @_builtins.property
+    def scheduling(self) -> _demand_pb2.SchedulingOptions:
+        """As submitted, with what its manifest adds."""
+
     def __init__(
         self,
         *,
@@ -178,10 +184,11 @@ class Job(_message.Message):
         replicas: _abc.Iterable[Global___Replica] | None = ...,
         settled: _builtins.bool = ...,
         finishing: _builtins.int = ...,
+        scheduling: _demand_pb2.SchedulingOptions | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "completion_time", b"completion_time", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "completion_time", b"completion_time", "scheduling", b"scheduling", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "completion_time", b"completion_time", "conditions", b"conditions", "create_time", b"create_time", "finishing", b"finishing", "kind", b"kind", "manifest", b"manifest", "name", b"name", "namespace", b"namespace", "priority", b"priority", "queue", b"queue", "replica_statuses", b"replica_statuses", "replicas", b"replicas", "resources", b"resources", "retries", b"retries", "settled", b"settled", "start_time", b"start_time", "state", b"state", "uid", b"uid", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "completion_time", b"completion_time", "conditions", b"conditions", "create_time", b"create_time", "finishing", b"finishing", "kind", b"kind", "manifest", b"manifest", "name", b"name", "namespace", b"namespace", "priority", b"priority", "queue", b"queue", "replica_statuses", b"replica_statuses", "replicas", b"replicas", "resources", b"resources", "retries", b"retries", "scheduling", b"scheduling", "settled", b"settled", "start_time", b"start_time", "state", b"state", "uid", b"uid", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__completion_time: _TypeAlias = _typing.Literal["completion_time"]  # noqa: Y015
     _WhichOneofArgType__completion_time: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time"]  # noqa: Y015

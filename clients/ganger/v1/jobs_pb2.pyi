@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from ganger.v1 import demand_pb2 as _demand_pb2
 from ganger.v1 import job_pb2 as _job_pb2
 from ganger.v1 import stream_pb2 as _stream_pb2
 from ganger.v1 import task_pb2 as _task_pb2
@@ -112,7 +113,7 @@ class SubmitJobsRequest(_message.Message):
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     OFFER_SCRIPTS_FIELD_NUMBER: _builtins.int
     SCRIPTS_FIELD_NUMBER: _builtins.int
-    GRACE_SECONDS_FIELD_NUMBER: _builtins.int
+    SCHEDULING_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     queue: _builtins.str
     priority: _builtins.int
@@ -129,8 +130,6 @@ class SubmitJobsRequest(_message.Message):
     """Check everything, and store nothing."""
     offer_scripts: _builtins.bool
     """If the commands name scripts, accept nothing and answer with `wanted_scripts`."""
-    grace_seconds: _builtins.float
-    """The time from SIGTERM to SIGKILL at any stop, over `terminationGracePeriodSeconds`."""
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___ManifestFile]: ...
     @_builtins.property
@@ -141,6 +140,8 @@ class SubmitJobsRequest(_message.Message):
     def scripts(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Script]:
         """Those of them that the submitter has. Any other is read on the host, at each start."""
 
+    @_builtins.property
+    def scheduling(self) -> _demand_pb2.SchedulingOptions: ...
     def __init__(
         self,
         *,
@@ -156,20 +157,16 @@ class SubmitJobsRequest(_message.Message):
         validate_only: _builtins.bool = ...,
         offer_scripts: _builtins.bool = ...,
         scripts: _abc.Iterable[_task_pb2.Script] | None = ...,
-        grace_seconds: _builtins.float | None = ...,
+        scheduling: _demand_pb2.SchedulingOptions | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds", "_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "grace_seconds", b"grace_seconds", "priority", b"priority", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "priority", b"priority", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds", "_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "env", b"env", "files", b"files", "grace_seconds", b"grace_seconds", "offer_scripts", b"offer_scripts", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "env", b"env", "files", b"files", "offer_scripts", b"offer_scripts", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scheduling", b"scheduling", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__grace_seconds: _TypeAlias = _typing.Literal["grace_seconds"]  # noqa: Y015
-    _WhichOneofArgType__grace_seconds: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds"]  # noqa: Y015
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
     _WhichOneofReturnType__time_limit_seconds: _TypeAlias = _typing.Literal["time_limit_seconds"]  # noqa: Y015
     _WhichOneofArgType__time_limit_seconds: _TypeAlias = _typing.Literal["_time_limit_seconds", b"_time_limit_seconds"]  # noqa: Y015
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__grace_seconds) -> _WhichOneofReturnType__grace_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__priority) -> _WhichOneofReturnType__priority | None: ...
     @_typing.overload

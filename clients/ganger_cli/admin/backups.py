@@ -26,16 +26,15 @@ from ganger_common.access.token_store import (
     read_entries,
     write_entries,
 )
-from ganger_common.config.cluster_dir import KEY_FILE, SERVICES, SETTINGS_FILE, ClusterDir
+from ganger_common.config.cluster_dir import KEY_FILE, SETTINGS_FILE, ClusterDir
+from ganger_common.settings import SERVICES
 from ganger_common.storage.commit_counts import count_file
 from ganger_common.storage.disks import require_local_disk
-from ganger_common.storage.store import lock, open_store
-from ganger_jobs.reconciler.lifecycle.after_restore import mark_restored
-from ganger_jobs.reconciler.storage.tables import SCHEMA as JOBS_SCHEMA
-from ganger_jobs.site_file import SITE_FILE
-from ganger_nodes.core.tables import SCHEMA as NODES_SCHEMA
-from ganger_scheduler.core import SCHEMA as SCHEDULER_SCHEMA
-from ganger_scheduler.restores import skip_grant_ids
+from ganger_common.storage.store import lock
+from ganger_jobs.public import maintenance as jobs
+from ganger_jobs.public.manifests import SITE_FILE
+from ganger_nodes.public import maintenance as nodes
+from ganger_scheduler.public import maintenance as scheduler
 
 _DATABASES = [f"{name}.db" for name in SERVICES]
 _REQUIRED = [SETTINGS_FILE, KEY_FILE, *_DATABASES]
@@ -185,13 +184,9 @@ def _unpack(archive: Path, scratch: Path) -> float:
 
 
 async def _bring_up_to_date(cluster: ClusterDir, *, rerun: bool) -> int:
-    async with (
-        open_store(cluster.database("nodes"), NODES_SCHEMA),
-        open_store(cluster.database("scheduler"), SCHEDULER_SCHEMA) as scheduler,
-        open_store(cluster.database("jobs"), JOBS_SCHEMA) as jobs,
-    ):
-        await skip_grant_ids(scheduler, time.time())
-        return await mark_restored(jobs, time.time(), doubt=not rerun)
+    await nodes.after_restore(cluster.database("nodes"))
+    await scheduler.after_restore(cluster.database("scheduler"), time.time())
+    return await jobs.after_restore(cluster.database("jobs"), time.time(), doubt=not rerun)
 
 
 def _surviving_entries(home: Path) -> Entries | None:

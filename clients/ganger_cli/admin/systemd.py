@@ -8,11 +8,10 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import ganger_agent.keeper
 from ganger.errors import GangerError, Reason
 from ganger.runtimes import Runtime
-from ganger_agent.host.systemd import BOOTED_WITH_SYSTEMD, TASKS_UNIT_VARIABLE
-from ganger_common.config.cluster_dir import SERVICES
+from ganger_agent.public.systemd import BOOTED_WITH_SYSTEMD, HOLDER_SCRIPT, TASKS_UNIT_VARIABLE
+from ganger_common.settings import SERVICES
 
 UNIT_DIRECTORY = Path("/etc/systemd/system")
 AGENT_UNIT, TASKS_UNIT = "ganger-agent.service", "ganger-tasks.service"
@@ -94,9 +93,8 @@ def agent_units(arguments: Sequence[str], runtime: Runtime) -> dict[str, str]:
     if _AGENT_SUBGROUP.is_dir():
         # Tasks may still have cgroups in the agent's unit, whose own then takes no process.
         rest += f"DelegateSubgroup={_AGENT_SUBGROUP.name}\n"
-    holder = Path(ganger_agent.keeper.__file__).with_name("holder.py")
     mounts = "".join(f" {unit}" for unit in _optional_mounts())
-    command = _command(["-I", "-S", str(holder)])
+    command = _command(["-I", "-S", str(HOLDER_SCRIPT)])
     units = {
         TASKS_UNIT: _TASKS.format(needs=_NEEDS, mounts=mounts, command=command),
         AGENT_UNIT: _unit("agent", ["agent", *arguments], rest, _ORDER_OF_AGENT),

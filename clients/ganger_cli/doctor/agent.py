@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ganger.config import ClientConfig
 from ganger.errors import GangerError
-from ganger_agent.records import SCHEMA
+from ganger_agent.public.maintenance import SCHEMA
 from ganger_cli.admin.join import CONFIG_FILE
 from ganger_cli.admin.systemd import AGENT_UNIT, TASKS_UNIT, UNIT_DIRECTORY
 from ganger_cli.doctor import processes

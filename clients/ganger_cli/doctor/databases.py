@@ -11,7 +11,7 @@ from ganger.errors import GangerError
 from ganger_cli.doctor.findings import Finding, ok, problem
 from ganger_common.identity import SERVICE_OWNER_PREFIX
 from ganger_common.storage import commit_counts
-from ganger_common.storage.store import Schema
+from ganger_common.storage.interface import Schema
 
 SCAN_SECONDS = 1.0
 RESTORE = "stop the services, and `ganger restore BACKUP --replace`"

@@ -13,8 +13,9 @@ from ganger_cli.doctor.credentials import check_clock, check_token
 from ganger_cli.doctor.files import account, quoted
 from ganger_cli.doctor.findings import Finding, Level, ok, problem, within
 from ganger_cli.doctor.services import Survey, check_answers, check_streams
-from ganger_common.config.cluster_dir import KEY_FILE, SERVICES, SETTINGS_FILE
+from ganger_common.config.cluster_dir import KEY_FILE, SETTINGS_FILE
 from ganger_common.identity import PEOPLE, Identity, Role
+from ganger_common.settings import SERVICES
 
 DISK_SECONDS = 10.0
 _NEW_TOKEN = "ask an admin for `ganger tokens issue NAME`, and `ganger login` with it"

@@ -15,12 +15,12 @@ from ganger_cli.doctor.files import check_disk, check_permissions, quoted
 from ganger_cli.doctor.findings import Finding, ok, problem, warning
 from ganger_cli.doctor.tls import check_tls
 from ganger_common.access.token_store import LEDGER_FILE, LEDGER_FILES
-from ganger_common.config.cluster_dir import KEY_FILE, SERVICES, SETTINGS_FILE, ClusterDir, Settings
-from ganger_jobs.reconciler.storage.tables import SCHEMA as JOBS_SCHEMA
-from ganger_jobs.site import read_site
-from ganger_jobs.site_file import SITE_FILE
-from ganger_nodes.core.tables import SCHEMA as NODES_SCHEMA
-from ganger_scheduler.core import SCHEMA as SCHEDULER_SCHEMA
+from ganger_common.config.cluster_dir import KEY_FILE, SETTINGS_FILE, ClusterDir
+from ganger_common.settings import SERVICES, Settings
+from ganger_jobs.public.maintenance import SCHEMA as JOBS_SCHEMA
+from ganger_jobs.public.manifests import SITE_FILE, read_site
+from ganger_nodes.public.maintenance import SCHEMA as NODES_SCHEMA
+from ganger_scheduler.public.maintenance import SCHEMA as SCHEDULER_SCHEMA
 
 _SCHEMAS = {"scheduler": SCHEDULER_SCHEMA, "nodes": NODES_SCHEMA, "jobs": JOBS_SCHEMA}
 _PRIVATE = [KEY_FILE, "client.toml", "tls/ca.key", "tls/server.key", *LEDGER_FILES]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from ganger.transport import is_loopback
+from ganger.system.addresses import is_loopback
 from ganger.v1 import nodes_pb2
 from ganger_cli.doctor.findings import Finding, Level, ok, problem, warning
 

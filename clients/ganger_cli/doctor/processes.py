@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from ganger_agent.host.systemd import BOOTED_WITH_SYSTEMD
+from ganger_agent.public.systemd import BOOTED_WITH_SYSTEMD
 from ganger_cli.admin.systemd import UNIT_DIRECTORY
 
 LOCKS = Path("/proc/locks")

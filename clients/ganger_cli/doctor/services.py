@@ -22,7 +22,7 @@ from ganger.v1.queue_pb2 import Queue
 from ganger_cli.doctor.findings import Finding, ok, problem, warning, within
 from ganger_cli.doctor.nodes import check_nodes
 from ganger_cli.doctor.reach import STEP_SECONDS, Fault, find_fault
-from ganger_common.config.cluster_dir import SERVICES
+from ganger_common.settings import SERVICES
 
 T = TypeVar("T")
 ANSWER_SECONDS = 3.0

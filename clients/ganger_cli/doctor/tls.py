@@ -8,12 +8,13 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
 from ganger.errors import GangerError
+from ganger.system.addresses import is_loopback
 from ganger.system.files import read_text
-from ganger.transport import is_loopback
 from ganger_cli.admin.certificates import describe_server_certificate, read_hosts
 from ganger_cli.doctor.files import quoted
 from ganger_cli.doctor.findings import Finding, ok, problem, warning
-from ganger_common.config.cluster_dir import SERVICES, ClusterDir
+from ganger_common.config.cluster_dir import ClusterDir
+from ganger_common.settings import SERVICES
 
 SOON = timedelta(days=30)
 _FROM_BACKUP = "take tls/ from a backup"

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -86,9 +87,7 @@ def _take_name(name: str) -> None:
 
 
 def _become(name: str, arguments: Sequence[str], descriptors: Sequence[int]) -> NoReturn:
-    """Shed all that an exec would, and run the command."""
-    from ganger_cli.main import main
-
+    """Shed all that an exec would, and run the command as `python -m` would."""
     code = 1
     try:
         os.setsid()
@@ -102,7 +101,7 @@ def _become(name: str, arguments: Sequence[str], descriptors: Sequence[int]) -> 
         os.environ[LIFELINE_VARIABLE] = str(_LIFELINE)
         _take_name(name)
         sys.argv[1:] = arguments
-        main()
+        runpy.run_module("ganger_cli", run_name="__main__")
     except SystemExit as ending:
         code = int(ending.code or 0)
     except BaseException:

@@ -33,8 +33,9 @@ from ganger.v1 import nodes_pb2
 from ganger_cli.local.daemon import LOCK_FILE, lock_holder
 from ganger_cli.local.supervisor import Supervisor
 from ganger_common.access.tokens import LONGEST_LIFETIME
-from ganger_common.config.cluster_dir import SERVICES, SETTINGS_FILE, ClusterDir
+from ganger_common.config.cluster_dir import SETTINGS_FILE, ClusterDir
 from ganger_common.identity import Identity, Role
+from ganger_common.settings import SERVICES
 from ganger_common.shell.clock import CLOCK_FILE
 from ganger_common.storage.disks import require_local_disk
 

@@ -10,11 +10,15 @@ from ganger import Client
 from ganger.jobs.status import timestamp
 from ganger_cli import periods
 from ganger_cli.output import print_json, print_table, show, warn
-from ganger_scheduler import simulator
-from ganger_scheduler.queues import from_text
-from ganger_scheduler.queues.files import QueueFile
-from ganger_scheduler.simulator.comparison import REAL, Comparison, real_fates, simulated_fates
-from ganger_scheduler.simulator.replay import replay_of
+from ganger_scheduler.public import simulation as simulator
+from ganger_scheduler.public.queue_files import QueueFile, from_text
+from ganger_scheduler.public.simulation import (
+    REAL,
+    Comparison,
+    real_fates,
+    replay_of,
+    simulated_fates,
+)
 
 IN_FORCE, OTHER = "in_force", "other"
 MOST_REFUSALS = 10

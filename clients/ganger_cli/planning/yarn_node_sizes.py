@@ -10,9 +10,12 @@ from pathlib import Path
 
 from ganger.errors import GangerError, Reason
 from ganger.v1.nodes_pb2 import NODE_STATE_EXPECTED, Node, NodeResize
-from ganger_scheduler.queues.draft import located
-from ganger_scheduler.queues.hadoop import xml as hadoop_xml
-from ganger_scheduler.queues.hadoop.properties import Properties
+from ganger_scheduler.public.queue_files import (
+    Properties,
+    located,
+    parse_hadoop_file,
+    write_hadoop_file,
+)
 
 PREFIX = "yarn.resource.dynamic."
 _RESOURCES = ("memory", "vcores")
@@ -22,7 +25,7 @@ _TIMEOUT = "overcommittimeout"
 def read_sizes(path: Path) -> tuple[list[NodeResize], list[str]]:
     """The file's sizes, and warnings about it."""
     with located(str(path)):
-        properties = hadoop_xml.parse_file(path, os.environ)
+        properties = parse_hadoop_file(path, os.environ)
         listed = properties.get(PREFIX + "nodes") or ""
         nodes = list(dict.fromkeys(filter(None, map(str.strip, listed.split(",")))))
         if not nodes:
@@ -75,4 +78,4 @@ def write_sizes(nodes: Iterable[Node]) -> str:
         names.append(node.name)
         sizes = size_of(node)
         values |= {f"{PREFIX}{node.name}.{key}": str(value) for key, value in sizes.items()}
-    return hadoop_xml.write({PREFIX + "nodes": ",".join(names)} | values)
+    return write_hadoop_file({PREFIX + "nodes": ",".join(names)} | values)

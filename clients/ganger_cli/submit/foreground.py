@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import aclosing, contextmanager, suppress
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,17 +21,7 @@ from ganger_common.process.stopping import STOP_SIGNALS
 
 KILL_SECONDS = 5
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Submission:
-    files: Sequence[ManifestFile]
-    queue: str = ""
-    priority: int | None = None
-    env: dict[str, str] = field(default_factory=dict)
-    time_limit: float | None = None
-    grace: float | None = None
-    replace: bool = False
+Keywords = dict[str, Any]
 
 
 class _Signals:
@@ -55,32 +44,40 @@ class _Signals:
             waiting[0].set_result(128 + number)
 
 
-async def run_to_the_end(submission: Submission, site: Path | None) -> int:
-    """Return the command's exit code."""
+async def run_to_the_end(
+    files: Sequence[ManifestFile], keywords: Keywords, site: Path | None
+) -> int:
+    """Return the command's exit code. `keywords` are those of `Client.submit`."""
     signals = _Signals()
     if (config := ClientConfig.find()) is not None:
         if site is not None:
             message = "--site is for a local cluster; a configured one has its own site file"
             raise GangerError(Reason.INVALID_ARGUMENT, message)
         async with AsyncClient(config) as client:
-            return await _run(client, submission, signals, standing=True)
+            return await _run(client, files, keywords, signals, standing=True)
     from ganger_cli.submit.temporary_cluster import fitted_cluster, for_any_node
 
     with tempfile.TemporaryDirectory(prefix="ganger-") as directory:
-        async with fitted_cluster(Path(directory), submission.files, site) as client:
+        async with fitted_cluster(Path(directory), files, site) as client:
             # It has only the one queue and the one node, whatever a manifest names.
-            files = [for_any_node(file) for file in submission.files]
-            fitted = replace(submission, files=files, queue="default")
-            return await _run(client, fitted, signals, standing=False)
+            files = [for_any_node(file) for file in files]
+            return await _run(
+                client, files, keywords | {"queue": "default"}, signals, standing=False
+            )
 
 
 async def _run(
-    client: AsyncClient, submission: Submission, signals: _Signals, *, standing: bool
+    client: AsyncClient,
+    files: Sequence[ManifestFile],
+    keywords: Keywords,
+    signals: _Signals,
+    *,
+    standing: bool,
 ) -> int:
     if signals.stop.done():
         return signals.stop.result()
     # One Ctrl-C does not interrupt this, or it could leave a job that was accepted unheard.
-    jobs = await _unless(_submit(client, submission), signals.force)
+    jobs = await _unless(_submit(client, files, keywords), signals.force)
     if jobs is None:
         return signals.force.result()
     interruptions = [signals.stop, signals.hang_up] if standing else [signals.stop]
@@ -110,16 +107,10 @@ async def _unless(work: Coroutine[Any, Any, T], *interruptions: asyncio.Future[i
     return None if task.cancelled() else task.result()
 
 
-async def _submit(client: AsyncClient, submission: Submission) -> Sequence[Job]:
-    answer = await client.submit(
-        *submission.files,
-        queue=submission.queue,
-        priority=submission.priority,
-        env=submission.env,
-        time_limit=submission.time_limit,
-        grace=submission.grace,
-        replace=submission.replace,
-    )
+async def _submit(
+    client: AsyncClient, files: Sequence[ManifestFile], keywords: Keywords
+) -> Sequence[Job]:
+    answer = await client.submit(*files, **keywords)
     for warning in answer.warnings:
         say(f"warning: {warning}")
     for job in answer.jobs:

@@ -30,32 +30,23 @@ Arguments = Annotated[
         help="Manifests, folders of them or - for standard input; or a command.",
     ),
 ]
-Replicas = Annotated[int | None, _flag("N", "How many copies, as a gang.", min=1)]
-Gpus = Annotated[str | None, _flag("N", "GPUs for each, or 0.5.")]
-Cpus = Annotated[str | None, _flag("N", "Cores for each (1).")]
-Memory = Annotated[str | None, _flag("SIZE", "Such as 16Gi.")]
-Resources = Annotated[str | None, _flag("NAME=N,...", "Any others.")]
-Retries = Annotated[int | None, _flag("N", "Restarts after a failure (0).", min=0)]
-Name = Annotated[str | None, _flag("TEXT", "The job's name.")]
-Partition = Annotated[str | None, _flag("NAME", "The partition whose nodes it runs on.")]
-NodeSelector = Annotated[
-    list[str] | None, _flag("LABEL=VALUE,...", "Only on nodes that have all these labels.")
-]
 
 
 @dataclass(frozen=True, kw_only=True)
 class CommandFlags:
     """What a manifest would say for itself. None is a flag that was not given."""
 
-    replicas: int | None
-    gpus: str | None
-    cpus: str | None
-    memory: str | None
-    resources: str | None
-    retries: int | None
-    name: str | None
-    partition: str | None
-    node_selector: list[str] | None
+    replicas: Annotated[int | None, _flag("N", "How many copies, as a gang.", min=1)] = None
+    gpus: Annotated[str | None, _flag("N", "GPUs for each, or 0.5.")] = None
+    cpus: Annotated[str | None, _flag("N", "Cores for each (1).")] = None
+    memory: Annotated[str | None, _flag("SIZE", "Such as 16Gi.")] = None
+    resources: Annotated[str | None, _flag("NAME=N,...", "Any others.")] = None
+    retries: Annotated[int | None, _flag("N", "Restarts after a failure (0).", min=0)] = None
+    name: Annotated[str | None, _flag("TEXT", "The job's name.")] = None
+    partition: Annotated[str | None, _flag("NAME", "The partition whose nodes it runs on.")] = None
+    node_selector: Annotated[
+        list[str] | None, _flag("LABEL=VALUE,...", "Only on nodes that have all these labels.")
+    ] = None
 
     def job(self, command: Sequence[str]) -> dict[str, Any]:
         from ganger.jobs.manifests import command_job
@@ -72,6 +63,26 @@ class CommandFlags:
             partition=self.partition,
             node_selector=_labels(self.node_selector or ()),
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubmitFlags:
+    """What holds for commands and manifests alike."""
+
+    queue: options.Queue = ""
+    priority: options.Priority = None
+    env: options.Env = None
+    time_limit: options.TimeLimit = None
+    grace: options.Grace = None
+    replace: options.Replace = False
+
+    def keywords(self) -> dict[str, Any]:
+        """For `Client.submit`. A flag that needs no parsing goes there by its name."""
+        return vars(self) | {
+            "env": options.variables(self.env),
+            "time_limit": options.long_duration("--time", self.time_limit, "minutes"),
+            "grace": options.duration(self.grace),
+        }
 
 
 def manifests(verb: str, arguments: list[str], flags: CommandFlags) -> list["ManifestFile"]:

@@ -15,9 +15,7 @@ from ganger.v1.jobs_pb2 import ManifestFile
 from ganger_cli.local import cluster as local_cluster
 from ganger_cli.submit.follow import say
 from ganger_common.documents import load_documents
-from ganger_jobs.manifests.reader import SubmitOptions, read_manifests
-from ganger_jobs.model.spec import JobSpec
-from ganger_jobs.site import Site, read_site
+from ganger_jobs.public.manifests import JobSpec, Site, SubmitOptions, read_manifests, read_site
 
 NODE = "node-0"
 _LIMITS = {"grace_seconds": 7 * 86400}

@@ -8,7 +8,7 @@ from ganger.units import format_amount
 if TYPE_CHECKING:
     from ganger.v1.queue_pb2 import Queue as LiveQueue
     from ganger.v1.queue_pb2 import QueueShare
-    from ganger_scheduler.queues import QueueConfig
+    from ganger_scheduler.public.queue_files import QueueConfig
 
 Table = tuple[list[str], list[list[str]]]
 """Headings and rows."""
@@ -58,7 +58,7 @@ def config_json(config: "QueueConfig") -> dict[str, Any]:
 
 def config_table(config: "QueueConfig") -> Table:
     """Guarantees and maxima as parts of the whole partition, where they are not amounts."""
-    from ganger_scheduler.queues.values import describe
+    from ganger_scheduler.public.queue_files import describe
 
     def part(of_whole: float | None, own: float | Mapping[str, float]) -> str:
         if of_whole is not None:

@@ -18,6 +18,7 @@ from ganger_agent.records import TASKS, Record, reportable
 from ganger_agent.runtime import Adopt, Ended, Event, Release, Running, Signal, Start, Waiting
 from ganger_common.core.interface import Link, Outbox, Stored
 from ganger_common.core.peers import Peers
+from ganger_common.core.task_states import TASK_STATES
 
 NODES = "the nodes service"
 FAREWELL_SECONDS = 0.5
@@ -220,7 +221,7 @@ class AgentCore:
 
     def _task_running(self, running: Running) -> None:
         record = self._live.get(running.task_id)
-        if record is not None and record.status.state == task_pb2.TASK_STATE_PENDING:
+        if record and TASK_STATES.allows(record.status.state, task_pb2.TASK_STATE_RUNNING):
             # Not worth a commit: after a restart, adoption tells it again.
             record.status.state = task_pb2.TASK_STATE_RUNNING
             record.status.start_time, record.status.message = running.start_time, ""

@@ -10,7 +10,7 @@ from ganger.v1 import grant_pb2, task_pb2
 from ganger.v1.agent_pb2 import Assignment
 from ganger_agent.runtime import Ended
 from ganger_common.core.interface import Row, Table
-from ganger_common.storage.store import Schema
+from ganger_common.storage.interface import Schema
 
 M = TypeVar("M", bound=Message)
 

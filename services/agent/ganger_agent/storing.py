@@ -15,13 +15,14 @@ from ganger.errors import GangerError
 from ganger.units import format_duration
 from ganger_agent.records import SCHEMA
 from ganger_common.core.interface import Row, Stored, Table
-from ganger_common.storage.store import Store, Writes
+from ganger_common.storage.interface import Writes
+from ganger_common.storage.store import SqliteStore
 
 SLOW_SECONDS = 30.0
 """A disk that takes this long over a commit counts as failing."""
 
 
-class RetryingStore(Store):
+class RetryingStore(SqliteStore):
     """Keeps the writes that the disk does not take, until `retry` gets them through."""
 
     def __init__(self, path: Path, failed: Callable[[], None]) -> None:

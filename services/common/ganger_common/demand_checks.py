@@ -53,8 +53,9 @@ def _demand_faults(demand: Demand) -> Iterator[str]:
             yield f"{field} is over {4 * MAX_NAME:,} characters"
     if not demand.user:
         yield "a service has to say whose demand this is"
-    for field in ("time_limit_seconds", "schedule_timeout_seconds", "create_time", "grace_seconds"):
-        if not 0 <= (seconds := getattr(demand, field)) <= MAX_SECONDS:
+    times = [(demand, name) for name in ("time_limit_seconds", "schedule_timeout_seconds")]
+    for holder, field in (*times, (demand, "create_time"), (demand.scheduling, "grace_seconds")):
+        if not 0 <= (seconds := getattr(holder, field)) <= MAX_SECONDS:
             yield f"{field} must be from 0 to {MAX_SECONDS:,}, not {seconds:g}"
     slots = count_slots(demand)
     if not 1 <= slots <= MAX_SLOTS:

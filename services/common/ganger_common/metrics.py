@@ -1,6 +1,6 @@
 """What a service can say about itself in numbers. `metrics_endpoint` serves them."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 
 
@@ -16,6 +16,7 @@ class Metric:
 Series = tuple[Metric, tuple[str, ...]]
 """A metric, and a value for each of its labels."""
 Samples = Iterable[tuple[Series, float]]
+Measure = Callable[[], Awaitable[Samples]]
 
 COMMITS = Metric("ganger_commits_total", "Synced commits.")
 COMMIT_SECONDS = Metric("ganger_commit_seconds_total", "Time spent in commits.")

@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from itertools import filterfalse
 from typing import Any
 
 from ganger.errors import GangerError, Reason
@@ -13,7 +12,7 @@ from ganger_common.shell import clock
 from ganger_common.shell.shell import Shell
 from ganger_jobs.reconciler.core import JobsCore
 from ganger_jobs.reconciler.model.events import Events
-from ganger_jobs.reconciler.model.job import FINISHED
+from ganger_jobs.reconciler.model.states import FINISHED
 from ganger_jobs.reconciler.storage.records import ListedJob
 from ganger_jobs.reconciler.storage.registry import LOOKUP_SECONDS, ArchiveRows
 
@@ -27,15 +26,13 @@ def read_page_token(token: str) -> int:
 class Archive:
     def __init__(self, shell: Shell[JobsCore]) -> None:
         self._shell = shell
-        self._query = shell.store.query
+        self._query = shell.reader.query
 
     async def look_up(self, refs: Sequence[jobs_pb2.JobRef]) -> ArchiveRows:
         """What the core lacks to find these jobs. Hand it over before awaiting anything else."""
 
         async def look() -> ArchiveRows:
-            rest = await self._shell.read_uncommitted(
-                lambda core, _: [*filterfalse(core.registry.is_live, refs)]
-            )
+            rest = await self._shell.read_uncommitted(lambda core, _: core.queries.not_live(refs))
             names = [ref.name for ref in rest if not ref.uid]
             return await self._named(names, [ref.uid for ref in rest if ref.uid])
 

@@ -16,7 +16,6 @@ from ganger_common.rpc.stalls import checked_input
 from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive
 from ganger_jobs.reconciler.core import JobsCore
-from ganger_jobs.reconciler.lifecycle.reconcile import require_unfinished
 from ganger_jobs.reconciler.model.job import Job
 from ganger_jobs.reconciler.model.replica import MAX_ATTEMPTS_KEPT, Replica
 from ganger_jobs.reconciler.storage.records import ListedJob
@@ -90,15 +89,7 @@ class ReplicaRelay:
 
     async def _replica(self, entry: ListedJob, name: str) -> tuple[job_pb2.Replica, bool]:
         """A replica as it stands, and whether it may start again."""
-
-        def look(core: JobsCore, now: float) -> tuple[job_pb2.Replica, bool] | None:
-            if (job := core.registry.jobs.get(entry.job.uid)) is None:
-                return None
-            view = job_pb2.Replica()
-            view.CopyFrom(_live_replica(job, name).view)
-            return view, not job.over
-
-        if (live := await self._shell.read(look)) is not None:
+        if live := await self._shell.read(lambda core, _: core.queries.replica(entry, name)):
             return live
         replicas = await self._archive.replicas(entry)
         if not replicas:
@@ -114,7 +105,9 @@ class ReplicaRelay:
     ) -> AsyncGenerator[task_pb2.ExecOutput, None]:
         if not command.command:
             raise GangerError(Reason.INVALID_ARGUMENT, "give a command to run")
-        task_id = await self._shell.write(lambda core, _: _running_task(core, entry, command))
+        task_id = await self._shell.write(
+            lambda core, _: core.queries.running_task(entry, command.replica)
+        )
         first = task_pb2.ExecCommand(task_id=task_id, command=command.command, id=command.id)
         if command.HasField("terminal"):
             first.terminal.CopyFrom(command.terminal)
@@ -131,20 +124,6 @@ class ReplicaRelay:
                 yield output
                 if output.HasField("exit_code"):
                     return
-
-
-def _running_task(core: JobsCore, entry: ListedJob, command: jobs_pb2.ReplicaCommand) -> str:
-    job = core.registry.jobs.get(entry.job.uid)
-    if job is None:
-        require_unfinished(entry.job, "run a command")
-    elif command.replica:
-        replica = _live_replica(job, command.replica)
-        if not replica.running:
-            raise GangerError(Reason.WRONG_STATE, f"{replica.name} is not running")
-        return replica.stored.task_id
-    elif running := next((each for each in job.replicas.values() if each.running), None):
-        return running.stored.task_id
-    raise GangerError(Reason.WRONG_STATE, f"job {entry.job.name} has no running replica")
 
 
 def _live_replica(job: Job, name: str) -> Replica:

@@ -7,22 +7,20 @@ from ganger.errors import GangerError, Reason
 from ganger.frames import split
 from ganger.v1 import demand_pb2, job_pb2, jobs_pb2, jobs_pb2_grpc, task_pb2
 from ganger_common.access.interceptor import Context, allow, caller
-from ganger_common.config.cluster_dir import JobsSettings
 from ganger_common.core.interface import Link
 from ganger_common.identity import PEOPLE, Role
 from ganger_common.paging import page_size
 from ganger_common.rpc.stalls import Stalls
-from ganger_common.shell import clock
+from ganger_common.settings import JobsSettings
 from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive, read_page_token
 from ganger_jobs.intake import Intake
 from ganger_jobs.reconciler.core import WATCH, JobsCore
-from ganger_jobs.reconciler.explanations import completed, notes_on
+from ganger_jobs.reconciler.explanations import completed
 from ganger_jobs.reconciler.lifecycle.reconcile import require_unfinished
-from ganger_jobs.reconciler.model.job import OVER
+from ganger_jobs.reconciler.model.states import OVER
 from ganger_jobs.reconciler.permissions import Permissions
 from ganger_jobs.reconciler.storage.records import ListedJob
-from ganger_jobs.reconciler.streams.scheduler import new_demand
 from ganger_jobs.relay import ReplicaRelay
 from ganger_jobs.scheduler_calls import SchedulerCalls
 
@@ -55,9 +53,8 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         found = await self._archive.look_up([request])
 
         def look(core: JobsCore, now: float) -> tuple[ListedJob, job_pb2.Job | None]:
-            entry = core.registry.find(request, found)
-            live = core.registry.jobs.get(entry.job.uid)
-            return entry, live.describe(replicas=True) if live else None
+            entry = core.queries.find(request, found)
+            return entry, core.queries.with_replicas(entry)
 
         entry, job = await self._shell.read(look)
         job = job or await self._with_history(entry)
@@ -81,7 +78,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
     ) -> AsyncGenerator[jobs_pb2.WatchJobsResponse, None]:
         found = await self._archive.look_up(request.jobs)
         entries = await self._shell.read_uncommitted(
-            lambda core, _: [core.registry.find(ref, found, deleted=True) for ref in request.jobs]
+            lambda core, _: [core.queries.find(ref, found, deleted=True) for ref in request.jobs]
         )
         awaited = {entry.job.uid: entry for entry in entries}
         refs = [jobs_pb2.JobRef(uid=uid) for uid in awaited]
@@ -135,9 +132,8 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         found = await self._archive.look_up([request])
 
         def look(core: JobsCore, now: float) -> tuple[demand_pb2.Explanation | str, list[str]]:
-            entry = core.registry.find(request, found)
-            live = core.registry.jobs.get(entry.job.uid)
-            return core.explain(entry, now), list(notes_on(live, now)) if live else []
+            entry = core.queries.find(request, found)
+            return core.explain(entry, now), core.queries.notes(entry, now)
 
         answer, notes = await self._shell.read(look)
         if isinstance(answer, str):
@@ -152,11 +148,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         start = read_page_token(request.page_token or "0")
         size = page_size(request.page_size, 1000, 1000)
 
-        def look(core: JobsCore, now: float) -> jobs_pb2.ListEventsResponse | None:
-            live = core.registry.jobs.get(entry.job.uid)
-            return live.events.page(start, size) if live else None
-
-        page = await self._shell.read(look)
+        page = await self._shell.read(lambda core, _: core.queries.events(entry, start, size))
         return page or (await self._archive.events(entry)).page(start, size)
 
     @allow(*PEOPLE)
@@ -192,7 +184,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
     async def _find(self, ref: jobs_pb2.JobRef, *, stopping: bool = False) -> ListedJob:
         found = await self._archive.look_up([ref])
         return await self._shell.read_uncommitted(
-            lambda core, _: core.registry.find(ref, found, stopping=stopping)
+            lambda core, _: core.queries.find(ref, found, stopping=stopping)
         )
 
     async def _controlled(
@@ -236,7 +228,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
 
         def change(core: JobsCore, now: float) -> job_pb2.Job:
             def first_time() -> job_pb2.Job:
-                return act(core, core.registry.find(ref, found, stopping=stopping), now)
+                return act(core, core.queries.find(ref, found, stopping=stopping), now)
 
             return core.replies.once(who, action, request, kind, now, first_time)
 
@@ -244,11 +236,10 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
 
     async def _readmit(self, entry: ListedJob) -> None:
         """Leave a job suspended if its queue would refuse it now, which would fail it."""
-        job = self._shell.post(lambda core, _: core.registry.jobs.get(entry.job.uid))
-        if job is not None and job.suspended:
-            demand = new_demand(f"{job.uid}.check", job.spec, job.submitter, clock.now())
-            demand.allow_shorter_lifetime = True
-            await self._scheduler.admit([demand])
+        if demands := self._shell.post(
+            lambda core, now: core.queries.demands_on_resuming(entry, now)
+        ):
+            await self._scheduler.admit(demands)
 
     async def _with_history(self, entry: ListedJob) -> job_pb2.Job:
         job = job_pb2.Job(replicas=await self._archive.replicas(entry))

@@ -9,7 +9,6 @@ from ganger_common.shell import clock
 from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive
 from ganger_jobs.reconciler.core import JobsCore
-from ganger_jobs.reconciler.model.job import FINISHED
 from ganger_jobs.reconciler.storage.registry import ArchiveRows, JobArchived
 
 _BATCH = 1000
@@ -52,15 +51,5 @@ class Sweeper:
 
 
 async def _delete(shell: Shell[JobsCore], found: ArchiveRows, *, keep_results: bool) -> None:
-    def delete(core: JobsCore, now: float) -> None:
-        for uid in found.by_uid:
-            entry = core.registry.entry(uid, found)
-            if entry is None or entry.job.state not in FINISHED:
-                continue
-            if keep_results:
-                core.expire(entry, now)
-            else:
-                core.delete(entry)
-
     if found.by_uid:
-        await shell.write(delete)
+        await shell.write(lambda core, now: core.sweep(found, now, keep_results=keep_results))

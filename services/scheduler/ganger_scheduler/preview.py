@@ -109,7 +109,7 @@ class _Future:
 
 
 def preview(
-    snapshot: Snapshot, frozen: EngineClone | None, request: pb.PreviewChangeRequest
+    snapshot: Snapshot, frozen: EngineClone[Engine] | None, request: pb.PreviewChangeRequest
 ) -> pb.Preview:
     config = read_config(request.config) if "config" in request else None
     nodes = {n.name: convert.engine_node(n, snapshot.ports.get(n.name, 0)) for n in snapshot.nodes}

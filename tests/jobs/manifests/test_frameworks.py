@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ganger_common.access.rate_limits import GRACE_SECONDS
+from ganger_common.settings import GRACE_SECONDS
 from tests.jobs.manifests.builders import (
     ids,
     main_of,

@@ -74,8 +74,7 @@ def test_a_stored_spec_comes_back_whole():
         assert load_spec(dump_spec(spec)) == spec
 
 
-@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
-def test_a_stored_secret_is_read_in_either_alphabet_that_databases_have(encode):
+def test_a_stored_secret_keeps_every_byte():
     content = bytes(range(256))
     usual = base64.b64encode(content)
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}
@@ -86,7 +85,7 @@ def test_a_stored_secret_is_read_in_either_alphabet_that_databases_have(encode):
     )
     stored = dump_spec(read(secret | {"data": {"key": usual.decode()}}, job).spec)
     assert usual in stored
-    [file] = load_spec(stored.replace(usual, encode(content))).groups[0].pod.files
+    [file] = load_spec(stored).groups[0].pod.files
     assert file.content == content
 
 

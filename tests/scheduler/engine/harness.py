@@ -10,6 +10,7 @@ from ganger_scheduler.engine import (
     GrantState,
     Node,
     Request,
+    SchedulingOptions,
     StopCause,
     StoredDemand,
 )
@@ -76,6 +77,7 @@ class Harness:
         """Put a demand of one request, and advance."""
         asked = Request("r", count, **{"resources": {"gpu": gpu}} | (request or {}))
         more = {"user": "ann", "minimum": count if gang else 1} | more
+        more["scheduling"] = SchedulingOptions(more.pop("grace", 0))
         self.put(Demand(name, (asked,), self.now, queue=queue, **more))
         return self.advance()
 

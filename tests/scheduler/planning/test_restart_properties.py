@@ -54,7 +54,7 @@ def random_event(rng, world, number):
             "user": rng.choice(["ann", "bob"]),
             "priority": rng.choice([0, 0, 5]),
             "time_limit_seconds": rng.choice([None, None, 600, 6000]),
-            "grace_seconds": rng.choice([0, 0, 90]),
+            "scheduling": {"grace_seconds": rng.choice([0, 0, 90])},
         }
         return lambda each: each.submit(f"j{number}", **job)
     if roll < 0.55 and world.wanted:

@@ -12,8 +12,9 @@ from ganger.transport import bearer, open_channel, translated
 from ganger.v1.scheduler_pb2 import CapacityUpdate, ExplainDemandRequest, OwnerUpdate
 from ganger.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from ganger.v1.stream_pb2 import Frame
-from ganger_common.config.cluster_dir import SERVICES, ClusterDir
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.identity import Role
+from ganger_common.settings import SERVICES
 from ganger_scheduler.service import running
 from tests.scheduler.service.builders import JOBS, NODES, Mirror
 

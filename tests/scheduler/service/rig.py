@@ -3,8 +3,8 @@
 from ganger.errors import GangerError
 from ganger.v1.scheduler_pb2 import CapacityUpdate, ExplainDemandRequest, OwnerUpdate
 from ganger.v1.stream_pb2 import Frame
-from ganger_common.config.cluster_dir import SchedulerSettings
 from ganger_common.core.interface import Link, Stored
+from ganger_common.settings import SchedulerSettings
 from ganger_scheduler.core import CAPACITY, DEMANDS, SchedulerCore
 from tests.scheduler.service.builders import ADMIN, JOBS, NODES, Mirror, queue_file
 

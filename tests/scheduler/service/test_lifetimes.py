@@ -86,7 +86,9 @@ def test_a_shorter_lifetime_spares_the_jobs_that_were_accepted(before_upgrade):
 def test_a_run_goes_on_when_a_member_is_replaced_and_ends_after_its_grace():
     rig = Rig()
     nodes = rig.nodes(*(node(name, vcores=1, address=name) for name in "xyz"))
-    jobs = rig.owner(JOBS, demand("gang", 2, time_limit_seconds=1000, grace_seconds=60))
+    jobs = rig.owner(
+        JOBS, demand("gang", 2, time_limit_seconds=1000, scheduling={"grace_seconds": 60})
+    )
     began = rig.now
     rig.wait(900)
     nodes.send(nodes=[NodeCapacity(name=jobs.active()[0].node, gone=True)])
@@ -100,5 +102,7 @@ def test_backfill_must_end_in_time_with_its_grace(grace, backfills):
     rig = Rig()
     rig.nodes(node(vcores=2))
     jobs = rig.owner(JOBS, demand("running", time_limit_seconds=1000), demand("gang", 2))
-    jobs.send(demands=[demand("short", time_limit_seconds=900, grace_seconds=grace)])
+    jobs.send(
+        demands=[demand("short", time_limit_seconds=900, scheduling={"grace_seconds": grace})]
+    )
     assert bool(jobs.active("short")) == backfills

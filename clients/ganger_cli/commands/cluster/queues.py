@@ -18,7 +18,7 @@ File = Annotated[
 def check(file: File, as_json: JsonFlag = False) -> None:
     """Check a file and print the queues that it gives. Needs no cluster."""
     from ganger_cli.views import queues as queue_views
-    from ganger_scheduler.queues.files import read_file
+    from ganger_scheduler.public.queue_files import read_file
 
     config = read_file(file).config
     warn(f"{file}: {warning}" for warning in config.warnings)
@@ -32,8 +32,7 @@ def check(file: File, as_json: JsonFlag = False) -> None:
 def convert(file: File, as_json: JsonFlag = False) -> None:
     """Print a file in the YAML form, with the same effect. Needs no cluster."""
     from ganger_common.documents import load_documents
-    from ganger_scheduler.queues import to_yaml
-    from ganger_scheduler.queues.files import read_file
+    from ganger_scheduler.public.queue_files import read_file, to_yaml
 
     config = read_file(file).config
     warn(f"{file}: {warning}" for warning in config.warnings)
@@ -55,7 +54,7 @@ def apply(
     """Replace the cluster's queues with those in a file, all or nothing."""
     from ganger import Client
     from ganger_cli.views import preview as preview_views
-    from ganger_scheduler.queues.files import read_file
+    from ganger_scheduler.public.queue_files import read_file
 
     loaded = read_file(file)
     warn(f"{file}: {warning}" for warning in loaded.config.warnings)

@@ -14,8 +14,8 @@ from ganger_cli import periods
 from ganger_cli.output import JsonFlag, console, print_json, print_table, show, warn
 
 if TYPE_CHECKING:
-    from ganger_scheduler.queues.files import QueueFile
-    from ganger_scheduler.simulator import Simulation
+    from ganger_scheduler.public.queue_files import QueueFile
+    from ganger_scheduler.public.simulation import Simulation
 
 LONG_RUN_EVENTS = 2000
 
@@ -60,7 +60,7 @@ def simulate(
 
 
 def _read_queues(path: Path) -> "QueueFile":
-    from ganger_scheduler.queues.files import read_file
+    from ganger_scheduler.public.queue_files import read_file
 
     loaded = read_file(path)
     warn(f"{path}: {warning}" for warning in loaded.config.warnings)
@@ -68,7 +68,7 @@ def _read_queues(path: Path) -> "QueueFile":
 
 
 def _play(file: Path, queues: "QueueFile | None", as_json: bool, jobs: int) -> None:
-    from ganger_scheduler import simulator
+    from ganger_scheduler.public import simulation as simulator
 
     config = replace(queues.config, warnings=()) if queues else None
     simulation = simulator.Simulation(simulator.load_scenario(file, config))

@@ -18,9 +18,13 @@ def render(
 ) -> None:
     """Show each replica's resources and variables, with Kubernetes host names."""
     from ganger.system.files import read_text
-    from ganger_jobs.manifests.reader import SubmitOptions, read_manifests
-    from ganger_jobs.manifests.rendering import render_job
-    from ganger_jobs.site import Site, read_site
+    from ganger_jobs.public.manifests import (
+        Site,
+        SubmitOptions,
+        read_manifests,
+        read_site,
+        render_job,
+    )
 
     manifests = read_manifests(
         [(str(file), read_text(file)) for file in manifest_paths(files)],

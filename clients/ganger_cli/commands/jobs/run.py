@@ -9,23 +9,11 @@ from ganger_cli import options
 from ganger_cli.submit import inputs
 
 
+@options.with_flag_groups
 def run(
     arguments: inputs.Arguments,
-    replicas: inputs.Replicas = None,
-    gpus: inputs.Gpus = None,
-    cpus: inputs.Cpus = None,
-    memory: inputs.Memory = None,
-    resources: inputs.Resources = None,
-    retries: inputs.Retries = None,
-    name: inputs.Name = None,
-    partition: inputs.Partition = None,
-    node_selector: inputs.NodeSelector = None,
-    queue: options.Queue = "",
-    priority: options.Priority = None,
-    env: options.Env = None,
-    time_limit: options.TimeLimit = None,
-    grace: options.Grace = None,
-    replace: options.Replace = False,
+    command_flags: inputs.CommandFlags,
+    flags: inputs.SubmitFlags,
     site: Annotated[Path | None, typer.Option(help="A site file for the local cluster.")] = None,
 ) -> None:
     """Run manifests or a command, stream the output, and wait. Ctrl-C cancels the job.
@@ -36,21 +24,7 @@ def run(
     """
     import asyncio
 
-    from ganger_cli.submit.foreground import Submission, run_to_the_end
+    from ganger_cli.submit.foreground import run_to_the_end
 
-    flags = inputs.CommandFlags(
-        replicas=replicas,
-        gpus=gpus,
-        cpus=cpus,
-        memory=memory,
-        resources=resources,
-        retries=retries,
-        name=name,
-        partition=partition,
-        node_selector=node_selector,
-    )
-    files = inputs.manifests("run", arguments, flags)
-    variables = options.variables(env)
-    limit = options.long_duration("--time", time_limit, "minutes")
-    work = Submission(files, queue, priority, variables, limit, options.duration(grace), replace)
-    raise typer.Exit(asyncio.run(run_to_the_end(work, site)))
+    files = inputs.manifests("run", arguments, command_flags)
+    raise typer.Exit(asyncio.run(run_to_the_end(files, flags.keywords(), site)))

@@ -5,54 +5,20 @@ from ganger_cli.output import JsonFlag, print_json, show, warn
 from ganger_cli.submit import inputs
 
 
+@options.with_flag_groups
 def submit(
     arguments: inputs.Arguments,
-    replicas: inputs.Replicas = None,
-    gpus: inputs.Gpus = None,
-    cpus: inputs.Cpus = None,
-    memory: inputs.Memory = None,
-    resources: inputs.Resources = None,
-    retries: inputs.Retries = None,
-    name: inputs.Name = None,
-    partition: inputs.Partition = None,
-    node_selector: inputs.NodeSelector = None,
-    queue: options.Queue = "",
-    priority: options.Priority = None,
-    env: options.Env = None,
-    time_limit: options.TimeLimit = None,
-    grace: options.Grace = None,
-    replace: options.Replace = False,
+    command_flags: inputs.CommandFlags,
+    flags: inputs.SubmitFlags,
     dry_run: options.DryRun = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Submit a command, or all the jobs in the files or none. Returns once they are on disk."""
     from ganger import Client, as_manifest
 
-    flags = inputs.CommandFlags(
-        replicas=replicas,
-        gpus=gpus,
-        cpus=cpus,
-        memory=memory,
-        resources=resources,
-        retries=retries,
-        name=name,
-        partition=partition,
-        node_selector=node_selector,
-    )
-    manifests = inputs.manifests("submit", arguments, flags)
-    variables = options.variables(env)
-    limit = options.long_duration("--time", time_limit, "minutes")
+    manifests, keywords = inputs.manifests("submit", arguments, command_flags), flags.keywords()
     with Client() as client:
-        answer = client.submit(
-            *manifests,
-            queue=queue,
-            priority=priority,
-            env=variables,
-            time_limit=limit,
-            grace=options.duration(grace),
-            replace=replace,
-            dry_run=dry_run,
-        )
+        answer = client.submit(*manifests, **keywords, dry_run=dry_run)
     warn(answer.warnings)
     if as_json:
         print_json([as_manifest(job) for job in answer.jobs])

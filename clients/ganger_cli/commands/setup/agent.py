@@ -158,7 +158,7 @@ def agent(
 ) -> None:
     """Offer this host to a cluster, and run the tasks that it is given."""
     from ganger.config import ClientConfig, default_path
-    from ganger_agent.settings import AgentSettings
+    from ganger_agent.public.host import AgentSettings
     from ganger_cli.admin import join as joining
     from ganger_cli.admin import systemd as units
     from ganger_cli.admin.invitation_input import take_invitation
@@ -207,7 +207,7 @@ def agent(
     if runtime is not Runtime.KUBERNETES and (systemd or join is None):
         warn_of_spaces(directory)
     if systemd:
-        from ganger_agent.host.node import address_towards
+        from ganger_agent.public.host import address_towards
 
         units.require_systemd()
         if not settings.address and runtime is not Runtime.KUBERNETES:
@@ -227,7 +227,7 @@ def agent(
         command = [sys.executable, "-P", "-m", "ganger_cli", "agent", *_flags_to_keep()]
         os.execv(sys.executable, command)
 
-    from ganger_agent.service import running
+    from ganger_agent.public.serve import running
     from ganger_common.process.lifecycle import run_until_stopped
 
     run_until_stopped("agent", lambda stop: running(settings, stop.forced))

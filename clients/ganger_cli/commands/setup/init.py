@@ -49,8 +49,9 @@ def init(
     from ganger_cli.local.cluster import admin_identity
     from ganger_common.access.token_store import LEDGER_FILES
     from ganger_common.access.tokens import LIFETIMES
-    from ganger_common.config.cluster_dir import KEY_FILE, SERVICES, SETTINGS_FILE, ClusterDir
+    from ganger_common.config.cluster_dir import KEY_FILE, SETTINGS_FILE, ClusterDir
     from ganger_common.identity import Identity, Role, check_account
+    from ganger_common.settings import SERVICES
     from ganger_common.storage.disks import require_local_disk
 
     home = cluster_directory(directory).absolute()
@@ -90,7 +91,7 @@ def init(
 
 
 def _endpoint(hosts: list[str], port: int) -> dict[str, object]:
-    from ganger.transport import is_loopback
+    from ganger.system.addresses import is_loopback
 
     first = hosts[0] if hosts else "127.0.0.1"
     address = f"[{first}]:{port}" if ":" in first else f"{first}:{port}"
@@ -135,7 +136,8 @@ def renew(addresses: Addresses = None, directory: ClusterDirectory = None) -> No
     """Make a new certificate and key, for the same hosts unless --address names others."""
     from ganger.system.files import writing
     from ganger_cli.admin import certificates
-    from ganger_common.config.cluster_dir import SERVICES, ClusterDir
+    from ganger_common.config.cluster_dir import ClusterDir
+    from ganger_common.settings import SERVICES
 
     tls = _tls(directory)
     hosts = certificates.read_hosts(addresses or [])

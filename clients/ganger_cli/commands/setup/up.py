@@ -14,7 +14,7 @@ from ganger_cli.output import show, warn
 
 if TYPE_CHECKING:
     from ganger_cli.local.cluster import UpSettings
-    from ganger_scheduler.queues.files import QueueFile
+    from ganger_scheduler.public.queue_files import QueueFile
 
 
 def up(
@@ -61,7 +61,7 @@ def up(
         daemon.detach()
 
     from ganger_cli.local.cluster import resumed_shape
-    from ganger_nodes.core.checks import check_resources
+    from ganger_nodes.public.checks import check_resources
 
     shape = resumed_shape(
         directory,
@@ -75,7 +75,7 @@ def up(
     warn_of_spaces(directory)
     queue_file = None
     if queues is not None:
-        from ganger_scheduler.queues.files import read_file
+        from ganger_scheduler.public.queue_files import read_file
 
         queue_file = read_file(queues)
         warn(f"{queues}: {warning}" for warning in queue_file.config.warnings)

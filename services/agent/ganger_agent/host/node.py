@@ -9,7 +9,7 @@ import psutil
 import structlog
 
 from ganger.errors import GangerError, Reason
-from ganger.transport import is_loopback
+from ganger.system.addresses import is_loopback
 from ganger.units import MIB, format_resources
 from ganger.v1.agent_pb2 import NodeReport
 from ganger_agent.host import systemd

@@ -19,11 +19,11 @@ from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.accounts import Account, account_for
 from ganger_agent.process.mounts import mount_plan
-from ganger_agent.process.plan import PYTHON, TASK_DIR, deadline_file
+from ganger_agent.process.plan import CREATING, PYTHON, TASK_DIR, deadline_file
 from ganger_agent.process.run_as import account_of
 
 AGENT_LABEL, TASK_LABEL = "ganger/agent", "ganger/task"
-CREATING, STORING = "ganger-create", "ganger-store"
+STORING = "ganger-store"
 """The names of the steps that make a container, and a secret for it."""
 SECRET_SUFFIX = ".secret"
 _IMAGE = re.compile(r"[A-Za-z0-9][\w.:/@-]{0,511}", re.ASCII)

@@ -27,7 +27,6 @@ from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
 from ganger_agent.podman.containers import (
     AGENT_LABEL,
-    CREATING,
     SECRET_SUFFIX,
     STORING,
     TASK_LABEL,
@@ -35,7 +34,7 @@ from ganger_agent.podman.containers import (
     Podman,
 )
 from ganger_agent.podman.shared_memory import SharedMemory
-from ganger_agent.process.plan import prepare
+from ganger_agent.process.plan import CREATING, prepare
 from ganger_agent.process.runtime import ProcessRuntime
 from ganger_agent.process.task_handle import TaskHandle
 from ganger_agent.runtime import Listener

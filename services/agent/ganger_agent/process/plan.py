@@ -22,6 +22,8 @@ from ganger_agent.process.mounts import files_plan
 from ganger_agent.process.run_as import account_of
 
 TASK_DIR = "{GANGER_TASK_DIR}"
+CREATING = "ganger-create"
+"""The name of the step of a plan that makes a container for an image."""
 PYTHON = "{GANGER_PYTHON}"
 VOLUMES_CONTAINER = "ganger-volumes"
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

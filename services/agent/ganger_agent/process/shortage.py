@@ -22,9 +22,9 @@ from ganger_agent.host.memory import Pool, Reading, read_memory
 from ganger_agent.host.oom_kills import OomKill, OomKills
 from ganger_agent.keeper.system import linux
 from ganger_agent.keeper.wire import Message
-from ganger_agent.podman.containers import CREATING
 from ganger_agent.process import usage as weighing
 from ganger_agent.process.logs.directories import Logs
+from ganger_agent.process.plan import CREATING
 from ganger_agent.process.task_handle import TaskHandle
 from ganger_agent.process.usage import Usage
 

@@ -13,11 +13,12 @@ from google.protobuf import descriptor_pool, message_factory
 
 from ganger.errors import GangerError, Reason
 from ganger.transport import status_of
-from ganger_common.access.rate_limits import Allowance, Limits
+from ganger_common.access.rate_limits import Allowance
 from ganger_common.access.token_checker import TokenChecker
 from ganger_common.access.tokens import Claims
 from ganger_common.identity import Identity, Role
 from ganger_common.metrics import CALLS, REFUSALS, Series
+from ganger_common.settings import Limits
 
 Context = grpc.aio.ServicerContext[Any, Any]
 Method = TypeVar("Method", bound=Callable[..., Any])

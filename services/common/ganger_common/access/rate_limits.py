@@ -4,17 +4,15 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from ganger.errors import GangerError, Reason
-from ganger.limits import MAX_SECONDS
 from ganger_common.access.message_size import malformed, weight_of
 from ganger_common.identity import Identity, Role
+from ganger_common.settings import Limits
 
-GRACE_SECONDS = 600
 BURST_SECONDS = 10
 """A caller that has been quiet may make this many seconds' calls at once."""
 SHARE_OF_TIME = 0.25
@@ -25,33 +23,6 @@ _QUICK_SECONDS = 0.005
 _SLIGHT_BYTES = 2**12
 ARRIVING_REQUESTS = 8
 """How many of one caller's requests are read from the network at once."""
-
-
-@dataclass(frozen=True)
-class Limits:
-    """The [limits] table of cluster.toml. Each service counts by itself."""
-
-    message_mib: int = 32
-    """Of one message, from anybody."""
-    requests_per_second: float = 2500
-    """Of one user's calls, and of the messages on their streams."""
-    open_streams: int = 4096
-    buffered_mib: int = 64
-    """Of one user's requests that are not answered yet, and updates that are not finished."""
-    unfinished_jobs_mib: int = 1024
-    """Of the jobs service's memory, for one user's jobs that have not ended."""
-    grace_seconds: float = GRACE_SECONDS
-    """The longest that work may ask to have between SIGTERM and SIGKILL."""
-
-    def __post_init__(self) -> None:
-        # The services send each other parts of a little over 1 MiB.
-        if not 4 <= self.message_mib < 2048:
-            raise ValueError("limits.message_mib must be between 4 and 2047")
-        for key in ("requests_per_second", "open_streams", "buffered_mib", "unfinished_jobs_mib"):
-            if getattr(self, key) < 1:
-                raise ValueError(f"limits.{key} must be at least 1")
-        if not 0 <= self.grace_seconds <= MAX_SECONDS:
-            raise ValueError(f"limits.grace_seconds must be from 0 to {MAX_SECONDS:,}")
 
 
 class Allowance:

@@ -1,6 +1,5 @@
 """A cluster's directory: its settings, its signing key, and a database for each service."""
 
-import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -13,77 +12,14 @@ from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
 from ganger.system.files import read_text, write_private
 from ganger.system.toml_files import read_settings
-from ganger_common.access.rate_limits import Limits
 from ganger_common.access.token_checker import TokenChecker
 from ganger_common.access.token_store import Entries, Ledger
 from ganger_common.access.tokens import Tokens
+from ganger_common.settings import ServiceSettings, Settings
 
-SERVICES = ("scheduler", "nodes", "jobs")
 SETTINGS_FILE = "cluster.toml"
 KEY_FILE = "signing.key"
 KEY_BYTES = 32
-_ADDRESS_KEYS = ("address", "listen", "metrics")
-
-
-@dataclass(frozen=True)
-class ServiceSettings:
-    address: str
-    """Where others reach it."""
-    listen: str = ""
-    """What it binds, if not `address`."""
-    metrics: str = ""
-    """What its Prometheus endpoint binds, if it has one."""
-
-
-@dataclass(frozen=True)
-class SchedulerSettings(ServiceSettings):
-    unused_grant_seconds: float = 600
-    """How long a client's grant may wait for its first task."""
-    absent_owner_seconds: float = 600
-    """How long a client's demands outlast its stream."""
-    redial_seconds: float = 3
-    """How long an owner may take to dial again, after a restart or a broken stream."""
-    history_days: float = 400
-    """How long the record of work that has ended is kept."""
-    history_rows: int = 1_000_000
-    """How many past demands are kept, and as many runs and changes of nodes."""
-
-
-@dataclass(frozen=True)
-class NodesSettings(ServiceSettings):
-    lost_after_seconds: float = 60
-    """How long a node may be out of reach before its tasks are given up."""
-
-
-@dataclass(frozen=True)
-class JobsSettings(ServiceSettings):
-    evaluator_wait_seconds: float = 1800
-    """How long an evaluator may go on after its job has succeeded."""
-    rank_wait_seconds: float = 1800
-    """How long its other ranks may, which can still be saving their shards."""
-    queue_admins_may_exec: bool = False
-    """A command in a job runs under its owner's Unix account, and reaches all their files."""
-    finished_jobs_kept: int = 100_000
-    """A finished job is deleted once this many others have finished after it."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The tables of cluster.toml."""
-
-    scheduler: SchedulerSettings
-    nodes: NodesSettings
-    jobs: JobsSettings
-    limits: Limits = Limits()  # noqa: RUF009
-
-    def __post_init__(self) -> None:
-        for name in SERVICES:
-            service: ServiceSettings = getattr(self, name)
-            given = {key: getattr(service, key) or service.address for key in _ADDRESS_KEYS}
-            # With no port, gRPC would take 443.
-            for key, value in given.items():
-                if not re.fullmatch(r"([^\s:/]+|\[\S+\]):[0-9]+", value):
-                    raise ValueError(f"{name}.{key} must be HOST:PORT, not {value[:80]!r}")
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,15 @@ import asyncio
 import importlib
 import socket
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import structlog
 
 from ganger.transport import require_loopback
 from ganger_common.config.cluster_dir import ClusterDir
-from ganger_common.metrics import Samples
+from ganger_common.metrics import Measure
 from ganger_common.rpc.streams import background_tasks, kept_up
-
-Measure = Callable[[], Awaitable[Samples]]
 
 log = structlog.get_logger()
 

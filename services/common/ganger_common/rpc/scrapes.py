@@ -17,8 +17,7 @@ from prometheus_client.registry import Collector
 from ganger.errors import GangerError
 from ganger_common.access.token_checker import TokenChecker
 from ganger_common.identity import PEOPLE, Role
-from ganger_common.metrics import Metric, Samples
-from ganger_common.rpc.metrics_endpoint import Measure
+from ganger_common.metrics import Measure, Metric, Samples
 
 _Family = CounterMetricFamily | GaugeMetricFamily
 

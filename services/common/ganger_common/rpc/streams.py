@@ -13,7 +13,8 @@ from google.protobuf.message import Message
 from ganger.duplex import exchange
 from ganger.errors import GangerError, Reason
 from ganger.frames import joined, split
-from ganger.transport import KEEPALIVE_SECONDS, error_from, last_error, translated
+from ganger.limits import KEEPALIVE_SECONDS
+from ganger.transport import error_from, last_error, translated
 from ganger_common.access.interceptor import Context
 from ganger_common.core.interface import Link
 from ganger_common.shell import clock

@@ -20,7 +20,7 @@ from ganger_common.metrics import COMMIT_SECONDS, COMMITS, FAILED_COMMITS, STREA
 from ganger_common.process.logs import log_notes
 from ganger_common.shell import clock
 from ganger_common.shell.mailbox import Backlog, Mailbox
-from ganger_common.storage.store import Store
+from ganger_common.storage.interface import Reader, Store
 
 C = TypeVar("C", bound=Core)
 T = TypeVar("T")
@@ -47,7 +47,9 @@ class Shell(Generic[C]):
         build: Callable[[Stored, float], C],
         perform: Callable[[Any], None] | None,
     ) -> None:
-        self.store = store
+        self._store = store
+        self.reader: Reader = store
+        """For the tables that the core does not keep in memory."""
         self._core = core
         self._build = build
         self._perform = perform
@@ -190,7 +192,7 @@ class Shell(Generic[C]):
             decisions = self._core.out.take()
             if decisions.writes:
                 began = time.monotonic()
-                await self.store.commit(decisions.writes)
+                await self._store.commit(decisions.writes)
                 self._counts[COMMITS, ()] += 1
                 self._counts[COMMIT_SECONDS, ()] += time.monotonic() - began
         except Exception as error:
@@ -207,7 +209,7 @@ class Shell(Generic[C]):
         log.error("going back to what is on disk", cause=fault.message)
         self._counts[FAILED_COMMITS, ()] += 1
         self.close_links(fault)
-        self._core = await _load(self.store, self._build)
+        self._core = await _load(self._store, self._build)
         self._fault = None
         while self._questions:
             self._questions.pop()(self._core, clock.now())

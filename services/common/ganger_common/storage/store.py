@@ -6,10 +6,9 @@ import os
 import sqlite3
 import sys
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, aclosing, asynccontextmanager, closing
-from dataclasses import dataclass
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -21,9 +20,9 @@ from ganger_common.core.interface import Row, Stored, Table
 from ganger_common.core.peers import PEERS
 from ganger_common.storage import commit_counts
 from ganger_common.storage.disks import require_local_disk
+from ganger_common.storage.interface import Schema, Writes
 
 T = TypeVar("T")
-Writes = Mapping[Table, Mapping[Any, Row | None]]
 
 OLDEST_SQLITE = (3, 26, 0)
 _LONGEST_RUN = 64
@@ -38,16 +37,6 @@ CREATE TABLE replies (
 """
 
 
-@dataclass(frozen=True)
-class Schema:
-    component: str
-    migrations: Sequence[str]
-    """SQL scripts. A file at version N has had the first N, so a released one never changes."""
-    tables: Sequence[Table]
-    functions: Sequence[Callable[..., Any]] = ()
-    """Those that the scripts call, by their Python names."""
-
-
 class _Thread(ThreadPoolExecutor):
     """Does one thing at a time, in order. What it has begun, it finishes."""
 
@@ -58,7 +47,7 @@ class _Thread(ThreadPoolExecutor):
         return asyncio.get_running_loop().run_in_executor(self, work, *arguments)
 
 
-class Store:
+class SqliteStore:
     """The file is touched only in threads: any statement may wait for a lock or for the disk."""
 
     _writer: sqlite3.Connection
@@ -91,6 +80,7 @@ class Store:
         [(database_id, commits)] = self._writer.execute(commit_counts.READ)
         self._count = commit_counts.CommitCount(path, database_id, commits, stack)
         self._reader = stack.enter_context(closing(sqlite3.connect(path, check_same_thread=False)))
+        self._reader.execute("PRAGMA query_only = true")
 
     async def aclose(self) -> None:
         await asyncio.shield(self._writing.run(self._close))
@@ -165,9 +155,9 @@ def _upsert(table: Table, count: int) -> str:
 
 
 @asynccontextmanager
-async def open_store(path: Path, schema: Schema) -> AsyncIterator[Store]:
+async def open_store(path: Path, schema: Schema) -> AsyncIterator[SqliteStore]:
     """Open a database, creating it or bringing it up to date first."""
-    async with aclosing(Store(path, schema)) as store:
+    async with aclosing(SqliteStore(path, schema)) as store:
         await store.open()
         yield store
 

@@ -56,6 +56,7 @@ def read_job(
         priority=read_priority(document, groups.values(), sources),
         run_policy=run_policy,
         time_limit_seconds=options.time_limit_seconds,
+        submitted_scheduling=options.scheduling.SerializeToString(),
         working_directory=options.working_directory if on_bare_hosts else "",
         path=options.path if on_bare_hosts else "",
         settings=settings,

@@ -9,6 +9,7 @@ from ganger.errors import GangerError, Reason
 from ganger.limits import MAX_SCRIPT_BYTES, MAX_SECONDS, MAX_VARIABLES, MAX_WORD_BYTES
 from ganger.units import format_duration
 from ganger.v1 import jobs_pb2, task_pb2
+from ganger.v1.demand_pb2 import SchedulingOptions
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class SubmitOptions:
     working_directory: str = ""
     path: str = ""
     time_limit_seconds: float | None = None
-    grace_seconds: float | None = None
+    scheduling: SchedulingOptions = field(default_factory=SchedulingOptions)
     longest_grace: float = math.inf
     user: str = ""
     groups: Sequence[str] = ()
@@ -40,7 +41,7 @@ class SubmitOptions:
         if self.time_limit_seconds is not None and not 0 < self.time_limit_seconds <= MAX_SECONDS:
             span = f"above zero and at most {MAX_SECONDS:,} s"
             raise _invalid(f"the time limit must be {span}, not {self.time_limit_seconds:g}")
-        if self.grace_seconds is not None and (fault := self.fault_in_grace(self.grace_seconds)):
+        if fault := self.fault_in_grace(self.scheduling.grace_seconds):
             raise _invalid(f"--grace {fault}")
 
     def fault_in_grace(self, seconds: float) -> str:
@@ -68,6 +69,9 @@ class SubmitOptions:
         if len(request.env) > MAX_VARIABLES:
             raise _invalid(f"more than the limit of {MAX_VARIABLES:,} variables")
         limited = request.HasField("time_limit_seconds")
+        scheduling = SchedulingOptions()
+        scheduling.CopyFrom(request.scheduling)
+        scheduling.DiscardUnknownFields()  # No limit covers them.
         return cls(
             queue=request.queue.strip(),
             priority=request.priority if request.HasField("priority") else None,
@@ -75,7 +79,7 @@ class SubmitOptions:
             working_directory=request.working_directory,
             path=request.path,
             time_limit_seconds=request.time_limit_seconds if limited else None,
-            grace_seconds=request.grace_seconds if request.HasField("grace_seconds") else None,
+            scheduling=scheduling,
             longest_grace=longest_grace,
             user=user,
             groups=tuple(groups),

@@ -212,6 +212,8 @@ class JobSpec:
     """All its replicas run the same way, so they can reach each other and have the same code."""
     task_bytes: int = 0
     """About the size of all its replicas' tasks together."""
+    submitted_scheduling: bytes = b""
+    """The request's `SchedulingOptions`, serialised."""
 
     def named(self, name: str) -> Self:
         """The copy shares what has been worked out already, none of which depends on the name."""
@@ -234,10 +236,12 @@ class JobSpec:
     def _groups_by_type(self) -> dict[str, ReplicaGroup]:
         return {group.type: group for group in self.groups}
 
-    @property
-    def grace_seconds(self) -> float:
-        """The longest that any of its replicas asks for."""
-        return max(group.grace_seconds or 0 for group in self.groups)
+    def scheduling(self) -> demand_pb2.SchedulingOptions | None:
+        """As submitted, with the longest grace that any replica asks for. None if it is empty."""
+        options = demand_pb2.SchedulingOptions.FromString(self.submitted_scheduling)
+        if grace := max(group.grace_seconds or 0 for group in self.groups):
+            options.grace_seconds = grace
+        return options if options.ByteSize() else None
 
     def group(self, replica_type: str) -> ReplicaGroup:
         return self._groups_by_type[replica_type]

@@ -125,8 +125,8 @@ class TemplateReader:
     def _grace(self, pod: Fields) -> float | None:
         options, key = self._sources.options, "terminationGracePeriodSeconds"
         asked = pod.integer(key)
-        if options.grace_seconds is not None:
-            return options.grace_seconds
+        if options.scheduling.HasField("grace_seconds"):
+            return options.scheduling.grace_seconds
         if asked is not None and (fault := options.fault_in_grace(asked)):
             raise pod.error(fault, key)
         return asked

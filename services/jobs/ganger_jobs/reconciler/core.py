@@ -17,8 +17,10 @@ from ganger_jobs.reconciler import metrics
 from ganger_jobs.reconciler.explanations import explain, explain_end
 from ganger_jobs.reconciler.lifecycle import reconcile
 from ganger_jobs.reconciler.lifecycle.reconcile import Rules
-from ganger_jobs.reconciler.model.job import OVER, Job
+from ganger_jobs.reconciler.model.job import Job
+from ganger_jobs.reconciler.model.states import FINISHED, OVER
 from ganger_jobs.reconciler.permissions import Permissions
+from ganger_jobs.reconciler.queries import JobQueries
 from ganger_jobs.reconciler.storage.records import ListedJob
 from ganger_jobs.reconciler.storage.registry import ArchiveRows, Registry
 from ganger_jobs.reconciler.streams.nodes import NODES, NodesStream
@@ -42,6 +44,7 @@ class JobsCore:
     def __init__(self, stored: Stored, rules: Rules) -> None:
         self.out = Outbox()
         self.registry = Registry(stored, self.out, rules.unfinished_jobs_mib)
+        self.queries = JobQueries(self.registry)
         self.replies = Replies(stored, self.out)
         self._rules = rules
         self._peers = Peers(stored, self.out)
@@ -156,9 +159,6 @@ class JobsCore:
         self._watches.announce_deleted(deleted)
         return deleted
 
-    def expire(self, entry: ListedJob, now: float) -> None:
-        self.registry.keep_result(ListedJob(entry.number, self.delete(entry)), now)
-
     def suspend(self, entry: ListedJob, user: str, now: float) -> job_pb2.Job:
         job = self._unfinished(entry, "be suspended")
         reconcile.suspend(job, user, now)
@@ -168,6 +168,15 @@ class JobsCore:
         job = self._unfinished(entry, "be resumed")
         reconcile.resume(job, user, now)
         return job.describe()
+
+    def sweep(self, found: ArchiveRows, now: float, *, keep_results: bool) -> None:
+        """Delete those of these jobs that are still finished."""
+        for uid in found.by_uid:
+            entry = self.registry.entry(uid, found)
+            if entry is not None and entry.job.state in FINISHED:
+                deleted = ListedJob(entry.number, self.delete(entry))
+                if keep_results:
+                    self.registry.keep_result(deleted, now)
 
     def explain(self, entry: ListedJob, now: float) -> demand_pb2.Explanation | str:
         """Why a job waits, or else the id of the demand to ask the scheduler about."""

@@ -10,7 +10,8 @@ from ganger_common.identity import Identity
 from ganger_jobs.manifests.reader import Manifest
 from ganger_jobs.model.spec import NAME_SUFFIX_LENGTH, JobSpec
 from ganger_jobs.model.stored import dump_spec
-from ganger_jobs.reconciler.model.job import FINISHED, Job
+from ganger_jobs.reconciler.model.job import Job
+from ganger_jobs.reconciler.model.states import FINISHED
 from ganger_jobs.reconciler.permissions import Permissions
 from ganger_jobs.reconciler.storage.quota import weight_of
 from ganger_jobs.reconciler.storage.records import ListedJob
@@ -57,6 +58,7 @@ class Submission:
             user=self._submitter.user,
             priority=self.spec.priority or 0,
             resources=self.spec.total_resources,
+            scheduling=self.spec.scheduling(),
         )
         return Job(0, self.spec.named(name), self._submitter, view)
 

@@ -4,7 +4,7 @@ from collections import Counter
 from fnmatch import fnmatchcase
 
 from ganger.errors import GangerError, Reason
-from ganger.transport import KEEPALIVE_SECONDS
+from ganger.limits import KEEPALIVE_SECONDS
 from ganger.units import format_duration
 from ganger.v1 import task_pb2
 from ganger.v1.agent_pb2 import AgentOrders, AgentUpdate, Call, NodeReport

@@ -9,14 +9,13 @@ from ganger.v1 import nodes_pb2
 from ganger.v1.agent_pb2 import AgentUpdate
 from ganger.v1.scheduler_pb2 import CapacityUpdate, GrantUpdate
 from ganger.v1.stream_pb2 import Frame
-from ganger_common.access.rate_limits import GRACE_SECONDS
-from ganger_common.config.cluster_dir import NodesSettings
 from ganger_common.core.idempotency import Replies
 from ganger_common.core.interface import Link, Outbox, Stored
 from ganger_common.core.peers import Peers
 from ganger_common.identity import Identity, Role
 from ganger_common.metrics import Samples
 from ganger_common.paging import fitting, page, page_size
+from ganger_common.settings import GRACE_SECONDS, NodesSettings
 from ganger_nodes.core.admin import Admin
 from ganger_nodes.core.agents import Agents
 from ganger_nodes.core.checks import sound_report

@@ -7,7 +7,8 @@ is given after the stream has closed, so a little more than one lease later they
 import math
 from collections.abc import Callable, Container, Iterator
 
-from ganger.transport import KEEPALIVE_SECONDS, is_loopback
+from ganger.limits import KEEPALIVE_SECONDS
+from ganger.system.addresses import is_loopback
 from ganger_common.core.timers import Timers
 from ganger_nodes.core.inventory import Inventory
 from ganger_nodes.core.node import Node

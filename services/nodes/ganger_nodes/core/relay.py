@@ -20,6 +20,7 @@ from ganger.v1.nodes_pb2 import NodeTenant, TaskStates
 from ganger.v1.task_pb2 import Task, TaskStatus
 from ganger_common.core.interface import Outbox, Row, Stored
 from ganger_common.core.peers import Peers
+from ganger_common.core.task_states import TASK_STATES
 from ganger_nodes.core.checks import owners_stop, trim_status
 from ganger_nodes.core.grants import Grants
 from ganger_nodes.core.inventory import Inventory
@@ -189,7 +190,7 @@ class Relay:
             self.review([run.task.grant_id], now)
             return
         reworded = status.state == run.status.state and status.message != run.status.message
-        if status.state > run.status.state or not run.status.node or reworded:
+        if TASK_STATES.allows(run.status.state, status.state) or not run.status.node or reworded:
             self._set_status(run, status)
 
     def lose(self, runs: Iterable[Run], message: str, now: float) -> None:

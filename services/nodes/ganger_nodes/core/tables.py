@@ -1,7 +1,7 @@
 """The nodes service's database."""
 
 from ganger_common.core.interface import Table
-from ganger_common.storage.store import Schema
+from ganger_common.storage.interface import Schema
 
 NODES = Table("nodes", ("name", "overrides", "report", "agent", "agent_database", "epoch", "lost"))
 TASKS = Table("tasks", ("id", "owner", "wanted", "task", "assigned_grant", "status"))

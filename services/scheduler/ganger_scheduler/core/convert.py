@@ -28,6 +28,7 @@ def engine_demand(
     has = demand.HasField
     times_out = has("schedule_timeout_seconds") and not started
     requests = [request for request in demand.requests if request.count]
+    options = {field.name: value for field, value in demand.scheduling.ListFields()}
     return engine.Demand(
         id=key,
         requests=tuple(_engine_request(each, done.get(each.id, ())) for each in requests),
@@ -42,7 +43,7 @@ def engine_demand(
         allow_shorter_lifetime=demand.allow_shorter_lifetime,
         time_limit=demand.time_limit_seconds if has("time_limit_seconds") else None,
         schedule_timeout=demand.schedule_timeout_seconds if times_out else None,
-        grace=demand.grace_seconds,
+        scheduling=engine.SchedulingOptions(**options),
     )
 
 

@@ -8,14 +8,13 @@ from typing import Any
 from ganger.errors import GangerError, Reason
 from ganger.v1 import scheduler_pb2 as pb
 from ganger.v1.demand_pb2 import Demand, DemandState, Explanation, Verdict
-from ganger_common.access.rate_limits import GRACE_SECONDS
-from ganger_common.config.cluster_dir import SchedulerSettings
 from ganger_common.core.idempotency import Replies
 from ganger_common.core.interface import Link, Outbox, Stored
 from ganger_common.core.peers import Peers
 from ganger_common.identity import Identity, Role
 from ganger_common.metrics import Samples
 from ganger_common.paging import page_size
+from ganger_common.settings import GRACE_SECONDS, SchedulerSettings
 from ganger_scheduler.core import convert
 from ganger_scheduler.core.capacity import Capacity
 from ganger_scheduler.core.configuration import Configuration, read_config, stored_config
@@ -194,7 +193,7 @@ class SchedulerCore:
             kept_from_time=self.history.kept_from_time,
         )
 
-    def freeze(self, now: float) -> tuple[Snapshot, EngineClone | None]:
+    def freeze(self, now: float) -> tuple[Snapshot, EngineClone[Engine] | None]:
         """A snapshot, and the engine as it is unless copying that would take too long."""
         snapshot = self.snapshot(now)
         size = len(snapshot.demand_fields) + len(snapshot.grants) + len(snapshot.nodes)

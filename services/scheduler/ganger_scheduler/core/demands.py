@@ -8,8 +8,17 @@ import msgspec
 from google.protobuf.message import DecodeError
 
 from ganger.limits import MAX_NAME
-from ganger.v1.demand_pb2 import DEMAND_STATE_ACCEPTED, Demand, Verdict
+from ganger.v1.demand_pb2 import (
+    DEMAND_STATE_ACCEPTED,
+    DEMAND_STATE_EXPIRED,
+    DEMAND_STATE_FORBIDDEN,
+    DEMAND_STATE_REJECTED,
+    DEMAND_STATE_UNSPECIFIED,
+    Demand,
+    Verdict,
+)
 from ganger_common.core.interface import Outbox, Row, Stored
+from ganger_common.core.transitions import Transitions
 from ganger_common.demand_checks import count_slots, fault_in
 from ganger_scheduler import engine
 from ganger_scheduler.core import convert, metrics
@@ -22,6 +31,15 @@ from ganger_scheduler.engine.admission.checks import lifetime_in
 _BAD_ID = f"a demand's id has 1 to {MAX_NAME} characters"
 TRIES_PER_SLOT = 2
 """How many grants a slot may let expire. Without a limit it would hold its room for ever."""
+
+_REFUSED = (DEMAND_STATE_FORBIDDEN, DEMAND_STATE_REJECTED)
+DEMAND_STATES = Transitions(
+    "a demand",
+    {
+        DEMAND_STATE_UNSPECIFIED: {DEMAND_STATE_ACCEPTED, *_REFUSED},
+        DEMAND_STATE_ACCEPTED: {*_REFUSED, DEMAND_STATE_EXPIRED},
+    },
+)
 
 
 @dataclass(eq=False, slots=True)
@@ -162,9 +180,9 @@ class Demands:
 
     def put(self, owner: str, of_service: bool, demand: Demand) -> Verdict:
         """Admit a demand or bring it up to date. It becomes the record's, so pass a copy."""
-        if of_service and demand.grace_seconds > self._longest_grace:
+        if of_service and demand.scheduling.grace_seconds > self._longest_grace:
             # The job was accepted under a higher limit.
-            demand.grace_seconds = self._longest_grace
+            demand.scheduling.grace_seconds = self._longest_grace
         record = self.of(owner).get(demand.id)
         if record is None:
             if not 0 < len(demand.id) <= MAX_NAME:
@@ -201,7 +219,7 @@ class Demands:
         return self._quota.fault_with(_without_done(demand), instead_of=record.body)
 
     def _fault_in(self, demand: Demand) -> str:
-        if demand.grace_seconds > self._longest_grace:
+        if demand.scheduling.grace_seconds > self._longest_grace:
             return f"grace_seconds is over the cluster's limit of {self._longest_grace:g}"
         return fault_in(demand)
 
@@ -214,7 +232,7 @@ class Demands:
             return convert.rejection(demand.id, fault or excess)
         self._last_serial += 1
         self._out.put(COUNTERS, "demand", self._last_serial)
-        verdict = convert.rejection(demand.id, fault)
+        verdict = convert.rejection(demand.id, fault) if fault else Verdict()
         record = DemandRecord(self._last_serial, owner, of_service, demand, verdict)
         self._index(record)
         if fault:
@@ -275,6 +293,7 @@ class Demands:
 
     def judge(self, record: DemandRecord, verdict: Verdict) -> None:
         """Record a verdict that the engine has acted on already."""
+        DEMAND_STATES.checked(record.verdict.state, verdict.state)
         if verdict.state != DEMAND_STATE_ACCEPTED:
             self._record_history(record)
             self._out.trace(record.body.id, "demand ended", cause=verdict.message)
@@ -398,12 +417,14 @@ def _without_done(demand: Demand) -> Demand:
 
 def _asks_the_same(demand: Demand, accepted: Demand) -> bool:
     """Apart from its attempt, its done slots and a shorter grace."""
-    if not 0 <= demand.grace_seconds <= accepted.grace_seconds:
+    if not 0 <= demand.scheduling.grace_seconds <= accepted.scheduling.grace_seconds:
         return False
     if any(each.done and max(each.done) >= each.count for each in demand.requests):
         return False
     plain = _without_done(demand)
-    plain.attempt, plain.grace_seconds = accepted.attempt, accepted.grace_seconds
+    plain.attempt = accepted.attempt
+    if accepted.scheduling.HasField("grace_seconds"):
+        plain.scheduling.grace_seconds = accepted.scheduling.grace_seconds
     return plain == accepted
 
 

@@ -7,12 +7,12 @@ from ganger.errors import GangerError, Reason
 from ganger.units import format_duration
 from ganger.v1.demand_pb2 import Demand, Verdict
 from ganger.v1.scheduler_pb2 import GrantUpdate, OwnerUpdate
-from ganger_common.config.cluster_dir import SchedulerSettings
 from ganger_common.core.interface import Link, Outbox, Stored
 from ganger_common.core.peers import Peers
 from ganger_common.core.timers import Timers
 from ganger_common.demand_checks import require_name
 from ganger_common.identity import Identity, Role
+from ganger_common.settings import SchedulerSettings
 from ganger_scheduler.core import convert
 from ganger_scheduler.core.demands import DemandRecord, Demands
 from ganger_scheduler.core.grants import Grants

@@ -1,7 +1,7 @@
 """The scheduling engine: events and the time go in, decisions come out. No clock and no I/O."""
 
 from ganger_scheduler.engine.engine import Engine
-from ganger_scheduler.engine.inputs import Demand, Node, Request
+from ganger_scheduler.engine.inputs import Demand, Node, Request, SchedulingOptions
 from ganger_scheduler.engine.outputs import (
     Decisions,
     DemandState,
@@ -30,6 +30,7 @@ __all__ = [
     "QueueShare",
     "QueueStatus",
     "Request",
+    "SchedulingOptions",
     "Slot",
     "Stop",
     "StopCause",

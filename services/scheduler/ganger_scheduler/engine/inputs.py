@@ -6,6 +6,7 @@ frozen only because that makes them many times as slow to build.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
 @dataclass(slots=True)
@@ -24,6 +25,12 @@ class Request:
     strict_locality: bool = False
     coordinator: bool = False
     done: frozenset[int] = frozenset()
+
+
+class SchedulingOptions(NamedTuple):
+    """The message of this name in demand.proto. The fields are copied by name."""
+
+    grace_seconds: float = 0
 
 
 @dataclass(slots=True)
@@ -45,7 +52,7 @@ class Demand:
     time_limit: float | None = None
     schedule_timeout: float | None = None
     allow_shorter_lifetime: bool = False
-    grace: float = 0
+    scheduling: SchedulingOptions = field(default_factory=SchedulingOptions)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 
+from ganger_scheduler.engine.resources.shapes import PlacementUnit
 from ganger_scheduler.engine.state.accounts import Account, Usage
 from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.jobs import Job
 from ganger_scheduler.engine.state.obstacles import Obstacle, Why
-from ganger_scheduler.engine.state.shapes import PlacementUnit
 from ganger_scheduler.engine.state.waitlist import Stage, WaitClass
 
 View = Callable[[Usage, str], int]

@@ -10,7 +10,7 @@ from ganger.v1.grant_pb2 import StopCause
 from ganger.v1.history_pb2 import History, PastDemand, PastNode, PastRun
 from ganger.v1.scheduler_pb2 import NodeCapacity
 from ganger_common.core.interface import Row
-from ganger_common.storage.store import Store
+from ganger_common.storage.interface import Reader
 from ganger_scheduler.history.period import STORED, Period
 
 ROWS_PER_PART = 500
@@ -20,14 +20,14 @@ _RUNS = "demand, tasks, resources, start_time, end_time, lost_to FROM past_runs 
 _NODES = "start_time, end_time, body FROM past_nodes WHERE start_time < ?2"
 
 
-async def parts(store: Store, period: Period) -> AsyncIterator[History]:
+async def parts(reader: Reader, period: Period) -> AsyncIterator[History]:
     serials: set[int] = set()
     open_demands = (
         (each.serial, each.verdict.queue, each.start_time, None, each.body.SerializeToString())
         for each in period.snapshot.accepted()
         if each.body.create_time < period.end
     )
-    async for rows in _pages(store, period, _DEMANDS, open_demands):
+    async for rows in _pages(reader, period, _DEMANDS, open_demands):
         serials.update(row[0] for row in rows)
         yield History(demands=[_demand(*row) for row in rows])
 
@@ -36,7 +36,7 @@ async def parts(store: Store, period: Period) -> AsyncIterator[History]:
         (int(demand), tasks, resources, start, None, 0)
         for (demand, _, _, resources, start), tasks in running.items()
     )
-    async for rows in _pages(store, period, _RUNS, open_runs, [max(serials, default=0)]):
+    async for rows in _pages(reader, period, _RUNS, open_runs, [max(serials, default=0)]):
         yield History(runs=[_run(*row) for row in rows if row[0] in serials])
 
     open_nodes = (
@@ -44,16 +44,16 @@ async def parts(store: Store, period: Period) -> AsyncIterator[History]:
         for node in period.snapshot.nodes
         if (start := period.snapshot.node_start_times[node.name]) < period.end
     )
-    async for rows in _pages(store, period, _NODES, open_nodes):
+    async for rows in _pages(reader, period, _NODES, open_nodes):
         yield History(nodes=[_node(*row) for row in rows])
 
 
 async def _pages(
-    store: Store, period: Period, select: str, not_over: Iterable[Row], more: Sequence[int] = ()
+    reader: Reader, period: Period, select: str, not_over: Iterable[Row], more: Sequence[int] = ()
 ) -> AsyncIterator[list[Row]]:
     start, end, first_id, last_id = period.parameters
     sql = f"SELECT id, {select} AND {STORED} ORDER BY id LIMIT {ROWS_PER_PART}"
-    while rows := await store.query(sql, [start, end, first_id, last_id, *more]):
+    while rows := await reader.query(sql, [start, end, first_id, last_id, *more]):
         first_id = rows[-1][0] + 1
         yield [row[1:] for row in rows]
     rest = iter(not_over)

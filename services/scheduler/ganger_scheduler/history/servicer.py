@@ -41,20 +41,20 @@ class HistoryServicer(HistoryServiceServicer):
         async with self._summing:
             period = await self._period(request, demands=False)
             step_seconds = ((request.end_time or period.end) - period.start) / steps
-            return await usage.series(self._shell.store, period, resource, step_seconds, steps)
+            return await usage.series(self._shell.reader, period, resource, step_seconds, steps)
 
     @allow(*PEOPLE, Role.SERVICE)
     async def GetUsage(self, request: pb.GetUsageRequest, context: Context) -> pb.Usage:
         async with self._summing:
-            period, store = await self._period(request), self._shell.store
-            return await usage.usage(store, period, request.queue.strip(), request.user.strip())
+            period, reader = await self._period(request), self._shell.reader
+            return await usage.usage(reader, period, request.queue.strip(), request.user.strip())
 
     @allow(Role.ADMIN)
     async def ReadHistory(
         self, request: pb.ReadHistoryRequest, context: Context
     ) -> AsyncGenerator[pb.History, None]:
         period = await self._period(request)
-        async for records_part in records.parts(self._shell.store, period):
+        async for records_part in records.parts(self._shell.reader, period):
             for part in split(records_part):
                 part.frame.more = True
                 yield part

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import partial
 
 from ganger.errors import GangerError
-from ganger_common.config.cluster_dir import SchedulerSettings
 from ganger_common.core.interface import Row, Table
+from ganger_common.settings import SchedulerSettings
 from ganger_common.shell.shell import Shell
 from ganger_scheduler.core import SchedulerCore
 from ganger_scheduler.core.storage.history_writer import IDS_PER_SECOND
@@ -31,7 +31,7 @@ async def keep_trimming(
 
 
 async def _trim(shell: Shell[SchedulerCore], table: Table, settings: SchedulerSettings) -> None:
-    query = shell.store.query
+    query = shell.reader.query
     too_old = (max(time.time() - settings.history_days * 86400, 0) * IDS_PER_SECOND,)
     too_many = await query(
         f"SELECT id FROM {table.name} ORDER BY id DESC LIMIT 1 OFFSET ?",

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from ganger.v1.history_pb2 import QueueSeries, Usage, UsageEntry, UsageSeries
 from ganger_common.core.interface import Row
-from ganger_common.storage.store import Store
+from ganger_common.storage.interface import Reader
 from ganger_scheduler.history.period import DEMANDS, RUNS, Period
 
 _HELD = f"""{RUNS}
@@ -40,11 +40,11 @@ SELECT queue, CAST(place AS INTEGER) AS step, total(rise),
 FROM edges GROUP BY queue, step"""
 
 
-async def usage(store: Store, period: Period, queue: str, user: str) -> Usage:
+async def usage(reader: Reader, period: Period, queue: str, user: str) -> Usage:
     runs = await asyncio.to_thread(period.open_runs_json)
     demands = await asyncio.to_thread(period.open_demands_json)
-    held = await store.query(_HELD, [*period.parameters, runs])
-    waits = await store.query(_WAITS, [*period.parameters, demands])
+    held = await reader.query(_HELD, [*period.parameters, runs])
+    waits = await reader.query(_WAITS, [*period.parameters, demands])
     entries = await asyncio.to_thread(_entries, held, waits)
     return Usage(
         start_time=period.start,
@@ -84,10 +84,10 @@ def _entries(held: list[Row], waits: list[Row]) -> list[UsageEntry]:
 
 
 async def series(
-    store: Store, period: Period, resource: str, step_seconds: float, steps: int
+    reader: Reader, period: Period, resource: str, step_seconds: float, steps: int
 ) -> UsageSeries:
     runs = await asyncio.to_thread(period.open_runs_json)
-    edges = await store.query(_EDGES, [*period.parameters, runs, f'$."{resource}"', step_seconds])
+    edges = await reader.query(_EDGES, [*period.parameters, runs, f'$."{resource}"', step_seconds])
     queues = await asyncio.to_thread(_levels, edges, steps)
     return UsageSeries(start_time=period.start, step_seconds=step_seconds, queues=queues)
 

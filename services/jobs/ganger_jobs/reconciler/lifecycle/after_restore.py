@@ -1,11 +1,7 @@
 """Jobs that were unfinished in a backup, and may have run between it and its restore."""
 
-import json
-
-from ganger.v1 import job_pb2, task_pb2
-from ganger_common.storage.store import Store
-from ganger_jobs.reconciler.model.job import OVER, Job
-from ganger_jobs.reconciler.storage.tables import LIVE_JOBS
+from ganger.v1 import task_pb2
+from ganger_jobs.reconciler.model.job import Job
 
 DOUBT_SECONDS = 3600
 """By then the agents have told what they still run, or their nodes are lost."""
@@ -13,17 +9,6 @@ WHY_HELD = (
     "suspended because the cluster was restored from a backup, and this job may have run or "
     "finished since that was taken; resume it if it has not"
 )
-
-
-async def mark_restored(store: Store, now: float, *, doubt: bool) -> int:
-    """Give the unfinished jobs new task ids, and return how many they are."""
-    rows = {}
-    for number, summary, text, *rest in (await store.load()).rows(LIVE_JOBS):
-        if job_pb2.Job.FromString(summary).state not in OVER:
-            marks = {"restore": f"{int(now * 1000):x}", "doubt_time": 0 if doubt else None}
-            rows[number] = (number, summary, json.dumps(json.loads(text) | marks), *rest)
-    await store.commit({LIVE_JOBS: rows})
-    return len(rows)
 
 
 def has_vanished_task(job: Job) -> bool:

@@ -1,7 +1,4 @@
-"""The life of a job.
-
-    PENDING, RUNNING and RESTARTING follow from its replicas, in any order.
-    Each of them <-> SUSPENDED.  Any of the four -> SUCCEEDED or FAILED.  Any state -> DELETED.
+"""What happens next to a job. `model/states.py` has the table of its states.
 
 A job that is over stays in memory until it is *settled*: no task and no grant of it is left.
 """
@@ -15,8 +12,7 @@ from ganger.jobs.status import state_name
 from ganger.limits import MAX_REMARK
 from ganger.units import format_duration
 from ganger.v1 import job_pb2
-from ganger_common.access.rate_limits import Limits
-from ganger_common.config.cluster_dir import JobsSettings
+from ganger_common.settings import JobsSettings, Limits
 from ganger_jobs.reconciler.lifecycle.after_restore import WHY_HELD, has_vanished_task, in_doubt
 from ganger_jobs.reconciler.lifecycle.launches import (
     Credentials,
@@ -26,8 +22,9 @@ from ganger_jobs.reconciler.lifecycle.launches import (
 )
 from ganger_jobs.reconciler.lifecycle.restarts import Result, halt, judge
 from ganger_jobs.reconciler.model.conditions import Condition, holds, set_condition
-from ganger_jobs.reconciler.model.job import OVER, Halt, Job
-from ganger_jobs.reconciler.model.replica import End, Phase, Replica
+from ganger_jobs.reconciler.model.job import Halt, Job
+from ganger_jobs.reconciler.model.replica import End, Replica
+from ganger_jobs.reconciler.model.states import OVER, Phase
 
 _PHASES_AFTER_THE_END = {
     End.SUCCEEDED: Phase.SUCCEEDED,
@@ -48,7 +45,8 @@ class Rules:
 
 
 def create(job: Job, now: float) -> None:
-    job.view.state, job.view.start_time = job_pb2.JOB_STATE_PENDING, now
+    job.set_state(job_pb2.JOB_STATE_PENDING)
+    job.view.start_time = now
     job.demand_changed = True
     _enter(job, Condition.CREATED, f"submitted by {job.submitter.user}", now)
     if job.spec.run_policy.suspend:
@@ -64,7 +62,7 @@ def _suspend(job: Job, why: str, now: float) -> None:
     if job.suspended:
         return
     _enter(job, Condition.SUSPENDED, why, now)
-    job.view.state = job_pb2.JOB_STATE_SUSPENDED
+    job.set_state(job_pb2.JOB_STATE_SUSPENDED)
     job.view.ClearField("start_time")
     job.progress.run_time = None
     job.stop(job.wanted, "the job was suspended", excused=True)
@@ -79,7 +77,8 @@ def resume(job: Job, user: str, now: float) -> None:
         job.view, Condition.SUSPENDED, f"resumed by {user}", now, status=False, reason="Resumed"
     )
     job.events.add(now, "Resumed", f"resumed by {user}")
-    job.view.state, job.view.start_time = job_pb2.JOB_STATE_PENDING, now
+    job.set_state(job_pb2.JOB_STATE_PENDING)
+    job.view.start_time = now
     job.view.settled = False
     job.progress.resumptions += 1
     job.demand_changed = True
@@ -89,7 +88,7 @@ def resume(job: Job, user: str, now: float) -> None:
 
 
 def delete(job: Job) -> None:
-    job.view.state = job_pb2.JOB_STATE_DELETED
+    job.set_state(job_pb2.JOB_STATE_DELETED)
     _stop_all(job, "the job was deleted")
 
 
@@ -99,7 +98,8 @@ def cancel(job: Job, user: str, now: float) -> None:
     if not job.over:
         _leave_suspension(job, now)
         set_condition(job.view, Condition.FAILED, why, now, reason=CANCELLED)
-        job.view.state, job.view.completion_time = job_pb2.JOB_STATE_FAILED, now
+        job.set_state(job_pb2.JOB_STATE_FAILED)
+        job.view.completion_time = now
         job.events.add(now, CANCELLED, why)
     _stop_all(job, f"the job was {why}")
     job.view.finishing = len(job.live)
@@ -111,7 +111,8 @@ def give_up(job: Job, cause: str, now: float) -> None:
     if not job.over:
         _leave_suspension(job, now)
         _enter(job, Condition.FAILED, cause[:MAX_REMARK], now)
-        job.view.state, job.view.completion_time = job_pb2.JOB_STATE_FAILED, now
+        job.set_state(job_pb2.JOB_STATE_FAILED)
+        job.view.completion_time = now
     _stop_all(job, f"the job cannot go on: {cause}"[:MAX_REMARK])
 
 
@@ -147,7 +148,7 @@ def reconcile(job: Job, rules: Rules, now: float) -> float | None:
         job.view.settled = not job.live and not job.grants
         return None
     more = launch(job, rules.credentials, now)
-    job.view.state = _state(job)
+    job.set_state(_state(job))
     if more:
         return now
     retries = (replica.stored.retry_time or now for replica in job.backing_off)
@@ -217,10 +218,10 @@ def _finish(job: Job, result: Result, now: float) -> None:
     _enter(job, *result, now)
     job.view.completion_time = now
     if result.condition is Condition.FAILED:
-        job.view.state = job_pb2.JOB_STATE_FAILED
+        job.set_state(job_pb2.JOB_STATE_FAILED)
         _stop_all(job, f"the job has failed: {result.message}")
         return
-    job.view.state = job_pb2.JOB_STATE_SUCCEEDED
+    job.set_state(job_pb2.JOB_STATE_SUCCEEDED)
     job.demand_changed = True
     job.progress.linger_time = now
     servers = [each for each in [*job.live, *job.ended] if job.framework.serves(each.id)]

@@ -13,7 +13,8 @@ from ganger.v1 import task_pb2
 from ganger_jobs.model.spec import RestartPolicy
 from ganger_jobs.reconciler.model.conditions import Condition, holds, set_condition
 from ganger_jobs.reconciler.model.job import Halt, Job
-from ganger_jobs.reconciler.model.replica import End, Phase, Replica
+from ganger_jobs.reconciler.model.replica import End, Replica
+from ganger_jobs.reconciler.model.states import Phase
 
 FIRST_DELAY_SECONDS = 1.0
 HEALTHY_RUN_SECONDS = 600.0

@@ -13,10 +13,9 @@ from ganger_jobs.frameworks.network import Placement
 from ganger_jobs.model.spec import JobSpec, ReplicaId
 from ganger_jobs.pods.tasks import TaskBuilder
 from ganger_jobs.reconciler.model.events import Events
-from ganger_jobs.reconciler.model.replica import DONE, Phase, Replica
+from ganger_jobs.reconciler.model.replica import Replica
+from ganger_jobs.reconciler.model.states import DONE, JOB_STATES, OVER, Phase
 
-FINISHED = (job_pb2.JOB_STATE_SUCCEEDED, job_pb2.JOB_STATE_FAILED)
-OVER = (*FINISHED, job_pb2.JOB_STATE_DELETED)
 Replicas = dict[Replica, None]
 """A set that keeps its order, so that a run of the core can be replayed."""
 
@@ -51,6 +50,8 @@ class JobRecord:
 
 
 class Job:
+    """Changed by `lifecycle/` and `streams/`, which then have the registry `touch` it."""
+
     def __init__(self, number: int, spec: JobSpec, submitter: Identity, view: job_pb2.Job) -> None:
         self.number = number
         self.uid = view.uid
@@ -190,8 +191,11 @@ class Job:
             self._counts[replica.id.type, counted_as] += 1
             replica.counted_as, self._recounted = counted_as, True
 
+    def set_state(self, state: job_pb2.JobState.ValueType) -> None:
+        self.view.state = JOB_STATES.checked(self.view.state, state)
+
     def set_phase(self, replica: Replica, phase: Phase) -> None:
-        replica.stored.phase = phase
+        replica.enter(phase)
         self.changed(replica)
         # The scheduler learns by itself of a slot whose task took its grant with it.
         self.demand_changed |= replica.done and replica.has_room

@@ -1,32 +1,17 @@
-"""One member of a job, and how its attempts end.
-
-    WAITING -> LIVE -> ENDED -> WAITING, SUCCEEDED or FAILED
-
-An end stays ENDED until `restarts` has judged it. Only a restart of its whole collective takes a
-replica out of SUCCEEDED.
-"""
+"""One member of a job, and how its attempts end."""
 
 import math
 from dataclasses import dataclass, field
-from enum import Enum, StrEnum, auto
+from enum import Enum, auto
 
 from ganger.v1 import grant_pb2, job_pb2, task_pb2
+from ganger_common.core.task_states import TASK_STATES
 from ganger_jobs.model.spec import ReplicaId, RestartPolicy
+from ganger_jobs.reconciler.model.states import DONE, PHASES, Phase
 
 MAX_ATTEMPTS_KEPT = 20
 """The latest ones. A replica's first attempt and its first failure are kept as well."""
 FIRST_RETRYABLE_CODE = 128
-
-
-class Phase(StrEnum):
-    WAITING = auto()
-    LIVE = auto()
-    ENDED = auto()
-    SUCCEEDED = auto()
-    FAILED = auto()
-
-
-DONE = (Phase.SUCCEEDED, Phase.FAILED)
 
 
 class End(Enum):
@@ -80,7 +65,7 @@ class ReplicaRecord:
 
 @dataclass(eq=False, slots=True)
 class Replica:
-    """Whoever changes one calls `Job.changed`."""
+    """One member of a job. Whoever changes one calls `Job.changed`."""
 
     id: ReplicaId
     rank: int
@@ -153,6 +138,9 @@ class Replica:
         """Sorts ends by when they happened, whenever they were reported."""
         return self.status.end_time if self.status.HasField("end_time") else math.inf, self.rank
 
+    def enter(self, phase: Phase) -> None:
+        self.stored.phase = PHASES.checked(self.stored.phase, phase)
+
     def begin(self, task: task_pb2.Task, grant: grant_pb2.Grant) -> None:
         if self.stored.streak and self.stored.first_charged is None:
             self.stored.first_charged = self.next_attempt - 1
@@ -165,7 +153,8 @@ class Replica:
         )
         self._forget_attempts()
         self.task = task
-        self.stored.phase, self.stored.task_id = Phase.LIVE, task.id
+        self.enter(Phase.LIVE)
+        self.stored.task_id = task.id
         self.stored.excused = self.stored.evicted = False
 
     def _forget_attempts(self) -> None:
@@ -183,8 +172,8 @@ class Replica:
     def record(self, status: task_pb2.TaskStatus) -> bool:
         """Take in news of its task; return whether it was new."""
         task, known = self.task, self.status
-        older = status.state < known.state or (status.state == known.state and not status.node)
-        if task is None or older or status == known:
+        reworded = status.state == known.state and status.node and status != known
+        if task is None or not (reworded or TASK_STATES.allows(known.state, status.state)):
             return False
         known.CopyFrom(status)
         if status.state == task_pb2.TASK_STATE_ENDED:
@@ -192,7 +181,7 @@ class Replica:
                 self.stored.spent_grant = task.grant_id
             self.task, self.stored.task_id = None, ""
             if self.stored.phase == Phase.LIVE:
-                self.stored.phase = Phase.ENDED
+                self.enter(Phase.ENDED)
         return True
 
     def _took_grant(self, task: task_pb2.Task) -> bool:

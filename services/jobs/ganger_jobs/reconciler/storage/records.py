@@ -16,8 +16,9 @@ from ganger_jobs.model.spec import JobSpec
 from ganger_jobs.model.stored import load_spec
 from ganger_jobs.reconciler.model.conditions import Condition, set_condition
 from ganger_jobs.reconciler.model.events import Events
-from ganger_jobs.reconciler.model.job import OVER, Job, JobRecord
+from ganger_jobs.reconciler.model.job import Job, JobRecord
 from ganger_jobs.reconciler.model.replica import Replica, ReplicaRecord
+from ganger_jobs.reconciler.model.states import OVER
 from ganger_jobs.reconciler.storage import tables
 from ganger_jobs.reconciler.storage.quota import weight_of
 

@@ -45,6 +45,8 @@ class ArchiveRows:
 
 
 class Registry:
+    """The live jobs by uid, and what is known of every name."""
+
     def __init__(self, stored: Stored, out: Outbox, unfinished_jobs_mib: int) -> None:
         self._out = out
         self.quota = Quota(unfinished_jobs_mib)
@@ -53,7 +55,8 @@ class Registry:
         self.touched: dict[str, Job] = {}
         self._counters: dict[str, int] = {row[0]: row[1] for row in stored.rows(COUNTERS)}
         self._names: dict[str, dict[str, None]] = {}
-        self._recent: dict[str, ListedJob] = {}
+        self._recent: dict[str, tuple[int, str, bytes]] = {}
+        """Number, name and summary. As messages they would take ten times the memory."""
         self._expired: OrderedDict[str, tuple[float, ListedJob]] = OrderedDict()
         self._mentions: Counter[str] = Counter()
         self._leaving: list[str] = []
@@ -114,7 +117,7 @@ class Registry:
         self.remember(ListedJob(job.number, job.summary()))
 
     def remember(self, entry: ListedJob) -> None:
-        self._recent[entry.job.uid] = entry
+        self._recent[entry.job.uid] = entry.number, entry.job.name, entry.job.SerializeToString()
         self._names.setdefault(entry.job.name, {})[entry.job.uid] = None
         self._mentions[entry.job.uid] += 1
         self._leaving.append(entry.job.uid)
@@ -140,7 +143,7 @@ class Registry:
             self._mentions[uid] -= 1
             if not self._mentions[uid]:
                 del self._mentions[uid]
-                name = self._recent.pop(uid).job.name
+                _, name, _ = self._recent.pop(uid)
                 del self._names[name][uid]
                 if not self._names[name]:
                     del self._names[name]
@@ -156,7 +159,10 @@ class Registry:
         """The job, even if it was just deleted."""
         if job := self.jobs.get(uid):
             return ListedJob(job.number, job.describe())
-        return self._recent.get(uid) or found.by_uid.get(uid)
+        if uid not in self._recent:
+            return found.by_uid.get(uid)
+        number, _, summary = self._recent[uid]
+        return ListedJob(number, job_pb2.Job.FromString(summary))
 
     def holder(self, namespace: str, name: str, found: ArchiveRows) -> ListedJob | None:
         return next((e for e in self._named(name, found) if e.job.namespace == namespace), None)

@@ -1,7 +1,7 @@
 """The jobs service's database. Only jobs that still have work to do are read at start-up."""
 
 from ganger_common.core.interface import Table
-from ganger_common.storage.store import Schema
+from ganger_common.storage.interface import Schema
 
 JOBS = Table(
     "jobs",

@@ -35,7 +35,7 @@ def new_demand(id: str, spec: JobSpec, submitter: Identity, now: float) -> deman
         minimum=spec.minimum,
         time_limit_seconds=min(filter(None, limits), default=None),
         create_time=now,
-        grace_seconds=spec.grace_seconds,
+        scheduling=spec.scheduling(),
     )
 
 

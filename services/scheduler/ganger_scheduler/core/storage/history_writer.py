@@ -10,8 +10,8 @@ from functools import lru_cache
 from ganger.v1.demand_pb2 import Demand
 from ganger.v1.grant_pb2 import STOP_CAUSE_NODE_LOST
 from ganger.v1.scheduler_pb2 import NodeCapacity
-from ganger_common.config.cluster_dir import SchedulerSettings
 from ganger_common.core.interface import Outbox, Stored, Table
+from ganger_common.settings import SchedulerSettings
 from ganger_scheduler.core import convert
 from ganger_scheduler.core.storage.tables import (
     COUNTERS,

@@ -1,7 +1,7 @@
 """What the scheduler keeps on disk. A `body` is the protobuf message of the row's kind."""
 
 from ganger_common.core.interface import Stored, Table
-from ganger_common.storage.store import Schema
+from ganger_common.storage.interface import Schema
 from ganger_scheduler.queues import upgrade_stored_text
 
 COUNTERS = Table("counters", ("name", "value"))

@@ -13,9 +13,9 @@ from ganger_scheduler.engine.inputs import Demand, Request
 from ganger_scheduler.engine.limits import beyond_maximum
 from ganger_scheduler.engine.outputs import DemandState, Explanation, Verdict
 from ganger_scheduler.engine.placement.propose import AllowedPartitions, could_ever_fit
+from ganger_scheduler.engine.resources.shapes import PlacementUnit, Shape, request_key, weight_of
 from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.jobs import Job
-from ganger_scheduler.engine.state.shapes import PlacementUnit, Shape, request_key, weight_of
 from ganger_scheduler.queues import Admission, Ask, Queue, admit
 
 NODES_DESCRIBED = 50_000

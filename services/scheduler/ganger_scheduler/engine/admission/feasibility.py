@@ -12,13 +12,13 @@ from ganger_scheduler.engine.placement.propose import (
     could_ever_fit,
     partitions_for,
 )
-from ganger_scheduler.engine.state.amounts import GPU, NODE_COUNTS, ONE, figure
+from ganger_scheduler.engine.resources.amounts import GPU, NODE_COUNTS, ONE, figure
+from ganger_scheduler.engine.resources.free_resources import FreeResources
+from ganger_scheduler.engine.resources.shapes import PlacementUnit, Shape
 from ganger_scheduler.engine.state.cluster import ClusterState
-from ganger_scheduler.engine.state.free_resources import FreeResources
 from ganger_scheduler.engine.state.nodes import SchedulerNode
 from ganger_scheduler.engine.state.obstacles import Why
 from ganger_scheduler.engine.state.partitions import Partition
-from ganger_scheduler.engine.state.shapes import PlacementUnit, Shape
 
 _TRAITS = {
     RUNTIME_LABEL: "with another runtime",

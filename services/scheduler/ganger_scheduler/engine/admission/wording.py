@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from ganger_scheduler.engine.state.amounts import describe
-from ganger_scheduler.engine.state.shapes import Shape
+from ganger_scheduler.engine.resources.amounts import describe
+from ganger_scheduler.engine.resources.shapes import Shape
 
 MAX_NAMES = 3
 

@@ -5,8 +5,8 @@ the last one left, which keeps its cost for each job constant.
 """
 
 from ganger_scheduler.engine.admission.demands import DemandChanges
+from ganger_scheduler.engine.resources.amounts import Tally
 from ganger_scheduler.engine.state.accounts import Account, Usage
-from ganger_scheduler.engine.state.amounts import Tally
 from ganger_scheduler.engine.state.cluster import ClusterState
 
 SLACK, SLACK_PER_NODE = 2000, 10

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 
 from ganger_scheduler.engine.outputs import QueueShare, QueueStatus
+from ganger_scheduler.engine.resources.amounts import Tally, add, public, tally
 from ganger_scheduler.engine.state.accounts import Account
-from ganger_scheduler.engine.state.amounts import Tally, add, public, tally
 from ganger_scheduler.engine.state.cluster import ClusterState
 
 

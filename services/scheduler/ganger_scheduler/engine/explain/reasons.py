@@ -19,7 +19,7 @@ from ganger_scheduler.engine.lookahead.projection import Projector
 from ganger_scheduler.engine.outputs import Explanation, Limit
 from ganger_scheduler.engine.preemption.eligibility import preempts_inside
 from ganger_scheduler.engine.reservations.gang_start import forecast
-from ganger_scheduler.engine.state.amounts import ONE, figure
+from ganger_scheduler.engine.resources.amounts import ONE, figure
 from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.jobs import GrantedTask, Job
 from ganger_scheduler.engine.state.obstacles import Obstacle, Why
@@ -231,6 +231,8 @@ def _reserved(cluster: ClusterState, job: Job, obstacle: Obstacle) -> Explanatio
     if not start or start.time == math.inf:
         return Explanation(Why.RESERVED, message, f"wait for {gang.name} to start")
     message += f" and is due to start {_in(cluster, start.time)}"
-    gap = format_duration(math.floor(max(start.time - cluster.now - job.demand.grace, 0)))
+    gap = format_duration(
+        math.floor(max(start.time - cluster.now - job.demand.scheduling.grace_seconds, 0))
+    )
     remedy = f"wait, or submit it with a time limit (--time) under {gap}, so that it ends by then"
     return Explanation(Why.RESERVED, message, remedy)

@@ -13,7 +13,7 @@ from ganger_scheduler.engine.admission.wording import listed
 from ganger_scheduler.engine.lookahead.projection import Projection, Projector
 from ganger_scheduler.engine.outputs import Explanation, OtherJob
 from ganger_scheduler.engine.reservations.gang_start import forecast
-from ganger_scheduler.engine.state.amounts import GPU
+from ganger_scheduler.engine.resources.amounts import GPU
 from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.jobs import GrantedTask, Job
 from ganger_scheduler.engine.state.obstacles import Why

@@ -1,24 +1,26 @@
-"""An exact copy of an engine, with its claims and reservations, which a restart would lose."""
+"""An exact copy of an engine, for a dry run. A restored one would first recheck all that waits."""
 
 import io
 import pickle
 from enum import Enum
 from functools import cache
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from ganger_scheduler import engine, queues
+from ganger_scheduler.engine.inputs import Demand, Node, Request
+from ganger_scheduler.engine.outputs import Grant, Verdict
 
+T = TypeVar("T")
 _OBJECTS_PER_BATCH = 200
 
 
-class EngineClone:
+class EngineClone(Generic[T]):
     """Takes as long to make as the engine is large. Thawing it may be left to a thread.
 
     Plain pickling would follow tasks, jobs and nodes through each other until the stack ran
     out. So each of the engine's objects is first written blank, and filled in a later batch.
     """
 
-    def __init__(self, original: engine.Engine) -> None:
+    def __init__(self, original: T) -> None:
         file = io.BytesIO()
         freezer = _Freezer(file)
         freezer.dump(original)
@@ -28,9 +30,9 @@ class EngineClone:
         freezer.dump([])
         self._bytes, self._shared = file.getvalue(), freezer.shared
 
-    def thaw(self) -> engine.Engine:
+    def thaw(self) -> T:
         thawer = _Thawer(io.BytesIO(self._bytes), self._shared)
-        copy: engine.Engine = thawer.load()
+        copy: T = thawer.load()
         while batch := thawer.load():
             for blank, state in batch:
                 # An object with slots gives them apart from its other attributes.
@@ -78,13 +80,13 @@ def _blank(kind: type) -> Any:
 
 @cache
 def _never_changes(kind: type) -> bool:
-    if kind.__module__.startswith(queues.__name__) or issubclass(kind, Enum):
+    if kind.__module__.startswith("ganger_scheduler.queues") or issubclass(kind, Enum):
         return True
-    return kind in (engine.Demand, engine.Request, engine.Node, engine.Grant, engine.Verdict)
+    return kind in (Demand, Request, Node, Grant, Verdict)
 
 
 @cache
 def _is_engine_object(kind: type) -> bool:
     """One that is compared by value must be whole before it is used as a key."""
     hashing: object = kind.__hash__
-    return kind.__module__.startswith(engine.__name__) and hashing is object.__hash__
+    return kind.__module__.startswith("ganger_scheduler.engine") and hashing is object.__hash__

@@ -2,8 +2,8 @@
 
 import math
 
+from ganger_scheduler.engine.resources.amounts import MEMORY, ONE
 from ganger_scheduler.engine.state.accounts import Account
-from ganger_scheduler.engine.state.amounts import MEMORY, ONE
 from ganger_scheduler.engine.state.jobs import Job
 from ganger_scheduler.engine.state.policies import JobOrdering
 

@@ -1,9 +1,9 @@
 """Which of a node's GPUs a task gets."""
 
 from ganger_scheduler.engine.inputs import Node
-from ganger_scheduler.engine.state.amounts import ONE
-from ganger_scheduler.engine.state.free_resources import FreeResources
-from ganger_scheduler.engine.state.shapes import Shape
+from ganger_scheduler.engine.resources.amounts import ONE
+from ganger_scheduler.engine.resources.free_resources import FreeResources
+from ganger_scheduler.engine.resources.shapes import Shape
 
 
 def pick_fullest(

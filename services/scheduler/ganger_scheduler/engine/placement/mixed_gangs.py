@@ -5,10 +5,10 @@ The problem is hard in general, so the search is for small gangs and gives up af
 
 from collections.abc import Iterator, Mapping
 
-from ganger_scheduler.engine.state.amounts import add, tally
-from ganger_scheduler.engine.state.free_resources import FreeResources
+from ganger_scheduler.engine.resources.amounts import add, tally
+from ganger_scheduler.engine.resources.free_resources import FreeResources
+from ganger_scheduler.engine.resources.shapes import PlacementUnit
 from ganger_scheduler.engine.state.nodes import SchedulerNode, TaskPlacement, can_host
-from ganger_scheduler.engine.state.shapes import PlacementUnit
 
 MAX_TASKS = 128
 MAX_NODES = 256

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ganger_scheduler.engine.placement.mixed_gangs import MixedGangSearch, needs_search
-from ganger_scheduler.engine.state.amounts import GPU, ONE
+from ganger_scheduler.engine.resources.amounts import GPU, ONE
+from ganger_scheduler.engine.resources.free_resources import FreeResources
+from ganger_scheduler.engine.resources.shapes import PlacementUnit, Shape
 from ganger_scheduler.engine.state.cluster import ClusterState
-from ganger_scheduler.engine.state.free_resources import FreeResources
 from ganger_scheduler.engine.state.nodes import SchedulerNode, TaskPlacement
 from ganger_scheduler.engine.state.partitions import Mask, Partition
-from ganger_scheduler.engine.state.shapes import PlacementUnit, Shape
 from ganger_scheduler.engine.state.state_table import Ints
 
 NOTHING: frozenset[str] = frozenset()

@@ -7,9 +7,9 @@ without cores beside them are made only when nothing else fits.
 
 import numpy as np
 
-from ganger_scheduler.engine.state.amounts import GPU, NODE_COUNTS, ONE
+from ganger_scheduler.engine.resources.amounts import GPU, NODE_COUNTS, ONE
+from ganger_scheduler.engine.resources.shapes import Shape, selects
 from ganger_scheduler.engine.state.policies import NodeScorer
-from ganger_scheduler.engine.state.shapes import Shape, selects
 from ganger_scheduler.engine.state.state_table import Floats, Ints, StateTable
 
 

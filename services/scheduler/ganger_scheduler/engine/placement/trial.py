@@ -9,13 +9,13 @@ import numpy as np
 
 from ganger_scheduler.engine.limits import limit_in_the_way
 from ganger_scheduler.engine.placement.mixed_gangs import MixedGangSearch, needs_search
+from ganger_scheduler.engine.resources.free_resources import FreeResources
+from ganger_scheduler.engine.resources.shapes import PlacementUnit, Shape
 from ganger_scheduler.engine.state.accounts import Usage
 from ganger_scheduler.engine.state.cluster import ClusterState, count_pending
-from ganger_scheduler.engine.state.free_resources import FreeResources
 from ganger_scheduler.engine.state.jobs import GrantedTask, Job
 from ganger_scheduler.engine.state.nodes import SchedulerNode, TaskPlacement, can_host
 from ganger_scheduler.engine.state.obstacles import Obstacle
-from ganger_scheduler.engine.state.shapes import PlacementUnit, Shape
 
 
 class Trial:

@@ -7,12 +7,12 @@ from ganger_scheduler.engine.outputs import Stop, StopCause
 from ganger_scheduler.engine.placement.propose import may_fit, propose
 from ganger_scheduler.engine.preemption.eligibility import EvictionScope
 from ganger_scheduler.engine.preemption.victims import EvictionPlan, choose_victims
+from ganger_scheduler.engine.resources.shapes import PlacementUnit
 from ganger_scheduler.engine.state.accounts import Usage
 from ganger_scheduler.engine.state.cluster import KILLABLE, ClusterState
 from ganger_scheduler.engine.state.jobs import Claim, GrantedTask, Job, Members
 from ganger_scheduler.engine.state.nodes import can_host
 from ganger_scheduler.engine.state.obstacles import Obstacle
-from ganger_scheduler.engine.state.shapes import PlacementUnit
 
 
 def open_claim(

@@ -7,11 +7,11 @@ from enum import Enum
 
 from ganger_scheduler.engine.limits import weight
 from ganger_scheduler.engine.preemption.ideal_shares import IdealShares, fair_user_limit
+from ganger_scheduler.engine.resources.shapes import PlacementUnit
 from ganger_scheduler.engine.state.accounts import Account
 from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.jobs import GrantedTask, Job
 from ganger_scheduler.engine.state.partitions import Partition
-from ganger_scheduler.engine.state.shapes import PlacementUnit
 from ganger_scheduler.queues import ROOT, IntraQueueOrder
 
 TOLERANCE = 2

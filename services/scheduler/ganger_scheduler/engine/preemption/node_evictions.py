@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from ganger_scheduler.engine.outputs import Stop, StopCause
-from ganger_scheduler.engine.state.amounts import NODE_COUNTS
+from ganger_scheduler.engine.resources.amounts import NODE_COUNTS
+from ganger_scheduler.engine.resources.free_resources import FreeResources
 from ganger_scheduler.engine.state.cluster import ClusterState
-from ganger_scheduler.engine.state.free_resources import FreeResources
 from ganger_scheduler.engine.state.jobs import GrantedTask, Job, SlotGroup
 from ganger_scheduler.engine.state.nodes import SchedulerNode
 
@@ -68,7 +68,7 @@ class NodeEvictions:
         cluster = self._cluster
         usual = cluster.config.preemption.grace
         for task in tasks:
-            if task.revoked and task.job.demand.grace > usual:
+            if task.revoked and task.job.demand.scheduling.grace_seconds > usual:
                 if deadline <= cluster.now:
                     cluster.hasten(task, usual)
                 else:

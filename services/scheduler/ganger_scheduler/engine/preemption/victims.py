@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from ganger_scheduler.engine.placement.trial import Trial
 from ganger_scheduler.engine.preemption.eligibility import EvictionReason, EvictionScope
+from ganger_scheduler.engine.resources.shapes import Shape
 from ganger_scheduler.engine.state.jobs import GrantedTask
 from ganger_scheduler.engine.state.nodes import SchedulerNode, TaskPlacement, can_host
 from ganger_scheduler.engine.state.obstacles import Obstacle
 from ganger_scheduler.engine.state.partitions import Partition
-from ganger_scheduler.engine.state.shapes import Shape
 
 EXTRA_NODES = 8
 """How many more ways to clear a node are weighed than there are tasks to seat."""

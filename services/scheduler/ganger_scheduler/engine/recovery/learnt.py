@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from ganger_scheduler.engine.state.amounts import add
+from ganger_scheduler.engine.resources.amounts import add
 from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.partitions import Partition
 from ganger_scheduler.engine.state.request_mix import MAX_COUNTED, Class, ClassKey, RequestMix

@@ -11,13 +11,13 @@ from ganger_scheduler.engine.limits import user_limit
 from ganger_scheduler.engine.placement.propose import ReservedRoom
 from ganger_scheduler.engine.placement.trial import Trial
 from ganger_scheduler.engine.preemption.eligibility import EvictionScope
+from ganger_scheduler.engine.resources.amounts import Tally, add, tally
+from ganger_scheduler.engine.resources.shapes import PlacementUnit
 from ganger_scheduler.engine.state.accounts import Usage
-from ganger_scheduler.engine.state.amounts import Tally, add, tally
 from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.jobs import GrantedTask, Job
 from ganger_scheduler.engine.state.nodes import SchedulerNode
 from ganger_scheduler.engine.state.partitions import Partition
-from ganger_scheduler.engine.state.shapes import PlacementUnit
 
 
 class Forecast(NamedTuple):

@@ -17,6 +17,7 @@ from ganger_scheduler.engine.preemption.eligibility import (
     is_safe,
 )
 from ganger_scheduler.engine.reservations.gang_start import Forecast, forecast
+from ganger_scheduler.engine.resources.shapes import PlacementUnit
 from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.jobs import (
     GrantedTask,
@@ -24,7 +25,6 @@ from ganger_scheduler.engine.state.jobs import (
 )
 from ganger_scheduler.engine.state.nodes import SchedulerNode
 from ganger_scheduler.engine.state.obstacles import Why
-from ganger_scheduler.engine.state.shapes import PlacementUnit
 from ganger_scheduler.engine.state.waitlist import WaitClass
 
 FEW_LOANS = 32

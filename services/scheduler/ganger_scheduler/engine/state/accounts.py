@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from ganger_scheduler.engine.state.amounts import MEMORY, ONE, Ask, Tally, add, public, tally
+from ganger_scheduler.engine.resources.amounts import MEMORY, ONE, Ask, Tally, add, public, tally
 from ganger_scheduler.queues import Calculator, Queue, QueueConfig
 
 if TYPE_CHECKING:

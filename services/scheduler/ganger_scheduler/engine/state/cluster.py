@@ -8,19 +8,27 @@ from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Iterable
 
+from ganger_common.core.transitions import Transitions
 from ganger_scheduler.engine.outputs import Grant, GrantState, Stop, StopCause
+from ganger_scheduler.engine.resources.amounts import add
+from ganger_scheduler.engine.resources.shapes import Catalogue, Shape
 from ganger_scheduler.engine.state.accounts import Account, Usage
-from ganger_scheduler.engine.state.amounts import add
 from ganger_scheduler.engine.state.decision_log import DecisionLog
 from ganger_scheduler.engine.state.jobs import Claim, GrantedTask, Job, Members
 from ganger_scheduler.engine.state.nodes import SchedulerNode, TaskPlacement
 from ganger_scheduler.engine.state.partitions import Partition
 from ganger_scheduler.engine.state.pending_work import PendingWork
 from ganger_scheduler.engine.state.policies import Policies
-from ganger_scheduler.engine.state.shapes import Catalogue, Shape
 from ganger_scheduler.engine.state.waitlist import Stage, Waitlist
 from ganger_scheduler.queues import ROOT, QueueConfig
 
+GRANT_STATES = Transitions(
+    "a grant",
+    {
+        GrantState.ACTIVE: {GrantState.MARKED, GrantState.REVOKED},
+        GrantState.MARKED: {GrantState.ACTIVE, GrantState.REVOKED},
+    },
+)
 KILLABLE = (StopCause.PREEMPTED, StopCause.NODE_SHRUNK)
 
 
@@ -87,7 +95,7 @@ class ClusterState:
 
     def grace_of(self, job: Job) -> float:
         """The grace period that a job's tasks get when they are evicted."""
-        return max(self.config.preemption.grace, job.demand.grace)
+        return max(self.config.preemption.grace, job.demand.scheduling.grace_seconds)
 
     def stop_now(self, cause: StopCause, message: str, grace: float, claimant: str = "") -> Stop:
         """For a task that is revoked now. Where nothing is signalled, its notice was its grace."""
@@ -438,7 +446,10 @@ class ClusterState:
         node.partition.changed[node] = None
 
     def _update(self, task: GrantedTask, state: GrantState, stop: Stop | None) -> None:
-        before, task.grant = task.grant, task.grant.in_state(state, stop)
+        before, task.grant = (
+            task.grant,
+            task.grant.in_state(GRANT_STATES.checked(task.grant.state, state), stop),
+        )
         self._list(task)
         self.decision_log.update(before, task.grant)
 

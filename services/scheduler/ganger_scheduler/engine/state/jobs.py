@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from ganger_scheduler.engine.inputs import Demand, Request
 from ganger_scheduler.engine.outputs import Grant, Verdict
-from ganger_scheduler.engine.state.amounts import tally
+from ganger_scheduler.engine.resources.amounts import tally
+from ganger_scheduler.engine.resources.shapes import PlacementUnit, Shape
 from ganger_scheduler.engine.state.nodes import TaskPlacement
-from ganger_scheduler.engine.state.shapes import PlacementUnit, Shape
 
 if TYPE_CHECKING:
     from ganger_scheduler.engine.state.accounts import Account, Usage
@@ -183,13 +183,13 @@ class Job:
     def longest_run(self) -> float | None:
         """How long it may hold room: its time limit, and then the grace that it asked for."""
         limit = self.demand.time_limit
-        return None if limit is None else limit + self.demand.grace
+        return None if limit is None else limit + self.demand.scheduling.grace_seconds
 
     def end_time(self) -> float:
         """When the current run is over at the latest."""
         if self.keeps_time_limit:
             return self.run_since + (self.longest_run or 0)
-        return self.expiry + self.demand.grace
+        return self.expiry + self.demand.scheduling.grace_seconds
 
 
 class GrantedTask:

@@ -11,11 +11,11 @@ from itertools import repeat
 
 import numpy as np
 
-from ganger_scheduler.engine.state.amounts import GPU
-from ganger_scheduler.engine.state.free_resources import PLENTY, FreeResources
+from ganger_scheduler.engine.resources.amounts import GPU
+from ganger_scheduler.engine.resources.free_resources import PLENTY, FreeResources
+from ganger_scheduler.engine.resources.shapes import Shape, remember
 from ganger_scheduler.engine.state.nodes import SchedulerNode
 from ganger_scheduler.engine.state.policies import NodeScorer
-from ganger_scheduler.engine.state.shapes import Shape, remember
 from ganger_scheduler.engine.state.state_table import Floats, Ints, StateTable
 
 CLOSED = 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from ganger_scheduler.engine.inputs import Node
-from ganger_scheduler.engine.state.amounts import (
+from ganger_scheduler.engine.resources.amounts import (
     GPU,
     MAX_SMALL_TASKS,
     ONE,
@@ -13,8 +13,8 @@ from ganger_scheduler.engine.state.amounts import (
     SMALL_TASKS,
     exact,
 )
-from ganger_scheduler.engine.state.free_resources import FreeResources
-from ganger_scheduler.engine.state.shapes import Shape, selects
+from ganger_scheduler.engine.resources.free_resources import FreeResources
+from ganger_scheduler.engine.resources.shapes import Shape, selects
 
 if TYPE_CHECKING:
     from ganger_scheduler.engine.state.jobs import GrantedTask

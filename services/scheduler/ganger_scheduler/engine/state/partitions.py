@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from ganger_scheduler.engine.resources.amounts import NODE_COUNTS, Ask, tally
+from ganger_scheduler.engine.resources.shapes import K, Shape, remember
 from ganger_scheduler.engine.state.accounts import Account, open_accounts, set_bounds
-from ganger_scheduler.engine.state.amounts import NODE_COUNTS, Ask, tally
 from ganger_scheduler.engine.state.node_index import NodeIndex
 from ganger_scheduler.engine.state.nodes import SchedulerNode
 from ganger_scheduler.engine.state.policies import Policies
 from ganger_scheduler.engine.state.request_mix import RequestMix
-from ganger_scheduler.engine.state.shapes import K, Shape, remember
 from ganger_scheduler.engine.state.state_table import Floats, Ints, StateTable
 from ganger_scheduler.queues import QueueConfig
 

@@ -10,8 +10,8 @@ from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ganger_scheduler.engine.inputs import Node
-from ganger_scheduler.engine.state.free_resources import FreeResources
-from ganger_scheduler.engine.state.shapes import Shape
+from ganger_scheduler.engine.resources.free_resources import FreeResources
+from ganger_scheduler.engine.resources.shapes import Shape
 from ganger_scheduler.engine.state.state_table import Floats, Ints, StateTable
 
 if TYPE_CHECKING:

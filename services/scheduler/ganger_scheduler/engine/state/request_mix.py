@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from ganger_scheduler.engine.state.amounts import GPU, Tally, add, tally
-from ganger_scheduler.engine.state.shapes import Selector, Shape
+from ganger_scheduler.engine.resources.amounts import GPU, Tally, add, tally
+from ganger_scheduler.engine.resources.shapes import Selector, Shape
 
 MAX_CLASSES = 128
 MAX_COUNTED = 8 * MAX_CLASSES

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from ganger_scheduler.engine.state.amounts import GPU
+from ganger_scheduler.engine.resources.amounts import GPU
 from ganger_scheduler.engine.state.request_mix import RequestMix
 from ganger_scheduler.queues import Tuning
 

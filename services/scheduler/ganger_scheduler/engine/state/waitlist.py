@@ -11,9 +11,9 @@ from collections.abc import Hashable
 from enum import IntEnum, auto
 from typing import TYPE_CHECKING, NamedTuple
 
+from ganger_scheduler.engine.resources.shapes import PlacementUnit
 from ganger_scheduler.engine.state.accounts import Account
 from ganger_scheduler.engine.state.jobs import Job, Members
-from ganger_scheduler.engine.state.shapes import PlacementUnit
 
 if TYPE_CHECKING:
     from ganger_scheduler.engine.state.obstacles import Obstacle

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ganger_scheduler.engine.state.amounts import GPU
-from ganger_scheduler.engine.state.shapes import Shape
+from ganger_scheduler.engine.resources.amounts import GPU
+from ganger_scheduler.engine.resources.shapes import Shape
 
 PLENTY = 2**30
 """How many fit of a task that asks for nothing."""

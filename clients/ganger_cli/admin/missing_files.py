@@ -1,11 +1,12 @@
-"""Notices files that a cluster once had, before a service makes them anew and empty."""
+"""Notices a database that a cluster once had, before a service makes it anew and empty."""
 
 import sqlite3
 from contextlib import closing, suppress
 
 from ganger.errors import GangerError, Reason
-from ganger_common.config.cluster_dir import SERVICES, ClusterDir
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.identity import SERVICE_OWNER_PREFIX
+from ganger_common.settings import SERVICES
 
 
 def require_database(cluster: ClusterDir, name: str) -> None:

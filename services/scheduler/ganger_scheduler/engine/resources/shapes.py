@@ -5,7 +5,7 @@ from collections.abc import Container, Hashable, Mapping
 from typing import TypeVar
 
 from ganger_scheduler.engine.inputs import Request
-from ganger_scheduler.engine.state.amounts import (
+from ganger_scheduler.engine.resources.amounts import (
     GPU,
     MEMORY,
     ONE,

@@ -1,0 +1,1 @@
+"""All that the `ganger` command may use of this package, in modules that load separately."""

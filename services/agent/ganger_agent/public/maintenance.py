@@ -1,0 +1,5 @@
+"""The database of an agent."""
+
+from ganger_agent.records import SCHEMA
+
+__all__ = ["SCHEMA"]

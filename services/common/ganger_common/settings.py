@@ -1,0 +1,98 @@
+"""The keys of cluster.toml."""
+
+import re
+from dataclasses import dataclass
+
+from ganger.limits import MAX_SECONDS
+
+SERVICES = ("scheduler", "nodes", "jobs")
+GRACE_SECONDS = 600
+_ADDRESS_KEYS = ("address", "listen", "metrics")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The [limits] table of cluster.toml. Each service counts by itself."""
+
+    message_mib: int = 32
+    """Of one message, from anybody."""
+    requests_per_second: float = 2500
+    """Of one user's calls, and of the messages on their streams."""
+    open_streams: int = 4096
+    buffered_mib: int = 64
+    """Of one user's requests that are not answered yet, and updates that are not finished."""
+    unfinished_jobs_mib: int = 1024
+    """Of the jobs service's memory, for one user's jobs that have not ended."""
+    grace_seconds: float = GRACE_SECONDS
+    """The longest that work may ask to have between SIGTERM and SIGKILL."""
+
+    def __post_init__(self) -> None:
+        # The services send each other parts of a little over 1 MiB.
+        if not 4 <= self.message_mib < 2048:
+            raise ValueError("limits.message_mib must be between 4 and 2047")
+        for key in ("requests_per_second", "open_streams", "buffered_mib", "unfinished_jobs_mib"):
+            if getattr(self, key) < 1:
+                raise ValueError(f"limits.{key} must be at least 1")
+        if not 0 <= self.grace_seconds <= MAX_SECONDS:
+            raise ValueError(f"limits.grace_seconds must be from 0 to {MAX_SECONDS:,}")
+
+
+@dataclass(frozen=True)
+class ServiceSettings:
+    address: str
+    """Where others reach it."""
+    listen: str = ""
+    """What it binds, if not `address`."""
+    metrics: str = ""
+    """What its Prometheus endpoint binds, if it has one."""
+
+
+@dataclass(frozen=True)
+class SchedulerSettings(ServiceSettings):
+    unused_grant_seconds: float = 600
+    """How long a client's grant may wait for its first task."""
+    absent_owner_seconds: float = 600
+    """How long a client's demands outlast its stream."""
+    redial_seconds: float = 3
+    """How long an owner may take to dial again, after a restart or a broken stream."""
+    history_days: float = 400
+    """How long the record of work that has ended is kept."""
+    history_rows: int = 1_000_000
+    """How many past demands are kept, and as many runs and changes of nodes."""
+
+
+@dataclass(frozen=True)
+class NodesSettings(ServiceSettings):
+    lost_after_seconds: float = 60
+    """How long a node may be out of reach before its tasks are given up."""
+
+
+@dataclass(frozen=True)
+class JobsSettings(ServiceSettings):
+    evaluator_wait_seconds: float = 1800
+    """How long an evaluator may go on after its job has succeeded."""
+    rank_wait_seconds: float = 1800
+    """How long its other ranks may, which can still be saving their shards."""
+    queue_admins_may_exec: bool = False
+    """A command in a job runs under its owner's Unix account, and reaches all their files."""
+    finished_jobs_kept: int = 100_000
+    """A finished job is deleted once this many others have finished after it."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The tables of cluster.toml."""
+
+    scheduler: SchedulerSettings
+    nodes: NodesSettings
+    jobs: JobsSettings
+    limits: Limits = Limits()
+
+    def __post_init__(self) -> None:
+        for name in SERVICES:
+            service: ServiceSettings = getattr(self, name)
+            given = {key: getattr(service, key) or service.address for key in _ADDRESS_KEYS}
+            # With no port, gRPC would take 443.
+            for key, value in given.items():
+                if not re.fullmatch(r"([^\s:/]+|\[\S+\]):[0-9]+", value):
+                    raise ValueError(f"{name}.{key} must be HOST:PORT, not {value[:80]!r}")

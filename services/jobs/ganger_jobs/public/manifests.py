@@ -1,0 +1,18 @@
+"""Reading manifests and the site file, with no cluster."""
+
+from ganger_jobs.manifests.reader import read_manifests
+from ganger_jobs.manifests.rendering import render_job
+from ganger_jobs.model.options import SubmitOptions
+from ganger_jobs.model.spec import JobSpec
+from ganger_jobs.site import Site, read_site
+from ganger_jobs.site_file import SITE_FILE
+
+__all__ = [
+    "SITE_FILE",
+    "JobSpec",
+    "Site",
+    "SubmitOptions",
+    "read_manifests",
+    "read_site",
+    "render_job",
+]

@@ -1,0 +1,1 @@
+"""Amounts of resources: what a task needs, and what a node has free."""

@@ -1,0 +1,5 @@
+"""Running the service."""
+
+from ganger_scheduler.service import running
+
+__all__ = ["running"]
