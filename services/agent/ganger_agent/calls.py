@@ -99,12 +99,13 @@ class Calls:
 
 def _pieces(message: ExecInput) -> Iterator[ExecInput]:
     """So that a full queue holds little, however large the messages are."""
+    if message.HasField("resize"):
+        yield ExecInput(resize=message.resize)
     data = message.stdin
     for start in range(0, len(data), INPUT_BYTES):
         yield ExecInput(stdin=data[start : start + INPUT_BYTES])
-    if message.close_stdin or message.HasField("resize"):
-        resize = message.resize if message.HasField("resize") else None
-        yield ExecInput(resize=resize, close_stdin=message.close_stdin)
+    if message.close_stdin:
+        yield ExecInput(close_stdin=True)
 
 
 async def _each(queue: asyncio.Queue[ExecInput]) -> AsyncIterator[ExecInput]:
