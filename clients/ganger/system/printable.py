@@ -16,10 +16,3 @@ def printable(text: str, keep: str = "") -> str:
 def printable_block(text: str) -> str:
     """For text that may rightly have several lines. None of them can pass for a new message."""
     return re.sub(r"\n(?![ \n])", "\n  ", printable(text, keep="\n"))
-
-
-def printable_json(lines: str) -> str:
-    """The same values. JSON lets most control characters stand in a string as they are."""
-    return _CONTROLS.sub(
-        lambda found: found[0] if found[0] == "\n" else f"\\u{ord(found[0]):04x}", lines
-    )

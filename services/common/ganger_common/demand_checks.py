@@ -1,7 +1,6 @@
 """What a demand may be. The scheduler holds all to it, and the jobs service its own beforehand."""
 
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterator
 from itertools import chain
 
 from ganger.errors import GangerError, Reason
@@ -17,9 +16,6 @@ from ganger.limits import (
     MIN_AMOUNT,
 )
 from ganger.v1.demand_pb2 import Demand, ResourceRequest
-
-SMALL_REQUEST_BYTES = 1024
-"""Most jobs ask for what others have, so what is worked out for such a request is remembered."""
 
 
 def require_name(what: str, name: str, *, optional: bool = False) -> None:
@@ -69,18 +65,8 @@ def _demand_faults(demand: Demand) -> Iterator[str]:
         if request.id in seen:
             yield f"two requests have the id {request.id!r}"
         seen.add(request.id)
-        for fault in _faults_of(request):
+        for fault in _request_faults(request):
             yield f"request {request.id!r}: {fault}"
-
-
-def _faults_of(request: ResourceRequest) -> Iterable[str]:
-    body = request.SerializeToString()
-    return _usual_faults(body) if len(body) <= SMALL_REQUEST_BYTES else _request_faults(request)
-
-
-@lru_cache(maxsize=1024)
-def _usual_faults(request: bytes) -> tuple[str, ...]:
-    return tuple(_request_faults(ResourceRequest.FromString(request)))
 
 
 def _request_faults(request: ResourceRequest) -> Iterator[str]:

@@ -5,16 +5,14 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from typing import Any
 
-import msgspec
 import structlog
 from structlog.typing import EventDict
 
-from ganger.system.printable import printable, printable_block, printable_json
+from ganger.system.printable import printable, printable_block
 from ganger_common.core.interface import Note
 
 MAX_WAITING_BYTES = 4 * 2**20
@@ -22,9 +20,6 @@ LAST_WORDS_SECONDS = 2.0
 """How long a process that is ending waits for its log to be written."""
 
 log = structlog.get_logger()
-_encoder = msgspec.json.Encoder(enc_hook=repr)
-_heading: dict[str, str] = {}
-"""What every line of JSON has. Empty unless that is what is written."""
 
 
 class _Lines:
@@ -83,9 +78,8 @@ class _FromLibraries(logging.Handler):
 @contextmanager
 def logging_as(component: str) -> Iterator[None]:
     """For the whole life of a process."""
-    for_people = sys.stderr.isatty()
     rendering: list[Any] = [structlog.processors.JSONRenderer()]
-    if for_people:
+    if sys.stderr.isatty():
         rendering = [_made_printable, structlog.dev.ConsoleRenderer()]
     structlog.configure(
         processors=[
@@ -101,8 +95,6 @@ def logging_as(component: str) -> Iterator[None]:
     )
     structlog.contextvars.bind_contextvars(component=component)
     logging.lastResort = _FromLibraries(logging.WARNING)
-    if not for_people:
-        _heading.update(component=component, level="info")
     threading.Thread(
         target=contextvars.copy_context().run, args=[_lines.run], name="log", daemon=True
     ).start()
@@ -120,13 +112,5 @@ def _made_printable(logger: object, method: str, fields: EventDict) -> EventDict
 
 
 def log_notes(notes: Iterable[Note]) -> None:
-    """Each job has several, so those of one commit share a time and a write."""
-    if not _heading:
-        for event, fields in notes:
-            log.info(event, **fields)
-        return
-    rest: Mapping[str, Any] = _heading | {"timestamp": datetime.now(UTC)}
-    lines = _encoder.encode_lines({"event": event, **fields, **rest} for event, fields in notes)
-    if not lines.isascii() or b"\x7f" in lines:
-        lines = printable_json(lines.decode()).encode()
-    _lines.write(lines)
+    for event, fields in notes:
+        log.info(event, **fields)

@@ -5,10 +5,8 @@ Maps are read in sorted order: theirs differs between processes, and a core's de
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict
-from functools import lru_cache
 
 from ganger.v1 import demand_pb2, grant_pb2, queue_pb2, scheduler_pb2
-from ganger_common.demand_checks import SMALL_REQUEST_BYTES
 from ganger_scheduler import engine
 
 GRANT_STATES = {s: grant_pb2.GrantState.Value(f"GRANT_STATE_{s.name}") for s in engine.GrantState}
@@ -48,17 +46,6 @@ def engine_demand(
 
 
 def _engine_request(request: demand_pb2.ResourceRequest, done: Collection[int]) -> engine.Request:
-    if done or len(body := request.SerializeToString()) > SMALL_REQUEST_BYTES:
-        return _convert_request(request, done)
-    return _usual_request(body)
-
-
-@lru_cache(maxsize=1024)
-def _usual_request(body: bytes) -> engine.Request:
-    return _convert_request(demand_pb2.ResourceRequest.FromString(body), ())
-
-
-def _convert_request(request: demand_pb2.ResourceRequest, done: Collection[int]) -> engine.Request:
     count, selector = request.count, request.selector
     return engine.Request(
         id=request.id,

@@ -416,7 +416,7 @@ def _without_done(demand: Demand) -> Demand:
 
 
 def _asks_the_same(demand: Demand, accepted: Demand) -> bool:
-    """Apart from its attempt, its done slots and a shorter grace."""
+    """Whether a demand is the accepted one, but for its attempt, done slots or a shorter grace."""
     if not 0 <= demand.scheduling.grace_seconds <= accepted.scheduling.grace_seconds:
         return False
     if any(each.done and max(each.done) >= each.count for each in demand.requests):

@@ -148,7 +148,7 @@ class StoredClaim:
 
 @dataclass(slots=True)
 class WaitRecord:
-    """What a demand has earned by waiting and running. The fields are those of `Job`.
+    """A job's place in the queue and its claims, for a restart. The fields are those of `Job`.
 
     It is stored as JSON, so a new field needs a default.
     """
@@ -164,7 +164,7 @@ class WaitRecord:
     starved: bool
     overtaken: bool
     claims: list[StoredClaim]
-    spared_until: float
+    expiry_delayed_until: float
 
 
 @dataclass(frozen=True, slots=True)

@@ -144,10 +144,14 @@ class Cycle:
         for job in self._demands.pop_due(self._demands.expiries):
             # Its owner ends the run at its time limit. This bounds an owner that does not.
             latest = job.run_since + job.lifetime
-            if job.is_running and job.keeps_time_limit and job.spared_until <= self._cluster.now:
-                job.spared_until, self._cluster.wait_records_changed[job] = latest, None
-            if job.spared_until > self._cluster.now:
-                heapq.heappush(self._demands.expiries, (job.spared_until, job.serial, job))
+            if (
+                job.is_running
+                and job.keeps_time_limit
+                and job.expiry_delayed_until <= self._cluster.now
+            ):
+                job.expiry_delayed_until, self._cluster.wait_records_changed[job] = latest, None
+            if job.expiry_delayed_until > self._cluster.now:
+                heapq.heappush(self._demands.expiries, (job.expiry_delayed_until, job.serial, job))
                 continue
             lifetime = format_duration(job.lifetime)
             message = f"queue {job.queue} ends a job {lifetime} after it was submitted"

@@ -32,7 +32,7 @@ from ganger_scheduler.engine.state.waitlist import Stage, WaitClass, WaitEntry
 
 
 class SchedulingPass:
-    """Start at `_attempt`, which decides what becomes of one waiting unit."""
+    """`serve` gives out the turns, and `_attempt` decides what becomes of one waiting unit."""
 
     def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster
@@ -46,7 +46,7 @@ class SchedulingPass:
 
     def retry_claims(self, job: Job, units: int) -> None:
         """Let a job take up the claims that it had, before anyone else gets at their room."""
-        while units and any(self._attempt(entry, first=True) for entry in list(job.entries)):
+        while units and any(self._attempt(entry, retry=True) for entry in list(job.entries)):
             units -= 1
 
     def wake_parked(self, ended: list[GrantedTask] | None) -> None:
@@ -113,19 +113,22 @@ class SchedulingPass:
         self._waitlist.unpark(wait_class)
         return self._attempt(wait_class.entries[0])
 
-    def _attempt(self, entry: WaitEntry, *, first: bool = False) -> bool:
-        """Try to place a unit, or else to claim room for it. Says whether anything changed."""
+    def _attempt(self, entry: WaitEntry, *, retry: bool = False) -> bool:
+        """Try to place a unit, or else to claim room for it. Says whether anything changed.
+
+        A `retry` makes a dropped claim again. The unit has had its turn, so it gives way to nobody.
+        """
         cluster, job, wait_class = self._cluster, entry.job, entry.wait_class
         unit = wait_class.unit
-        starts = wait_class.stage is Stage.NEW and not first
+        starts = wait_class.stage is Stage.NEW and not retry
         if starts and (
             obstacle := parallel_limit_in_the_way(cluster, wait_class.account, job.user)
         ):
             return self._park(entry, obstacle)
         obstacle = limit_in_the_way(cluster, job, unit)
-        allowed = self._allowed_partitions(wait_class, obstacle, self._borrowing or first)
+        allowed = self._allowed_partitions(wait_class, obstacle, self._borrowing or retry)
         if allowed and may_fit(cluster, unit, allowed):
-            ahead = self._ahead(job, wait_class, allowed.lenders) if not first else []
+            ahead = self._ahead(job, wait_class, allowed.lenders) if not retry else []
             if ahead is None:
                 self._waitlist.wake(wait_class)
                 return False
@@ -136,7 +139,7 @@ class SchedulingPass:
         obstacle = obstacle or NO_ROOM
         allowed = (
             None
-            if self._borrowing or first
+            if self._borrowing or retry
             else self._allowed_partitions(wait_class, obstacle, True)
         )
         if allowed and allowed.lenders and may_fit(cluster, unit, allowed):
@@ -149,11 +152,11 @@ class SchedulingPass:
         if (
             obstacle.why is not Why.RESERVED
             and not wait_class.never_fits
-            and self._claim(entry, first)
+            and self._claim(entry, retry)
         ):
             self._reservations.note_served(wait_class)
             return True
-        return False if first else self._park(entry, obstacle)
+        return False if retry else self._park(entry, obstacle)
 
     def _allowed_partitions(
         self, wait_class: WaitClass, obstacle: Obstacle | None, borrow: bool
@@ -201,14 +204,14 @@ class SchedulingPass:
             return None
         return NO_ROOM
 
-    def _claim(self, entry: WaitEntry, first: bool) -> bool:
+    def _claim(self, entry: WaitEntry, retry: bool) -> bool:
         cluster, job, wait_class = self._cluster, entry.job, entry.wait_class
         settings = cluster.config.preemption
-        if not settings.enabled or (job.is_going_in_circles(cluster.events) and not first):
+        if not settings.enabled or (job.is_going_in_circles(cluster.events) and not retry):
             return False
-        if not job.started and not first and job.give_up_time < cluster.now + settings.grace:
+        if not job.started and not retry and job.give_up_time < cluster.now + settings.grace:
             return False
-        plan = self._choose_victims(entry, first)
+        plan = self._choose_victims(entry, retry)
         if settings.observe_only:
             self._observe(job, plan)
             return False
@@ -220,18 +223,18 @@ class SchedulingPass:
             claims.open_claim(cluster, job, wait_class.unit, entry.members, plan, loan)
         return plan is not None
 
-    def _choose_victims(self, entry: WaitEntry, first: bool) -> EvictionPlan | None:
+    def _choose_victims(self, entry: WaitEntry, retry: bool) -> EvictionPlan | None:
         job, wait_class, reservations = entry.job, entry.wait_class, self._reservations
         reserved = wait_class.stage is Stage.NEW and bool(wait_class.account.partition.loans)
-        if reserved and not first:
+        if reserved and not retry:
             holds = reservations.holders().get(wait_class) is job
             reserved = holds and not reservations.would_delay_a_gang(job, wait_class.unit)
         wait_class.called_in_for = job if reserved else None
         for scope in self._scopes.widening(job, wait_class.unit, reserved=reserved):
             if plan := choose_victims(scope):
                 return plan
-        # Its victims may be on their way out already, whatever it may evict now.
-        return choose_victims(EvictionScope(self._cluster, job, wait_class.unit)) if first else None
+        # An empty scope evicts nobody, and finds the room that earlier victims are leaving.
+        return choose_victims(EvictionScope(self._cluster, job, wait_class.unit)) if retry else None
 
     def _observe(self, job: Job, plan: EvictionPlan | None) -> None:
         tasks = [task for victim in plan.victims for task in victim.tasks] if plan else []

@@ -1,4 +1,4 @@
-"""Puts the reason that a decision recorded into words, with today's figures."""
+"""Puts the obstacle that a job met in the last pass into words, with today's figures."""
 
 import math
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ _NOT_TRIED = Explanation(
 
 
 def explain(cluster: ClusterState, job: Job, projector: Projector | None) -> Explanation:
-    """With no projector, it leaves out who is ahead and when the job will start."""
+    """Why a job waits. Who is ahead, and when the job will start, need a `projector`."""
     found = _reason(cluster, job, projector)
     return replace(found, notes=tuple(_notes(cluster, job))) if found.reason else found
 
@@ -146,7 +146,7 @@ def _no_room(cluster: ClusterState, entry: WaitEntry) -> Explanation:
 
 
 def _why_no_eviction(cluster: ClusterState, entry: WaitEntry) -> tuple[str, str]:
-    """And what would let it evict, if that is plain."""
+    """Why a job evicts nobody, and what would let it. Worked out now, and not by the pass."""
     job, wait_class = entry.job, entry.wait_class
     if job.observed:
         return f"preemption only observes, or {job.observed}", "turn off `observe_only`"
@@ -172,8 +172,8 @@ def _why_no_eviction(cluster: ClusterState, entry: WaitEntry) -> tuple[str, str]
         if other.queue != job.queue and (queue := queues.get(other.queue)):
             if queue.preemption_disabled:
                 return f"{entitled} the jobs of {other.queue} are not preemptible", ""
-            if (ripe := other.run_since + queue.min_run_time) > cluster.now:
-                soonest = f"can be evicted only {_in(cluster, ripe)}"
+            if (evictable_at := other.run_since + queue.min_run_time) > cluster.now:
+                soonest = f"can be evicted only {_in(cluster, evictable_at)}"
                 return f"{entitled} {other.name} {soonest}, by `min_run_time` of {other.queue}", ""
     return f"{entitled} evicting what others hold above their shares would not make room", ""
 

@@ -78,7 +78,7 @@ def is_safe(cluster: ClusterState, gang: Job, unit: PlacementUnit) -> bool:
         return False
     if queue.min_run_time:
         return True
-    # A starving gang is the last to be evicted, so it is safe if others' excess can pay.
+    # A starving gang's nodes are the last to be cleared, so others' excess is taken first.
     for partition_name, ask in unit.asks.items():
         partition = cluster.partitions[partition_name]
         leaves = [account for account in partition.accounts.values() if account.tiers]
@@ -97,9 +97,11 @@ class EvictionScope:
     job: Job
     unit: PlacementUnit
     floors: Floors | None = None
-    """Set if it may reclaim from other queues."""
+    """Set if the unit may reclaim from other queues."""
     loans: bool = False
+    """The unit may call in its loans."""
     inside: bool = False
+    """The unit may evict in its own leaf, by priority or by the user limit."""
     _user_limits: dict[tuple[Account, str], float] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -120,9 +122,9 @@ class EvictionScope:
             return None
         reason = self._reason(task)
         if reason and queue.min_run_time:
-            ripe = victim.run_since + queue.min_run_time
-            if ripe > self.cluster.now:
-                self.cluster.pending.wake_at(ripe)
+            evictable_at = victim.run_since + queue.min_run_time
+            if evictable_at > self.cluster.now:
+                self.cluster.pending.wake_at(evictable_at)
                 return None
         return reason
 
@@ -198,7 +200,7 @@ class EvictionScope:
             use = leaf.users[job.user].later(name)
             if not leaf.splits_users:
                 # A ceiling is rounded up to whole requests, so the last one may stand across it.
-                use -= (amount if task.group.spare > 0 else job.held[name]) - 2 * TOLERANCE
+                use -= (amount if task.group.above_minimum > 0 else job.held[name]) - 2 * TOLERANCE
             if use > self._limit(leaf, name, job.user):
                 return True
         return False
@@ -239,6 +241,7 @@ class EvictionScopes:
             yield EvictionScope(cluster, job, unit, floors, loans, inside=True)
 
     def _floors(self, job: Job, unit: PlacementUnit, *, stranded: bool) -> Floors:
+        """With `stranded`, the shares leave out free room, as it is in pieces of no use."""
         floors: Floors = {}
         for partition_name, ask in unit.asks.items():
             partition = self._cluster.partitions[partition_name]

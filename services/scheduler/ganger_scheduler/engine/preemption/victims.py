@@ -1,4 +1,4 @@
-"""Chooses victims: evict in a `Trial` until the claimant fits, then spare all that it can.
+"""Chooses victims: evict in a `Trial` until the claimant fits, then put back those not needed.
 
 Finding the cheapest set is hard, so nodes are cleared greedily, the cheapest first.
 """
@@ -46,18 +46,19 @@ def choose_victims(scope: EvictionScope) -> EvictionPlan | None:
 
 
 def victim_order(task: GrantedTask) -> tuple[float, ...]:
-    """The order on one node: marked already, borrowers, spare tasks, low priority, the newest.
+    """The order of victims on one node; `_VictimSearch._cost` compares nodes.
 
-    `_VictimSearch._cost` compares nodes.
+    First those that are marked already, borrowers, and tasks above their job's minimum. Then by
+    job priority, with coordinators last, then by request priority, and then the newest.
     """
     grant = task.grant
     return (
         grant.stop is None,
         not grant.borrowed,
-        task.group.spare <= 0,
+        task.group.above_minimum <= 0,
         task.job.priority,
         task.shape.coordinator,
-        task.group.rank,
+        task.group.priority_level,
         -grant.create_time,
         -task.job.serial,
         -grant.index,
@@ -85,7 +86,7 @@ class _VictimSearch:
         if trial.obstacle():
             return None
         if len(self._victims) > 1:
-            self._spare(limited)
+            self._drop_needless_victims(limited)
         return EvictionPlan(trial.placements(), self._victims)
 
     def _victim(
@@ -95,7 +96,7 @@ class _VictimSearch:
         job, stays = task.job, self._trial.stays
         if not reason or not stays(task):
             return None
-        if task.group.spare > 0:
+        if task.group.above_minimum > 0:
             return Victim(task, False, reason, [task])
         if job.claims or (
             reason is EvictionReason.LOAN and not self._scope.is_loan(next(iter(job.tasks)))
@@ -295,15 +296,17 @@ class _VictimSearch:
         for victim in fresh:
             task, job = victim.lead, victim.lead.job
             home, coordinator = not task.grant.borrowed, task.shape.coordinator
-            worst = max(worst, (home, victim.whole, job.priority, coordinator, task.group.rank))
+            worst = max(
+                worst, (home, victim.whole, job.priority, coordinator, task.group.priority_level)
+            )
             # A gang that was hard to start is hard to start again, however little it has done.
             starved |= victim.whole and job.starved
             lost += self._share(victim) * (now - task.grant.create_time + 1)
         newest = (-fresh[0].lead.job.serial, -fresh[0].lead.grant.index)
         return (1, *worst, starved, round(lost, 9), len(fresh), *newest)
 
-    def _spare(self, limited: bool) -> None:
-        """Put back, dearest first, each victim without which the unit can still be seated."""
+    def _drop_needless_victims(self, limited: bool) -> None:
+        """Put back, costliest first, each victim without which the unit can still be seated."""
         trial = self._trial
         needed: list[Victim] = []
         broken = set()
@@ -338,12 +341,12 @@ class _VictimSearch:
 
 
 def _in_order(tasks: Iterable[GrantedTask]) -> Iterator[GrantedTask]:
-    """Tasks in victim order. One whose job has run out of spare tasks meanwhile drops back."""
+    """Tasks in victim order. One whose job has no more above its minimum by now drops back."""
     heap = [(victim_order(task), task.grant.id, task) for task in tasks]
     heapq.heapify(heap)
     while heap:
         order, number, task = heapq.heappop(heap)
-        if not order[2] and task.group.spare <= 0:
+        if not order[2] and task.group.above_minimum <= 0:
             heapq.heappush(heap, (victim_order(task), number, task))
         else:
             yield task

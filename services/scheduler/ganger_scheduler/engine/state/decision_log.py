@@ -1,4 +1,4 @@
-"""Collects changes until `advance` hands them out, keeping only each grant's latest state."""
+"""Collects changes to grants until `advance` hands them out, each in its latest state."""
 
 from ganger_scheduler.engine.outputs import Decisions, Grant, GrantState
 

@@ -24,12 +24,14 @@ MAX_EVICTIONS = 3
 class SlotGroup:
     """The slots of one request. They are alike, so the minimum is a count and not a set of them."""
 
-    def __init__(self, request: Request, shape: Shape, in_minimum: int, rank: int) -> None:
+    def __init__(
+        self, request: Request, shape: Shape, in_minimum: int, priority_level: int
+    ) -> None:
         self.request = request
         self.shape = shape
         self.in_minimum = in_minimum
         """How many of its slots belong to the job's minimum."""
-        self.rank = rank
+        self.priority_level = priority_level
         """How many distinct request priorities of the job are below this one's."""
         self.done = {index for index in request.done if index < request.count}
         self.needed = max(0, in_minimum - len(self.done))
@@ -46,7 +48,7 @@ class SlotGroup:
         self._vacated: list[int] = []
 
     @property
-    def spare(self) -> int:
+    def above_minimum(self) -> int:
         """How many tasks can go before the gang breaks."""
         return self.live - self.marked - self.needed
 
@@ -64,9 +66,10 @@ class SlotGroup:
             if index not in self.tasks and index not in self.done:
                 return index
 
-    def revise(self, request: Request, in_minimum: int, rank: int) -> None:
+    def revise(self, request: Request, in_minimum: int, priority_level: int) -> None:
         """Follow a changed request. The tasks of slots that are done or gone are let go of."""
-        self.request, self.in_minimum, self.rank = request, in_minimum, rank
+        self.request, self.in_minimum = request, in_minimum
+        self.priority_level = priority_level
         self.done = {index for index in self.done | request.done if index < request.count}
         self.tasks = {
             index: task
@@ -114,8 +117,8 @@ class Job:
         self.gone = False
         self.run_since = 0.0
         self.expiry = math.inf
-        self.spared_until = 0.0
-        """Set if it was running at its expiry: when that is looked at again."""
+        self.expiry_delayed_until = 0.0
+        """For a job that was running at its expiry: when that is looked at again."""
         self.give_up_time = math.inf
         self.waits_since_grant = 0
         """The last grant id when its minimum began to wait. Only later ones can be its loans."""
@@ -124,7 +127,7 @@ class Job:
         self.missed_turn_at = 0.0
         self.waits_since = demand.create_time
         self.starved = False
-        """A gang that has been starving is never a loan, and is the last to be evicted."""
+        """A gang that has been starving is never a loan, and its node is the last to be cleared."""
         self.overtaken = False
         """Later work has found room where its minimum could not."""
         self.granted_anew = True
@@ -148,7 +151,7 @@ class Job:
     @property
     def minimum_is_marked(self) -> bool:
         """Its minimum is marked for a claim."""
-        return any(group.marked and group.spare < 0 for group in self.slot_groups)
+        return any(group.marked and group.above_minimum < 0 for group in self.slot_groups)
 
     def note_eviction(self, events: int) -> None:
         if self._evictions[0] != events:

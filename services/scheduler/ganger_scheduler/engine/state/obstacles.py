@@ -8,7 +8,7 @@ from ganger_scheduler.engine.state.jobs import Job
 
 
 class Why(StrEnum):
-    """The stable codes of `Explanation.reason`."""
+    """The codes of `Explanation.reason` that the engine gives. docs/why.md has the others too."""
 
     NO_NODES = "NO_NODES"
     NEVER_FITS = "NEVER_FITS"

@@ -52,7 +52,7 @@ class WaitClass:
         self.entries: list[WaitEntry] = []
         self.volume = 0.0
         self.obstacle: Obstacle | None = None
-        """What stopped its head last. `explain/reasons.py` words this for `ganger why`."""
+        """What stopped its head last, for `explain/reasons.py`. It is not stored."""
         self.never_fits = False
         """It could not start even on an idle cluster."""
         self.fit_checked_epoch = -1
@@ -80,6 +80,7 @@ class Waitlist:
         self, job: Job, account: Account, unit: PlacementUnit, members: Members, stage: Stage
     ) -> None:
         demand = job.demand
+        # Only the head is tried, so whatever can get one unit another answer belongs in the key.
         key = (account, unit, job.user, stage, job.longest_run, demand.schedule_timeout)
         wait_class = self.wait_classes.get(key)
         if wait_class is None:
@@ -87,13 +88,17 @@ class Waitlist:
             account.wait_classes[wait_class] = self.accounts[account] = None
             if stage is Stage.NEW:
                 self.new[wait_class] = None
-        first = members[0][0]
+        first_group = members[0][0]
         slots = (
             sum([group.waiting for group in job.slot_groups])
             if stage is Stage.NEW
-            else first.waiting
+            else first_group.waiting
         )
-        rank = (*account.ordering.rank(job, account), -first.request.priority, len(job.entries))
+        rank = (
+            *account.ordering.rank(job, account),
+            -first_group.request.priority,
+            len(job.entries),
+        )
         entry = WaitEntry(rank, job, members, wait_class, slots / unit.size)
         if wait_class.entries and rank < wait_class.entries[-1].rank:
             insort(wait_class.entries, entry)
