@@ -18,7 +18,7 @@ from playwright.async_api import async_playwright, expect
 
 import ganger
 from benchmarks.light_agents import Fleet
-from ganger_common.config.cluster_dir import Cluster
+from ganger_common.config.cluster_dir import ClusterDir
 from ganger_dashboard.app import Dashboard
 from ganger_dashboard.serving import serving
 
@@ -73,7 +73,7 @@ def training(name: str, replicas: int, gpus: float) -> dict:
 @asynccontextmanager
 async def cluster(directory: Path) -> AsyncIterator[ganger.AsyncClient]:
     with ganger.local_cluster(directory, nodes=0) as config:
-        fleet = Fleet(Cluster.load(directory))
+        fleet = Fleet(ClusterDir.load(directory))
         async with ganger.AsyncClient(config) as admin, aclosing(fleet):
             await fleet.grow_to(SERVERS)
             await admin.resize_nodes([node.name for node in await admin.list_nodes()], SERVER)

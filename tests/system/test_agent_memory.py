@@ -28,9 +28,9 @@ def python(script, **fields):
     return Container(name="main", command=[sys.executable, "-Su", "-c", script], **fields)
 
 
-def entering(*doors):
+def entering(*procs_files):
     """What goes before a command to run it in cgroups."""
-    writes = "".join(f"echo 0 > {door} && " for door in doors)
+    writes = "".join(f"echo 0 > {path} && " for path in procs_files)
     return ["sh", "-c", f'{writes}exec "$@"', "sh"]
 
 

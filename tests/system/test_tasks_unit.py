@@ -29,12 +29,12 @@ def holder():
     parents = cgroups.claim(cgroups.own_cgroups())
     unit = Limits({"memory": 400, "vcores": 1}, parents, f"test-{secrets.token_hex(4)}")
     unit.create()
-    doors = [Path(door) for door in unit.doors]
-    with subprocess.Popen([*entering(*doors), *shlex.split(command)]) as process:
+    procs_files = [Path(path) for path in unit.procs_files]
+    with subprocess.Popen([*entering(*procs_files), *shlex.split(command)]) as process:
         yield process
         process.terminate()
-    for door in doors:
-        remove_cgroup(door.parent)
+    for path in procs_files:
+        remove_cgroup(path.parent)
 
 
 @pytest.fixture

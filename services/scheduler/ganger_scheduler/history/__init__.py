@@ -1,4 +1,4 @@
-"""Answers questions about the past, and keeps it within bounds. `core/past.py` writes it."""
+"""Answers questions about the past, which `core/storage/history_writer.py` writes, and trims it."""
 
 from ganger_scheduler.history.servicer import HistoryServicer
 from ganger_scheduler.history.trimming import keep_trimming

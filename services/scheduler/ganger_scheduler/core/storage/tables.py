@@ -116,7 +116,7 @@ _VERSION_4 = """
 -- The engine's `WaitRecord`, as JSON. Null until the engine has reported one.
 ALTER TABLE demands ADD COLUMN wait_record BLOB;
 ALTER TABLE grants ADD COLUMN decided_at_grant INTEGER NOT NULL DEFAULT 0;
--- What placement has learnt: see engine/memory.py.
+-- What placement has learnt: see engine/recovery/learnt.py.
 CREATE TABLE learnt (key TEXT PRIMARY KEY, value BLOB NOT NULL);
 """
 
