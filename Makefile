@@ -40,7 +40,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.frameworks: .venv/.tensorflow
-	$(PIP) --editable '.[browser,frameworks,kubernetes]'
+	$(PIP) --editable '.[browser,frameworks,kubernetes,released]'
 	touch $@
 
 .tools/bin/grpcurl:

@@ -153,6 +153,7 @@ async def test_an_orphan_gets_its_grace_and_another_clusters_pod_is_none(rig):
     rig.put("pods", "p", metadata=ours, spec=spec, status=RUNNING)
     await rig.tend(Start(assignment()), start_timeout_seconds=0)
     await waits(rig, "an earlier pod has its name")
+    await rig.until(lambda: graces(rig))
     assert graces(rig) == [45]
     exit_with(rig, 0)
     await rig.until(lambda: "annotations" in rig.objects["pods"].get("p", {}).get("metadata", ()))
