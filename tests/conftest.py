@@ -1,3 +1,4 @@
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -16,6 +17,14 @@ def _own_environment(tmp_path_factory):
         for name in ("PATH", "XDG_CONFIG_HOME"):
             patch.setenv(name, environment()[name])
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _children_hear_signals():
+    """Under nohup or in the background these are ignored. Unlike a handler, that is inherited."""
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
