@@ -131,6 +131,30 @@ def test_a_job_waits_out_a_broken_podman_at_no_cost(cluster, work, home):
     assert done.retries == 0
 
 
+def test_a_start_that_an_outage_of_podman_spoilt_is_free_though_podman_is_mended_by_then(
+    cluster, work, home
+):
+    """Its init container stands for a podman command that fails late."""
+    script = "[ -e /work/failed ] && exit; touch /work/began; until [ -e /work/go ]; do sleep .1; "
+    script += "done; touch /work/failed; exit 1"
+    first = {"name": "first", "image": IMAGE, "command": ["sh", "-c", script]}
+    first["volumeMounts"] = [{"name": "work", "mountPath": "/work"}]
+    late = cluster.submit(job("echo ran", pod={"initContainers": [first]}))
+    until((work / "began").exists)
+    settings = (path := home / "containers.conf").read_text()
+    path.write_text("[engine")
+    try:
+        early = cluster.submit(job("echo ran"))
+        until(lambda: "podman does not work" in cluster.client.list_nodes()[0].state_reason)
+    finally:
+        path.write_text(settings)
+    cluster.finish(early)
+    (work / "go").touch()
+    done = cluster.finish(late)
+    assert statuses(done)[0].outcome == task_pb2.TASK_OUTCOME_NODE_FAULT
+    assert done.retries == 0
+
+
 def test_a_job_with_no_command_runs_its_entrypoint_and_is_preempted_cleanly(cluster, work):
     victim = as_nobody(cluster, job(gpus=1, workers=2))
     cluster.until_logged(victim, "began", times=2)

@@ -61,6 +61,9 @@ class PodmanRuntime(ProcessRuntime):
         super().__init__(settings, host, listener)
         self._podman = podman
         self._checking: asyncio.Task[str] | None = None
+        self._fault = ""
+        self._faults_met: dict[str, str] = {}
+        """By task, why podman did not work at some time since the task was assigned."""
         podman.directory.mkdir(mode=0o700, exist_ok=True)
         self._shared_memory = SharedMemory(podman.directory.with_name("shared-memory"))
 
@@ -79,8 +82,16 @@ class PodmanRuntime(ProcessRuntime):
             places = (self._podman.directory, Path(os.fsdecode(storage.strip())))
             return await check_directories(dict.fromkeys(places, 0o700))
 
+        async def ask_and_note() -> str:
+            fault = await ask()
+            # An outage lasts until the first check that passes.
+            if met := fault or self._fault:
+                self._faults_met = dict.fromkeys(self._tasks, met)
+            self._fault = fault
+            return fault
+
         if self._checking is None or self._checking.done():
-            self._checking = asyncio.create_task(ask())
+            self._checking = asyncio.create_task(ask_and_note())
         return await asyncio.shield(self._checking)
 
     async def tend(self) -> None:
@@ -172,7 +183,11 @@ class PodmanRuntime(ProcessRuntime):
         except Exception as error:
             log.warning("cannot tell why a container failed", task=task.id, cause=repr(error))
         doubtful = result["outcome"] != "EXITED" or result["exit_code"] in _PODMANS_CODES
-        if doubtful and (fault := await self._check_podman()):
+        fault = await self._check_podman() if doubtful else ""
+        if not fault and result["outcome"] in ("START_FAILED", "INIT_FAILED"):
+            # Podman may have been mended between the failure and the check.
+            fault = self._faults_met.get(task.id, "")
+        if fault:
             return result | {"outcome": "NODE_FAULT", "message": fault, "exit_code": None}
         return result
 
