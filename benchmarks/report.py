@@ -167,7 +167,7 @@ def _history_rows(history: Json) -> Iterator[Sequence[str]]:
         yield f"{what} with {many:,}, ms", number(after), *_judged(after, 1.5 * before)
 
 
-def at_scale(results: Json) -> str:
+def _all_scale_rows(results: Json) -> list[Sequence[str]]:
     rows: list[Sequence[str]] = []
     if binds := results.get("kubernetes"):
         theirs, ours = binds["pods_per_s"], binds["ganger_pods_per_s"]
@@ -179,14 +179,20 @@ def at_scale(results: Json) -> str:
         rows += _scale_rows(scale, binds and binds["pods_per_s"])
     if history := results.get("history"):
         rows += _history_rows(history)
-    return _table(["Figure", "Measured", "Must", ""], rows)
+    return rows
 
 
-SECTIONS = {"hardware": hardware, "figures": figures, "ratios": ratios, "scale": at_scale}
+def at_scale(results: Json) -> str:
+    return _table(["Figure", "Measured"], (row[:2] for row in _all_scale_rows(results)))
+
+
+SECTIONS = {"hardware": hardware, "figures": figures, "scale": at_scale}
+"""Those of the page, which gives figures and no targets."""
 
 
 def render(results: Json) -> str:
-    return "\n\n".join(section(results) for section in SECTIONS.values())
+    judged = _table(["Figure", "Measured", "Must", ""], _all_scale_rows(results))
+    return "\n\n".join([hardware(results), figures(results), ratios(results), judged])
 
 
 def fill(page: str, results: Json) -> str:
