@@ -210,3 +210,17 @@ async def test_podmans_containers_count_though_they_are_outside_the_agents_cgrou
     assert_told(status, "none")
     assert int(log.split()[0]) > 500, "the kernel would have picked it too"
     assert alive(innocent)
+
+
+async def test_a_task_is_told_though_kills_elsewhere_have_filled_the_kernels_log(start):
+    """The kernel gives the reason for only ten kills in five seconds."""
+    node = await start("--no-cgroups")
+    elsewhere = Limits({"memory": 16}, cgroups.claim(cgroups.own_cgroups()), secrets.token_hex(4))
+    elsewhere.create()
+    try:
+        for _ in range(25):
+            subprocess.run([*entering(*elsewhere.procs_files), "tail", "/dev/zero"], check=False)
+    finally:
+        elsewhere.remove()
+    for hog in (python(AT_ONCE), sh(f'{sys.executable} -Sc "{GROW.format(0.002)}" | cat')):
+        assert_told(await node.ended(node.assign(hog)), "none")

@@ -19,8 +19,10 @@ _KILLED = re.compile(r"Killed process (\d+) .*anon-rss:(\d+)kB.*shmem-rss:(\d+)k
 class OomKill:
     time: float
     pid: int | None = None
-    """None unless it is known to have been killed because the host ran short."""
+    """None where the kernel's log cannot be read."""
     held: int = 0
+    for_host: bool = False
+    """Whether it is known to have been killed because the host ran short."""
 
 
 class OomKills:
@@ -55,11 +57,11 @@ class OomKills:
             elif found := _KILLED.search(line):
                 # The log's clock drifts, so it is asked only about the time before the agent.
                 when = time.time() if self._looked else time.time() - age
-                kill = OomKill(when, held=(int(found[2]) + int(found[3])) * 1024)
+                kill = OomKill(when, int(found[1]), (int(found[2]) + int(found[3])) * 1024)
                 # The kernel leaves the reason out when it kills many at once.
                 pid, cgroup = self._chosen or (None, None)
-                if cgroup is None or Path(cgroup) in cgroups:
-                    kill.pid = pid if pid == int(found[1]) else None
+                kill.for_host = pid == kill.pid and (cgroup is None or Path(cgroup) in cgroups)
+                if kill.for_host or pid != kill.pid:
                     kills.append(kill)
         self._looked = True
         return kills

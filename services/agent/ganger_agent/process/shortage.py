@@ -34,6 +34,9 @@ SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.025, 1.0
 PATIENCE_SECONDS = 0.25
 """A kill waits this long for each halving of the task's excess. So where agents share a host, the
 one with the worst task acts first, and the others then find room."""
+KERNELS_TURN_SECONDS = 0.25
+"""With next to no room left, the kernel gets this long to kill first. A process that anyone else
+kills leaves the kernel's list before its memory is free, and the kernel would kill a second."""
 DYING_SECONDS = 30.0
 """How long a task that was killed may take to give its memory back."""
 TREND_SECONDS = 5.0
@@ -67,6 +70,8 @@ class MemoryWatcher:
         self._others: deque[tuple[float, int]] = deque()
         """Lately, when and how much was used by all that is not this agent's tasks."""
         self._short_since = math.inf
+        self._kernels_turn_ends = 0.0
+        """Zero until this shortage has left next to no room."""
         self._notes: dict[str, Message] = {}
         """Why each task that is being killed is."""
         self._kernel = OomKills()
@@ -142,8 +147,11 @@ class MemoryWatcher:
         if pool.room >= pool.margin or dying:
             self._short_since = math.inf
         else:
-            self._short_since = min(self._short_since, now)
-            self._relieve(pool, now - self._short_since)
+            if self._short_since == math.inf:
+                self._short_since, self._kernels_turn_ends = now, 0.0
+            if pool.room < pool.margin / 2 and not self._kernels_turn_ends:
+                self._kernels_turn_ends = now + KERNELS_TURN_SECONDS
+            self._relieve(pool, now - max(self._short_since, self._kernels_turn_ends))
         return pool.room
 
     def _tightest(self) -> Pool:
@@ -237,7 +245,7 @@ class MemoryWatcher:
         room = min(pool.room for pool in self._pools)
         could_be_short = room < FILL_BYTES_PER_SECOND * (time.monotonic() - self._looked_at + 0.1)
         for kill in self._kernel.news([pool.cgroup for pool in self._pools]):
-            if kill.pid is None and not could_be_short:
+            if not kill.for_host and not could_be_short:
                 continue
             self._short_since = math.inf
             if (victim := self._victim_of(kill)) is None:
@@ -247,18 +255,25 @@ class MemoryWatcher:
                 self._condemn(self._tasks[victim], kill.held, certain=kill.pid is not None)
 
     def _victim_of(self, kill: OomKill) -> str | None:
-        if kill.pid is not None:
-            return next((id_ for id_, u in self._usages.items() if kill.pid in u.sizes), None)
+        if kill.pid is None:
+            victim = self._worst_if_dying()
+        else:
+            victim = next((id_ for id_, u in self._usages.items() if kill.pid in u.sizes), None)
+        if victim is None or kill.for_host:
+            return victim
+        # Under a limit of its own it may have met that instead, which its keeper will tell.
+        task = self._tasks[victim].assignment.task
+        limited = any(
+            each.limits.get("memory") for each in (*task.init_containers, *task.containers)
+        )
+        return None if limited else victim
+
+    def _worst_if_dying(self) -> str | None:
         if not (over := self._over()):
             return None
         usage = self._usages[worst := max(over, key=over.__getitem__)]
         large = [pid for pid, size in usage.sizes.items() if size > self._total / 20]
-        # Under a limit of its own it may have met that instead, which its keeper will tell.
-        task = self._tasks[worst].assignment.task
-        limited = any(
-            each.limits.get("memory") for each in (*task.init_containers, *task.containers)
-        )
-        return worst if not limited and any(map(weighing.is_being_killed, large)) else None
+        return worst if any(map(weighing.is_being_killed, large)) else None
 
     def _claim_kill(self, task: TaskHandle, result: Message) -> Message | None:
         """For a process that was never weighed, as when the agent was away."""
@@ -270,7 +285,7 @@ class MemoryWatcher:
         if not near:
             return None
         self._unclaimed.remove(kill := min(near, key=lambda kill: abs(kill.time - end)))
-        if result.get("out_of_memory") and kill.pid is None:
+        if result.get("out_of_memory") and not kill.for_host:
             return None
         return self._note(task, kill.held, certain=False)
 
