@@ -10,7 +10,7 @@ from ganger_jobs.reconciler.lifecycle.reconcile import require_unfinished
 from ganger_jobs.reconciler.model.job import Job
 from ganger_jobs.reconciler.model.replica import Replica
 from ganger_jobs.reconciler.storage.records import ListedJob
-from ganger_jobs.reconciler.storage.registry import ArchiveRows, Registry
+from ganger_jobs.reconciler.storage.registry import Registry
 from ganger_jobs.reconciler.streams.scheduler import new_demand
 
 
@@ -20,20 +20,11 @@ class JobQueries:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._jobs = registry.jobs
+        self.find = registry.find
 
     def not_live(self, refs: Iterable[jobs_pb2.JobRef]) -> list[jobs_pb2.JobRef]:
         """Those that `find` needs the archive's rows for."""
         return [ref for ref in refs if not self._registry.is_live(ref)]
-
-    def find(
-        self,
-        ref: jobs_pb2.JobRef,
-        found: ArchiveRows,
-        *,
-        deleted: bool = False,
-        stopping: bool = False,
-    ) -> ListedJob:
-        return self._registry.find(ref, found, deleted=deleted, stopping=stopping)
 
     def with_replicas(self, entry: ListedJob) -> job_pb2.Job | None:
         job = self._jobs.get(entry.job.uid)
