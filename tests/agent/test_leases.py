@@ -9,7 +9,8 @@ from ganger.v1 import task_pb2 as pb
 from ganger_agent.outages import refuses
 from tests.agent.harness import alive, eventually, sh
 
-TREE = "setsid sleep 60 & echo $$ $! ready; until [ -e {} ]; do sleep 0.01; done"
+# A subshell is forked plainly. A shell that is frozen inside vfork does not show as stopped.
+TREE = "setsid sleep 60 & echo $$ $! ready; until [ -e {} ]; do (sleep 0.01); done"
 
 
 def frozen(*pids):
