@@ -11,7 +11,8 @@ LEASE = {"nodes": {"lost_after_seconds": 1}}
 
 def test_tasks_are_frozen_while_the_head_hangs_and_none_is_killed(start_cluster, tmp_path):
     cluster = start_cluster(nodes=2, settings=LEASE)
-    script = f"echo $$; until [ -e {tmp_path}/gate ]; do sleep 0.05; done"
+    # A shell that is frozen inside vfork does not show as stopped, hence the subshell.
+    script = f"echo $$; until [ -e {tmp_path}/gate ]; do (sleep 0.05); done"
     job = cluster.submit_command("sh", "-c", script)
     task = psutil.Process(int(until(lambda: cluster.log(job))))
     nodes = psutil.Process(cluster.pid("nodes"))
