@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, NoReturn
 
 from ganger.errors import GangerError, Reason
 from ganger.system.printable import printable
-from ganger_common.lean import import_without_extras
 
 if TYPE_CHECKING:
     import typer
@@ -86,8 +85,6 @@ def main() -> None:
         # A thread for each core makes NumPy slow to import, and the scheduler has no use for them.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
-        if asked in (["serve"], ["agent"], ["up"]):
-            import_without_extras()
         _run(build_app(asked or list(COMMANDS), completion=completing or not asked))
     except GangerError as error:
         hint = "\n`ganger doctor` says why." * error.message.startswith("cannot reach the cluster")

@@ -53,7 +53,8 @@ class Children:
     def fork(self, name: str, arguments: Sequence[str], log: Path) -> Child:
         """Start a copy of this process, which shares the time and memory that its imports took.
 
-        Only until gRPC is first used: its threads would not survive in the copy.
+        Against `spawn`, that halves the CPU time of `ganger up` (docs/performance.md). Fork only
+        until gRPC is first used: its threads would not survive in the copy.
         """
         if sys.platform != "linux":
             return self.spawn(arguments, log)
@@ -62,11 +63,6 @@ class Children:
             given = (nothing.fileno(), output.fileno(), output.fileno(), self._lifeline)
             if (pid := os.fork()) == 0:
                 _become(name, arguments, given)
-        return self._enrol(pid)
-
-    def adopt(self, pid: int) -> Child:
-        """Watch one that this process started before an exec."""
-        self._loop.call_soon(self._reap)
         return self._enrol(pid)
 
     def _enrol(self, pid: int) -> Child:

@@ -77,17 +77,21 @@ def resumed_shape(directory: Path, **given: Any) -> UpSettings:
 
 @asynccontextmanager
 async def running(
-    directory: Path, shape: UpSettings, limits: Mapping[str, object] | None = None
+    directory: Path,
+    shape: UpSettings,
+    limits: Mapping[str, object] | None = None,
+    forced: asyncio.Event | None = None,
 ) -> AsyncIterator[tuple[ClientConfig, Supervisor]]:
     """Start a cluster, or resume the one in the directory. The configuration is an admin's.
 
-    `limits` are for the [limits] table of a new cluster.
+    `limits` are for the [limits] table of a new cluster. Setting `forced` takes the tasks' grace
+    periods away when the cluster stops.
     """
     _refuse_if_served(directory)
-    with _held(directory) as lock:
+    with _held(directory):
         cluster = _prepare(directory, limits or {})
         write_private(directory / "up.toml", tomli_w.dumps(dataclasses.asdict(shape)).encode())
-        supervisor = Supervisor(cluster.directory, lock)
+        supervisor = Supervisor(cluster.directory)
         try:
             for service in SERVICES:
                 supervisor.start(service, ["serve", service, f"--dir={cluster.directory}"])
@@ -102,7 +106,7 @@ async def running(
             await _ready_unless_failed(config, shape, supervisor)
             yield config, supervisor
         finally:
-            await supervisor.stop()
+            await supervisor.stop(forced)
 
 
 def _refuse_if_served(directory: Path) -> None:
@@ -120,7 +124,7 @@ def _refuse_if_served(directory: Path) -> None:
 
 
 @contextmanager
-def _held(directory: Path) -> Iterator[int]:
+def _held(directory: Path) -> Iterator[None]:
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         require_local_disk(directory)
@@ -140,7 +144,7 @@ def _held(directory: Path) -> Iterator[int]:
             ) from None
         lock.truncate(0)
         lock.write(f"{os.getpid()}\n".encode())
-        yield lock.fileno()
+        yield
 
 
 def _is_only_a_cluster(directory: Path) -> bool:

@@ -62,6 +62,13 @@ def detach() -> None:
     raise GangerError(Reason.WRONG_STATE, "the cluster was stopped before it came up")
 
 
+def leave_terminal(log: Path) -> None:
+    """Standard output goes last, since its end tells `up --detach` to return."""
+    with Path(os.devnull).open("rb") as nothing, log.open("ab") as output:
+        for descriptor, file in ((0, nothing), (2, output), (1, output)):
+            os.dup2(file.fileno(), descriptor)
+
+
 def bring_down(directory: Path, *, force: bool = False) -> bool:
     """Stop the `ganger up` that holds a directory, and wait. False if none does."""
     lock = directory / LOCK_FILE

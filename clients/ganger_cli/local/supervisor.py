@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
 
 from ganger.errors import GangerError, Reason
 from ganger.system.files import write_private
@@ -23,15 +22,11 @@ HEALTHY_SECONDS = 5
 """A child that lasted this long is restarted without delay."""
 FAILED_STARTS = 4
 
-Charge = tuple[str, list[int], list[tuple[str, Sequence[str], int | None]]]
-"""The directory, the descriptors, and each child's name, arguments and pid."""
-
 
 class Supervisor:
     """Children stop when their lifeline closes, so none outlives even a SIGKILL of this process."""
 
-    def __init__(self, directory: Path, lock: int, pipe: Sequence[int] | None = None) -> None:
-        """`lock` is the descriptor by which the directory is held, and `pipe` the lifeline."""
+    def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.ready = False
         """From now on a child is restarted however often it dies."""
@@ -39,38 +34,16 @@ class Supervisor:
         self._pids, self._logs = directory / "pids", directory / "logs"
         for folder in (self._pids, self._logs):
             folder.mkdir(mode=0o700, exist_ok=True)
-        self._lock, self._lifeline, self._held_end = lock, *(pipe or os.pipe())
+        self._lifeline, self._held_end = os.pipe()
         self._children = Children(self._lifeline)
         self._stopping = False
         self._keepers: dict[str, asyncio.Task[None]] = {}
-        self._latest: dict[str, tuple[Sequence[str], Child]] = {}
-
-    def hand_over(self) -> Charge:
-        """What the program that this process is about to exec needs to `take_over`."""
-        descriptors = [self._lock, self._lifeline, self._held_end]
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, True)
-        children = [
-            (name, arguments, None if child.exit_code.done() else child.pid)
-            for name, (arguments, child) in self._latest.items()
-        ]
-        return str(self.directory), descriptors, children
-
-    @classmethod
-    def take_over(cls, charge: Charge) -> Self:
-        directory, descriptors, children = charge
-        for descriptor in descriptors:
-            os.set_inheritable(descriptor, False)
-        self = cls(Path(directory), descriptors[0], descriptors[1:])
-        self.ready = True
-        for name, arguments, pid in children:
-            child = self._children.adopt(pid) if pid else self._spawn(name, arguments)
-            self._look_after(name, arguments, child)
-        return self
+        self._latest: dict[str, Child] = {}
 
     def start(self, name: str, arguments: Sequence[str]) -> None:
         """Run `ganger ARGUMENTS` under this name. Start all before this process uses gRPC."""
-        self._look_after(name, arguments, self._children.fork(name, arguments, self.log(name)))
+        child = self._children.fork(name, arguments, self.log(name))
+        self._keepers[name] = asyncio.create_task(self._keep(name, arguments, child))
 
     def log(self, name: str) -> Path:
         return self._logs / f"{name}.log"
@@ -102,20 +75,14 @@ class Supervisor:
             keeper.cancel()
 
     def _signal_all(self, number: int) -> None:
-        for _, child in self._latest.values():
+        for child in self._latest.values():
             if not child.exit_code.done():
                 os.kill(child.pid, number)
-
-    def _look_after(self, name: str, arguments: Sequence[str], child: Child) -> None:
-        self._keepers[name] = asyncio.create_task(self._keep(name, arguments, child))
-
-    def _spawn(self, name: str, arguments: Sequence[str]) -> Child:
-        return self._children.spawn(arguments, self.log(name))
 
     async def _keep(self, name: str, arguments: Sequence[str], child: Child) -> None:
         loop, quick_deaths = asyncio.get_running_loop(), 0
         while True:
-            self._latest[name] = arguments, child
+            self._latest[name] = child
             began, last_run = loop.time(), self._stopping
             code = await self._watch(name, child)
             # An agent that died has left tasks, and only another run of it can stop them.
@@ -139,7 +106,7 @@ class Supervisor:
         pause = 0.1
         while True:
             try:
-                return self._spawn(name, arguments)
+                return self._children.spawn(arguments, self.log(name))
             except OSError as error:
                 _say(f"{name} cannot be started: {error}")
                 if self._stopping:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -97,21 +98,26 @@ async def _until_stopped(
     directory: Path, shape: "UpSettings", queues: "QueueFile | None", detached: bool
 ) -> None:
     from ganger.client import AsyncClient
-    from ganger.local import LIFELINE_VARIABLE
     from ganger_cli.local.cluster import running
-    from ganger_cli.local.resident import CLIENT_FILE, DRAFT_FILE, exec_supervisor
+    from ganger_cli.local.daemon import leave_terminal
     from ganger_common.process.stopping import StopRequest
 
-    lifeline = os.environ.get(LIFELINE_VARIABLE)
     stop = StopRequest()
-    async with running(directory, shape) as (config, supervisor):
+    async with running(directory, shape, forced=stop.forced) as (config, supervisor):
         if queues is not None:
             async with AsyncClient(config) as client:
                 await client.apply_queues(queues.name, queues.text)
-        config.save(supervisor.directory / DRAFT_FILE)
-        size = f"with {shape.nodes} node{'s' * (shape.nodes != 1)}"
+        if stop.made.is_set():
+            return
+        client_file = supervisor.directory / "client.toml"
+        config.save(client_file)
+        size = "with 1 node" if shape.nodes == 1 else f"with {shape.nodes} nodes"
         greeting = (
             f"The cluster is up, {'on Kubernetes' if shape.on_kubernetes else size}. To use it:\n"
-            f"  export GANGER_CONFIG={shlex.quote(str(supervisor.directory / CLIENT_FILE))}\n"
+            f"  export GANGER_CONFIG={shlex.quote(str(client_file))}\n"
         )
-        await exec_supervisor(supervisor, greeting, lifeline, stop.made, detached)
+        with suppress(OSError):  # The terminal may have gone.
+            os.write(1, os.fsencode(greeting))
+        if detached:
+            leave_terminal(supervisor.log("up"))
+        await stop.made.wait()
