@@ -1,6 +1,6 @@
 """One module for each kind of job. A new kind is a `Framework` subclass and a line here."""
 
-from ganger_jobs.frameworks.base import Framework
+from ganger_jobs.frameworks.base import Framework, Settings
 from ganger_jobs.frameworks.command import Command
 from ganger_jobs.frameworks.imru import Imru
 from ganger_jobs.frameworks.jax import Jax
@@ -11,7 +11,7 @@ from ganger_jobs.frameworks.tensorflow import TensorFlow
 from ganger_jobs.frameworks.xgboost import XGBoost
 from ganger_jobs.model.spec import JobSpec
 
-__all__ = ["FRAMEWORKS", "Framework", "framework_of"]
+__all__ = ["FRAMEWORKS", "Framework", "Settings", "framework_of"]
 
 FRAMEWORKS: dict[str, type[Framework]] = {
     framework.kind: framework

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence, Set
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
+
+import msgspec
 
 from ganger.v1 import task_pb2
 from ganger_jobs.documents.fields import Fields
@@ -11,6 +13,14 @@ from ganger_jobs.frameworks.network import Network
 from ganger_jobs.model.spec import JobSpec, ReplicaGroup, ReplicaId, RestartPolicy
 
 NOBODY: frozenset[ReplicaId] = frozenset()
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """A kind's own fields. They are stored in `JobSpec.settings`, so a new one needs a default."""
+
+    def main_container_of(self, replica_type: str) -> str:
+        """Empty unless the manifest names one in place of `Framework.main_container`."""
+        return ""
 
 
 class Framework:
@@ -46,9 +56,12 @@ class Framework:
     fatal_exit_codes: ClassVar[frozenset[int]] = frozenset()
     """Those by which a replica says that no restart can help."""
     max_restart_delay_seconds: ClassVar[float] = 300.0
+    settings_type: ClassVar[type[Settings]] = Settings
+    """What `read_settings` returns. A kind with its own also annotates `settings` with it."""
 
     def __init__(self, spec: JobSpec) -> None:
         self.spec = spec
+        self.settings = msgspec.convert(spec.settings, self.settings_type)
 
     # What the reconciler asks.
 
@@ -116,13 +129,9 @@ class Framework:
     @classmethod
     def read_settings(
         cls, spec: Fields, groups: Mapping[str, Fields], counts: Mapping[str, int]
-    ) -> dict[str, Any]:
-        """Check the kind's own rules, and return its own fields for `JobSpec.settings`."""
-        return {}
-
-    @classmethod
-    def main_container_of(cls, settings: Mapping[str, Any], replica_type: str) -> str:
-        return cls.main_container
+    ) -> Settings:
+        """Check the kind's own rules, and return its own fields."""
+        return Settings()
 
     @classmethod
     def command_instead(cls, replica_type: str, command: Sequence[str]) -> tuple[str, ...]:

@@ -7,11 +7,10 @@ restarts alone, and the rest keep their partitions.
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
 
 from ganger.v1 import task_pb2
 from ganger_jobs.documents.fields import Fields
-from ganger_jobs.frameworks.base import NOBODY, Framework, require_one
+from ganger_jobs.frameworks.base import NOBODY, Framework, Settings, require_one
 from ganger_jobs.frameworks.network import TASK_DIR, Network
 from ganger_jobs.model.spec import ReplicaGroup, ReplicaId, RestartPolicy
 
@@ -36,11 +35,11 @@ class Imru(Framework):
     @classmethod
     def read_settings(
         cls, spec: Fields, groups: Mapping[str, Fields], counts: Mapping[str, int]
-    ) -> dict[str, Any]:
+    ) -> Settings:
         require_one("Update", spec, groups, counts)
         if not counts.get("Mapper"):
             raise spec.error("this kind of job needs at least one Mapper")
-        return {}
+        return Settings()
 
     @cached_property
     def collective(self) -> frozenset[ReplicaId]:

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from ganger.v1 import task_pb2
 from ganger_jobs.documents.fields import Fields
-from ganger_jobs.frameworks.base import NOBODY, Framework, require_one
+from ganger_jobs.frameworks.base import NOBODY, Framework, Settings, require_one
 from ganger_jobs.frameworks.network import AGENT_PYTHON, TASK_DIR, Network
 from ganger_jobs.model.spec import ReplicaGroup, ReplicaId
 
@@ -29,6 +29,18 @@ _WAITING = re.compile(
 _SHELL_SCRIPT = f'#!/bin/sh\nexec "{AGENT_PYTHON}" -P -m ganger.rsh "$@"\n'
 
 
+class MpiSettings(Settings, frozen=True):
+    slots: int
+    main_container: str
+    """The workers'."""
+    hydra: bool
+    """Whether the hostfile is in the format of Intel MPI and MPICH."""
+    launcher_works: bool
+
+    def main_container_of(self, replica_type: str) -> str:
+        return self.main_container if replica_type == "Worker" else ""
+
+
 class Mpi(Framework):
     kind = "MPIJob"
     api_versions = ("kubeflow.org/v1", "kubeflow.org/v2beta1")
@@ -42,24 +54,22 @@ class Mpi(Framework):
     image_needs: ClassVar[Mapping[str, str]] = {
         "Launcher": "a python3 with ganger installed, through which mpirun reaches the workers"
     }
+    settings_type = MpiSettings
+    settings: MpiSettings
 
     @classmethod
     def read_settings(
         cls, spec: Fields, groups: Mapping[str, Fields], counts: Mapping[str, int]
-    ) -> dict[str, Any]:
+    ) -> MpiSettings:
         require_one("Launcher", spec, groups, counts)
         spec.choice("launcherCreationPolicy", ["AtStartup", "WaitForWorkersReady"])
         implementation = spec.choice("mpiImplementation", ["OpenMPI", "Intel", "MPICH"])
-        return {
-            "slots": spec.integer("slotsPerWorker") or 1,
-            "main_container": spec.word("mainContainer"),
-            "hydra": implementation in ("Intel", "MPICH"),
-            "launcher_works": spec.flag("runLauncherAsWorker"),
-        }
-
-    @classmethod
-    def main_container_of(cls, settings: Mapping[str, Any], replica_type: str) -> str:
-        return str(settings["main_container"]) if replica_type == "Worker" else ""
+        return MpiSettings(
+            slots=spec.integer("slotsPerWorker") or 1,
+            main_container=spec.word("mainContainer"),
+            hydra=implementation in ("Intel", "MPICH"),
+            launcher_works=spec.flag("runLauncherAsWorker"),
+        )
 
     @classmethod
     def command_instead(cls, replica_type: str, command: Sequence[str]) -> tuple[str, ...]:
@@ -105,7 +115,7 @@ class Mpi(Framework):
             return defaults if network.own_machines else defaults | _WORKER_DEFAULTS
         defaults |= _LAUNCHER_DEFAULTS
         if self._hosts:
-            defaults |= _REMOTE_DEFAULTS | {"I_MPI_PERHOST": str(self.spec.settings["slots"])}
+            defaults |= _REMOTE_DEFAULTS | {"I_MPI_PERHOST": str(self.settings.slots)}
         if network.loopback and not self._launcher_excludes_interfaces():
             defaults |= _LOOPBACK_DEFAULTS
         return defaults
@@ -113,11 +123,11 @@ class Mpi(Framework):
     def files(self, replica: ReplicaId) -> list[task_pb2.TaskFile]:
         if replica != _LAUNCHER:
             return []
-        slots = self.spec.settings["slots"]
+        slots = self.settings.slots
         hydra = "".join(f"{host}:{slots}\n" for host in self._hosts)
         open_mpi = "".join(f"{host} slots={slots}\n" for host in self._hosts)
         contents = {
-            "hostfile": hydra if self.spec.settings["hydra"] else open_mpi,
+            "hostfile": hydra if self.settings.hydra else open_mpi,
             "hostfile.hydra": hydra,
             "discover_hosts.sh": f'#!/bin/sh\nexec cat "{_HYDRA_HOSTFILE}"\n',
             "kubexec.sh": _SHELL_SCRIPT,
@@ -149,7 +159,7 @@ class Mpi(Framework):
     def _launcher_works(self) -> bool:
         resources = self.spec.group("Launcher").resources
         has_gpus = any("gpu" in name and amount for name, amount in resources.items())
-        return has_gpus or bool(self.spec.settings["launcher_works"])
+        return has_gpus or self.settings.launcher_works
 
     @cached_property
     def _hosts(self) -> list[str]:

@@ -3,16 +3,39 @@
 import re
 from collections.abc import Mapping, Set
 from functools import cached_property
-from typing import Any
+
+import msgspec
 
 from ganger_jobs.documents.fields import MAX_WORD_LENGTH, Fields
-from ganger_jobs.frameworks.base import NOBODY, Framework, require_one
+from ganger_jobs.frameworks.base import NOBODY, Framework, Settings, require_one
 from ganger_jobs.frameworks.network import Network
 from ganger_jobs.model.spec import ReplicaGroup, ReplicaId, RestartPolicy
 
 _WORKER_0 = ReplicaId("Worker", 0)
 _OWN_RENDEZVOUS = re.compile(r"--rdzv[-_]endpoint|--standalone|is_host=|^PET_RDZV_CONF$")
 _DEVICE = re.compile(r"[gntx]pu|/mig-|neuron|gaudi|ascend", re.IGNORECASE)
+
+
+class ElasticPolicy(msgspec.Struct, frozen=True):
+    """`elasticPolicy`. The backend, host, port, id and conf are the rendezvous'."""
+
+    min: int
+    max: int
+    processes: str
+    backend: str
+    host: str
+    port: int | None
+    id: str
+    max_restarts: int | None
+    conf: list[str]
+    """Each is `KEY=VALUE`."""
+    standalone: bool
+
+
+class PyTorchSettings(Settings, frozen=True):
+    processes: str
+    """`nprocPerNode`, or empty."""
+    elastic: ElasticPolicy | None
 
 
 class PyTorch(Framework):
@@ -23,11 +46,13 @@ class PyTorch(Framework):
     main_container = "pytorch"
     port_name = "pytorchjob-port"
     default_port = 23456
+    settings_type = PyTorchSettings
+    settings: PyTorchSettings
 
     @classmethod
     def read_settings(
         cls, spec: Fields, groups: Mapping[str, Fields], counts: Mapping[str, int]
-    ) -> dict[str, Any]:
+    ) -> PyTorchSettings:
         if "Master" in groups:
             require_one("Master", spec, groups, counts)
         if counts.get("Worker") == 0:
@@ -38,17 +63,15 @@ class PyTorch(Framework):
             raise policy.error("may not be given beside spec.nprocPerNode", "nProcPerNode")
         if spec.has("elasticPolicy") and "Worker" not in groups:
             raise policy.error("needs a Worker among the replica types")
-        return {
-            "processes": processes,
-            "elastic": _read_elastic(policy, counts) if spec.has("elasticPolicy") else None,
-        }
+        elastic = _read_elastic(policy, counts) if spec.has("elasticPolicy") else None
+        return PyTorchSettings(processes, elastic)
 
     @cached_property
     def collective(self) -> frozenset[ReplicaId]:
-        return NOBODY if self._elastic else frozenset(self.spec.replicas)
+        return NOBODY if self.settings.elastic else frozenset(self.spec.replicas)
 
     def has_succeeded(self, succeeded: Set[ReplicaId], failed: Set[ReplicaId] = NOBODY) -> bool:
-        if self._elastic and not self._has_master:
+        if self.settings.elastic and not self._has_master:
             return bool(succeeded)
         return super().has_succeeded(succeeded)
 
@@ -58,20 +81,21 @@ class PyTorch(Framework):
 
     def smallest_gang(self) -> int:
         total = len(self.spec.replicas)
-        if not self._elastic:
+        if not self.settings.elastic:
             return total
         with_host = self.rank(self._rendezvous_host) + 1 if self._rendezvous_host else 1
-        return min(max(int(self._elastic["min"]), with_host), total)
+        return min(max(self.settings.elastic.min, with_host), total)
 
     def default_gang(self) -> int:
         return self.smallest_gang()
 
     def variables(self, replica: ReplicaId, network: Network) -> dict[str, str]:
-        processes, total = self.spec.settings["processes"], len(self.spec.replicas)
+        processes, total = self.settings.processes, len(self.spec.replicas)
+        elastic = self.settings.elastic
         variables = {
             "PYTHONUNBUFFERED": "1",
             "PET_NNODES": str(total),
-            "PET_NPROC_PER_NODE": processes or self._elastic.get("processes") or "auto",
+            "PET_NPROC_PER_NODE": processes or (elastic.processes if elastic else "") or "auto",
         }
         if network.on_hosts or network.own_machines:
             resources = self.spec.group(replica.type).resources
@@ -79,13 +103,13 @@ class PyTorch(Framework):
         if self._has_master:
             world = total * (int(processes) if processes.isdigit() else 1)
             variables |= rank_variables(self, replica, network, world)
-        if self._elastic:
-            variables |= self._rendezvous(replica, network)
+        if elastic:
+            variables |= self._rendezvous(elastic, replica, network)
         return variables
 
     def host_defaults(self, replica: ReplicaId, network: Network) -> dict[str, str]:
         defaults = super().host_defaults(replica, network) | torch_defaults(replica, network)
-        if self._elastic:
+        if self.settings.elastic:
             # Otherwise a replica that comes back cannot rejoin the ones that stayed.
             defaults["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
         elif not self._has_master:
@@ -95,32 +119,34 @@ class PyTorch(Framework):
         return defaults
 
     def dialled_by(self, replica_type: str) -> frozenset[ReplicaId]:
-        first = self.first if self._has_master or not self._elastic else None
+        first = self.first if self._has_master or not self.settings.elastic else None
         return frozenset(filter(None, [first, self._rendezvous_host]))
 
-    def _rendezvous(self, replica: ReplicaId, network: Network) -> dict[str, str]:
-        policy, host = self._elastic, self._rendezvous_host
-        settings = list(policy["conf"])
+    def _rendezvous(
+        self, policy: ElasticPolicy, replica: ReplicaId, network: Network
+    ) -> dict[str, str]:
+        host = self._rendezvous_host
+        settings = list(policy.conf)
         if host and network.on_hosts:
             endpoint = network.endpoint(host)
             # Replicas that share a machine would all take themselves for the host.
             if self._may_name_host:
                 settings.append(f"is_host={int(replica == host)}")
         else:
-            port = policy["port"] or self.spec.group("Worker").manifest_port or 0
-            endpoint = f"{policy['host'] or self.replica_name(_WORKER_0)}:{port}"
+            port = policy.port or self.spec.group("Worker").manifest_port or 0
+            endpoint = f"{policy.host or self.replica_name(_WORKER_0)}:{port}"
         optional = {
-            "PET_RDZV_ID": policy["id"],
-            "PET_MAX_RESTARTS": policy["max_restarts"],
+            "PET_RDZV_ID": policy.id,
+            "PET_MAX_RESTARTS": policy.max_restarts,
             "PET_RDZV_CONF": ",".join(settings),
         }
         variables = {
-            "PET_NNODES": f"{policy['min']}:{policy['max']}",
+            "PET_NNODES": f"{policy.min}:{policy.max}",
             "PET_RDZV_ENDPOINT": endpoint,
-            "PET_RDZV_BACKEND": policy["backend"],
+            "PET_RDZV_BACKEND": policy.backend,
             **{name: str(value) for name, value in optional.items() if value not in (None, "")},
         }
-        if policy["standalone"]:
+        if policy.standalone:
             # Kubeflow's value is empty, which torchrun fails to read as a number.
             variables["PET_STANDALONE"] = "1" if network.on_hosts else ""
         return variables
@@ -128,24 +154,21 @@ class PyTorch(Framework):
     @cached_property
     def _rendezvous_host(self) -> ReplicaId | None:
         """None unless the job is elastic and one of its own replicas keeps the rendezvous."""
-        if not self._elastic:
+        if not self.settings.elastic:
             return None
-        host = self._elastic["host"]
+        host = self.settings.elastic.host
         return self.host_names.replica_at(host) if host else _WORKER_0
 
     @cached_property
     def _may_name_host(self) -> bool:
         """Not if the manifest arranges the rendezvous by itself."""
-        if self._elastic["backend"] != "c10d" or self._elastic["standalone"]:
+        policy = self.settings.elastic
+        if policy is None or policy.backend != "c10d" or policy.standalone:
             return False
-        words = list(self._elastic["conf"])
+        words = list(policy.conf)
         for container in (group.pod.containers[0] for group in self.spec.groups):
             words += [*container.command, *(variable.name for variable in container.env)]
         return not any(map(_OWN_RENDEZVOUS.search, words))
-
-    @cached_property
-    def _elastic(self) -> dict[str, Any]:
-        return self.spec.settings["elastic"] or {}
 
     @property
     def _has_master(self) -> bool:
@@ -194,7 +217,7 @@ def _read_processes(fields: Fields, key: str) -> str:
     return str(fields.integer(key, least=1))
 
 
-def _read_elastic(policy: Fields, counts: Mapping[str, int]) -> dict[str, Any]:
+def _read_elastic(policy: Fields, counts: Mapping[str, int]) -> ElasticPolicy:
     least, most = policy.integer("minReplicas", least=1), policy.integer("maxReplicas", least=1)
     least, most = least or most or counts["Worker"], most or least or counts["Worker"]
     total = sum(counts.values())
@@ -210,15 +233,15 @@ def _read_elastic(policy: Fields, counts: Mapping[str, int]) -> dict[str, Any]:
         raise policy.error(
             f"is longer than the limit of {MAX_WORD_LENGTH:,} characters", "rdzvConf"
         )
-    return {
-        "min": least,
-        "max": most,
-        "processes": _read_processes(policy, "nProcPerNode"),
-        "backend": policy.word("rdzvBackend") or "c10d",
-        "host": policy.word("rdzvHost"),
-        "port": policy.integer("rdzvPort", least=1, most=65535),
-        "id": policy.word("rdzvId"),
-        "max_restarts": policy.integer("maxRestarts"),
-        "conf": conf,
-        "standalone": policy.flag("standalone"),
-    }
+    return ElasticPolicy(
+        min=least,
+        max=most,
+        processes=_read_processes(policy, "nProcPerNode"),
+        backend=policy.word("rdzvBackend") or "c10d",
+        host=policy.word("rdzvHost"),
+        port=policy.integer("rdzvPort", least=1, most=65535),
+        id=policy.word("rdzvId"),
+        max_restarts=policy.integer("maxRestarts"),
+        conf=conf,
+        standalone=policy.flag("standalone"),
+    )

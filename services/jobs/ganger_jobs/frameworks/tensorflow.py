@@ -6,9 +6,16 @@ from functools import cached_property
 from typing import Any
 
 from ganger_jobs.documents.fields import Fields
-from ganger_jobs.frameworks.base import NOBODY, Framework
+from ganger_jobs.frameworks.base import NOBODY, Framework, Settings
 from ganger_jobs.frameworks.network import Network
 from ganger_jobs.model.spec import CleanPodPolicy, ReplicaGroup, ReplicaId
+
+
+class TensorFlowSettings(Settings, frozen=True):
+    all_workers: bool
+    """`successPolicy: AllWorkers`."""
+    dynamic: bool
+    """`enableDynamicWorker`."""
 
 
 class TensorFlow(Framework):
@@ -21,11 +28,13 @@ class TensorFlow(Framework):
     default_port = 2222
     injects_into_all_containers = False
     max_replicas = 2_000  # TF_CONFIG lists them all, and must fit in one variable.
+    settings_type = TensorFlowSettings
+    settings: TensorFlowSettings
 
     @classmethod
     def read_settings(
         cls, spec: Fields, groups: Mapping[str, Fields], counts: Mapping[str, int]
-    ) -> dict[str, Any]:
+    ) -> TensorFlowSettings:
         if "Chief" in groups and "Master" in groups:
             raise groups["Master"].error("a TFJob may have a Chief or a Master, not both")
         all_workers = bool(spec.choice("successPolicy", ["AllWorkers"]))
@@ -34,11 +43,11 @@ class TensorFlow(Framework):
             spec.warn("has no effect: the chief decides when the job is done", "successPolicy")
         if not has_chief and not counts.get("Worker"):
             spec.warn("with no Chief, Master or Worker the job never succeeds", cls.specs_field)
-        return {"all_workers": all_workers, "dynamic": spec.flag("enableDynamicWorker")}
+        return TensorFlowSettings(all_workers, dynamic=spec.flag("enableDynamicWorker"))
 
     @cached_property
     def collective(self) -> frozenset[ReplicaId]:
-        if self._dynamic or self.spec.replicas_of("PS"):
+        if self.settings.dynamic or self.spec.replicas_of("PS"):
             return NOBODY
         return self._chiefs | self._workers
 
@@ -49,10 +58,10 @@ class TensorFlow(Framework):
     def has_succeeded(self, succeeded: Set[ReplicaId], failed: Set[ReplicaId] = NOBODY) -> bool:
         if self._chiefs:
             return self._chiefs <= succeeded
-        if not self.spec.settings["all_workers"] and ReplicaId("Worker", 0) in succeeded:
+        if not self.settings.all_workers and ReplicaId("Worker", 0) in succeeded:
             return True
         # Dynamic workers that failed, worker 0 among them, must not keep the job from ending.
-        ended = succeeded | failed if self._dynamic and failed else succeeded
+        ended = succeeded | failed if self.settings.dynamic and failed else succeeded
         return self._workers <= ended and not self._workers.isdisjoint(succeeded)
 
     def has_failed(self, failed: Set[ReplicaId]) -> bool:
@@ -60,7 +69,7 @@ class TensorFlow(Framework):
         return nobody_left or super().has_failed(failed)
 
     def tolerates_failure(self, replica: ReplicaId) -> bool:
-        return self._dynamic and replica.type == "Worker"
+        return self.settings.dynamic and replica.type == "Worker"
 
     def lingers(self, replica: ReplicaId) -> bool:
         return replica.type == "Evaluator"
@@ -75,7 +84,7 @@ class TensorFlow(Framework):
         return int(self._distributed)
 
     def smallest_gang(self) -> int:
-        if not self._dynamic:
+        if not self.settings.dynamic:
             return len(self.spec.replicas)
         return len(self.spec.replicas_of("Chief", "Master", "PS")) + bool(self._workers)
 
@@ -83,7 +92,7 @@ class TensorFlow(Framework):
         if not self._distributed:
             return {}
         task = _compact({"type": replica.type.lower(), "index": replica.index})
-        if self._dynamic:
+        if self.settings.dynamic:
             return {"TF_CONFIG": f'{{"cluster":{self._sparse(replica, network)},"task":{task}}}'}
         cluster = network.shared("cluster", lambda: self._cluster(network))
         return {"TF_CONFIG": f'{{"cluster":{cluster},"task":{task},"environment":"cloud"}}'}
@@ -96,7 +105,7 @@ class TensorFlow(Framework):
         return labels
 
     def dialled_by(self, replica_type: str) -> frozenset[ReplicaId]:
-        if self._dynamic:
+        if self.settings.dynamic:
             return frozenset(self.spec.replicas_of("PS")) if replica_type == "Worker" else NOBODY
         # An evaluator only reads checkpoints: it is listed, but neither dials nor is dialled.
         if replica_type == "Evaluator":
@@ -118,10 +127,6 @@ class TensorFlow(Framework):
     def _endpoints(self, replica_type: str, network: Network) -> list[str]:
         replicas = self.spec.replicas_of(replica_type)
         return [network.endpoint(replica, qualified=True) for replica in replicas]
-
-    @property
-    def _dynamic(self) -> bool:
-        return bool(self.spec.settings["dynamic"])
 
     @cached_property
     def _distributed(self) -> bool:

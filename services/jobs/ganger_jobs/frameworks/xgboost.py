@@ -1,10 +1,9 @@
 """XGBoostJob, which LightGBM uses too: the master runs the tracker."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from ganger_jobs.documents.fields import Fields
-from ganger_jobs.frameworks.base import Framework, require_one
+from ganger_jobs.frameworks.base import Framework, Settings, require_one
 from ganger_jobs.frameworks.network import Network
 from ganger_jobs.model.spec import ReplicaGroup, ReplicaId
 
@@ -21,9 +20,9 @@ class XGBoost(Framework):
     @classmethod
     def read_settings(
         cls, spec: Fields, groups: Mapping[str, Fields], counts: Mapping[str, int]
-    ) -> dict[str, Any]:
+    ) -> Settings:
         require_one("Master", spec, groups, counts)
-        return {}
+        return Settings()
 
     def ports_needed(self, group: ReplicaGroup) -> int:
         return 1

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
 from ganger.runtimes import Runtime
 from ganger_jobs.documents.fields import Fields, suggestion
 from ganger_jobs.documents.schema import check_job
@@ -59,7 +61,7 @@ def read_job(
         submitted_scheduling=options.scheduling.SerializeToString(),
         working_directory=options.working_directory if on_bare_hosts else "",
         path=options.path if on_bare_hosts else "",
-        settings=settings,
+        settings=msgspec.to_builtins(settings),
         runtime=runtime,
     )
     prefix = _check_name(kind(spec), metadata)

@@ -207,7 +207,7 @@ class JobSpec:
     working_directory: str = ""
     path: str = ""
     settings: dict[str, Any] = field(default_factory=dict)
-    """The kind's own fields, as its framework read them."""
+    """The kind's own fields, in their stored form. Read them as `Framework.settings`."""
     runtime: Runtime = Runtime.PROCESS
     """All its replicas run the same way, so they can reach each other and have the same code."""
     task_bytes: int = 0

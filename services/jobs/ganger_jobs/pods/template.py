@@ -2,9 +2,8 @@
 
 import json
 import posixpath
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from ganger.errors import GangerError, Reason
 from ganger.runtimes import MOUNTS_LABEL, USER_LABEL, Runtime
@@ -16,7 +15,7 @@ from ganger_jobs.documents.resources import (
     read_requests,
     with_defaults,
 )
-from ganger_jobs.frameworks import Framework
+from ganger_jobs.frameworks import Framework, Settings
 from ganger_jobs.model.spec import Container, Pod, ReplicaGroup, RestartPolicy
 from ganger_jobs.pods.environment import EnvironmentReader
 from ganger_jobs.pods.expansion import escape
@@ -60,7 +59,7 @@ class TemplateReader:
     """What each replica is granted even if its framework needs none."""
 
     def __init__(
-        self, kind: type[Framework], settings: Mapping[str, Any], sources: Sources, namespace: str
+        self, kind: type[Framework], settings: Settings, sources: Sources, namespace: str
     ) -> None:
         self._kind = kind
         self._settings = settings
@@ -192,7 +191,7 @@ class TemplateReader:
                     raise fields.error(f"another container is named {name!r} too", "name")
                 named[name] = fields
         first = next(iter(regular))
-        main = self._kind.main_container_of(self._settings, replica_type) or first
+        main = self._settings.main_container_of(replica_type) or self._kind.main_container or first
         if main not in regular:
             if len(regular) > 1:
                 raise pod.error(f"the main container must be named {main!r}", "containers")
