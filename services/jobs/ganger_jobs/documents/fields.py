@@ -78,8 +78,10 @@ class Fields:
     def path_to(self, key: str) -> str:
         return (f"{self.path}.{key}" if self.path and key else self.path or key)[:_MAX_PATH_SHOWN]
 
-    def error(self, message: str, key: str = "") -> GangerError:
-        return GangerError(self.notes.reason, self._located(message, key))
+    def error(
+        self, message: str, key: str = "", *, error_type: type[GangerError] = GangerError
+    ) -> GangerError:
+        return error_type(self.notes.reason, self._located(message, key))
 
     def warn(self, message: str, key: str = "") -> None:
         self.notes.warnings.append(self._located(message, key))

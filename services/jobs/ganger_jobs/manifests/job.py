@@ -12,6 +12,7 @@ from ganger_jobs.documents.fields import Fields, suggestion
 from ganger_jobs.documents.schema import check_job
 from ganger_jobs.frameworks import Framework
 from ganger_jobs.manifests.policies import read_minimum, read_priority, read_queue, read_run_policy
+from ganger_jobs.manifests.template import TemplateReader
 from ganger_jobs.model.spec import NAME_SUFFIX_LENGTH, JobSpec, ReplicaId
 from ganger_jobs.pods.scripts import with_scripts
 from ganger_jobs.pods.sizes import check_task_sizes
@@ -44,10 +45,10 @@ def read_job(
     groups = _replica_types(kind, body)
     counts = _counts(kind, body, groups)
     settings = kind.read_settings(body, groups, counts)
-    templates = RUNTIMES[runtime].reader(kind, settings, sources, namespace)
+    templates = TemplateReader(kind, settings, runtime, sources, namespace)
     run_policy, written_policy = read_run_policy(body)
     options = sources.options
-    on_bare_hosts = not templates.runs_images
+    on_bare_hosts = not RUNTIMES[runtime].runs_images
     spec = JobSpec(
         kind=kind.kind,
         name=metadata.word("name"),
@@ -131,7 +132,7 @@ def _check_name(framework: Framework, metadata: Fields) -> str:
 def _with_gang(framework: Framework, body: Fields, prefix: str) -> JobSpec:
     """Add what the framework can tell only once it sees all the groups."""
     spec = framework.spec
-    least_ports = RUNTIMES[spec.runtime].reader.least_ports
+    least_ports = RUNTIMES[spec.runtime].least_ports
     groups = tuple(
         replace(
             group,

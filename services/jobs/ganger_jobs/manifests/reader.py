@@ -15,11 +15,11 @@ from ganger_common.documents import Budget, load_documents
 from ganger_jobs.documents.fields import Fields, Notes, suggestion
 from ganger_jobs.frameworks import FRAMEWORKS, Framework
 from ganger_jobs.manifests.job import read_job
+from ganger_jobs.manifests.template import NoImageError
 from ganger_jobs.model.fleet import Fleet
 from ganger_jobs.model.options import SubmitOptions
 from ganger_jobs.model.spec import JobSpec
 from ganger_jobs.pods.sources import Sources
-from ganger_jobs.pods.template import NoImageError
 from ganger_jobs.runtimes import RUNTIMES, runtimes_to_try
 from ganger_jobs.site import Site
 
@@ -279,11 +279,11 @@ def _describe(document: Fields) -> str:
 
 
 def _stands_in(spec: JobSpec, site: Site) -> bool:
-    return not RUNTIMES[spec.runtime].reader.runs_images and not _lacks_image(spec, site)
+    return not RUNTIMES[spec.runtime].runs_images and not _lacks_image(spec, site)
 
 
 def _lacks_image(spec: JobSpec, site: Site) -> bool:
-    if RUNTIMES[spec.runtime].reader.runs_images:
+    if RUNTIMES[spec.runtime].runs_images:
         return False
     pods = (group.pod for group in spec.groups)
     containers = (each for pod in pods for each in pod.containers + pod.init_containers)

@@ -188,6 +188,18 @@ class VolumeReader:
         return f"{TASK_DIR}/{directory}"
 
 
+class ImageVolumeReader(VolumeReader):
+    """An image has nothing of the host, so every mount is made. The agent gives it a /dev/shm."""
+
+    _scratch_left_alone = ("/dev/shm",)
+    _has_memory_volumes = False
+
+    def apply(self, container: Container, fields: Fields, moved: Mapping[str, str]) -> Container:
+        mounts = {path: Mount(host_path, path) for path, host_path in moved.items()}
+        mounts |= {each.mount.path: each.mount for each in self._mounts(container, fields)}
+        return replace(container, mounts=tuple(mounts.values()))
+
+
 def is_within(path: str, directory: str) -> bool:
     return path == directory or path.startswith(f"{directory.rstrip('/')}/")
 

@@ -1,20 +1,19 @@
 """A pod template as Kubernetes will get it, but for what differs from one replica to the next."""
 
 import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ganger.runtimes import TAINTS_LABEL, Runtime
 from ganger.units import resource_name
 from ganger_jobs.documents.fields import Fields
-from ganger_jobs.model.spec import Pod, ReplicaGroup
-from ganger_jobs.pods.placement import NodeChoice
+from ganger_jobs.model.spec import Container, Pod
+from ganger_jobs.pods.sources import Sources
 from ganger_jobs.pods.template import Template
 from ganger_jobs.runtimes.kubernetes.devices import VISIBLE_DEVICES
 from ganger_jobs.runtimes.kubernetes.host_paths import confine
 from ganger_jobs.runtimes.kubernetes.policy import Policy
 from ganger_jobs.runtimes.kubernetes.sources import PodEnvironmentReader, PodVolumes
 from ganger_jobs.runtimes.kubernetes.taints import tolerated
-from ganger_jobs.runtimes.podman import ImageTemplateReader
 
 _RESOURCE_NAMES = {"vcores": "cpu", "gpu": "nvidia.com/gpu"}
 _GANGERS_LABELS = "ganger/"
@@ -22,75 +21,68 @@ _SET_FOR_EACH_REPLICA = ("command", "args", "env")
 _FOR_A_SCHEDULER = ("nodeName", "schedulingGates")
 
 
-class KubernetesTemplateReader(ImageTemplateReader):
-    runtime = Runtime.KUBERNETES
-    runs_on = (Runtime.KUBERNETES.value,)
-    has_kubernetes_labels = True
-    # A Kubernetes node offers as many ports as it has room for pods, so each pod takes one.
-    least_ports = 1
+def passed_on(
+    template: Template,
+    containers: Mapping[str, Container],
+    environment: PodEnvironmentReader,
+    sources: Sources,
+    namespace: str,
+) -> Pod:
+    """The pod, with all that `containers`, by name, do not have kept in its `template`."""
+    pod, volumes = template.pod, PodVolumes(sources, namespace)
+    spec = {key: value for key, value in pod.data.items() if key not in _FOR_A_SCHEDULER}
+    # Ganger restarts replicas itself: a collective as a whole, and within the backoff limit.
+    spec["restartPolicy"] = "Never"
+    for key, named in (("containers", template.regular), ("initContainers", template.initial)):
+        in_order = sorted(named.items(), key=lambda each: pod.data[key].index(each[1].data))
+        spec[key] = [_container(name, fields, environment) for name, fields in in_order]
+    spec["volumes"] = [volumes.read(volume) for volume in pod.children("volumes")]
+    allowed = sources.site.namespaces.get(namespace)
+    if allowed is not None and not allowed.privileged:
+        confine(spec, pod, allowed.host_paths)
+    selector = pod.text_map("nodeSelector").items()
+    spec["nodeSelector"] = {k: v for k, v in selector if not k.startswith(_GANGERS_LABELS)}
+    if host_network := sources.site.host_addressing or pod.flag("hostNetwork"):
+        spec["hostNetwork"] = True
+        spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
+    return Pod(
+        containers=tuple(containers[name] for name in template.regular),
+        init_containers=tuple(containers[name] for name in template.initial),
+        files=tuple(volumes.files),
+        template=json.dumps(_without_gangers_affinity(spec, pod)),
+        host_network=host_network,
+    )
 
-    def read(self, replica_type: str, count: int, group: Fields) -> ReplicaGroup:
-        read, template = super().read(replica_type, count, group), group.child("template")
-        pod = template.child("spec")
-        containers = pod.children("containers") + pod.children("initContainers")
-        Policy(self._sources, self._namespace).check(template, containers)
-        if read.resources.get("gpu", 0) % 1:
-            pod.obstacle("Kubernetes gives a pod only whole GPUs")
-        if pod.has("resources"):
-            pod.obstacle("is not supported: give the containers their resources", "resources")
-        if pod.raw("resourceClaims"):
-            pod.obstacle("is not supported: only kube-scheduler allocates claims", "resourceClaims")
-        affinity = pod.child("affinity")
-        rules = [(affinity, "podAffinity"), (affinity, "podAntiAffinity")]
-        for fields, key in (*rules, (pod, "topologySpreadConstraints")):
-            if fields.raw(key):
-                fields.warn("has no effect: Ganger chooses the node", key)
-        for container in containers:
-            for entry in container.children("env"):
-                if entry.word("name") == VISIBLE_DEVICES:
-                    entry.warn(f"{VISIBLE_DEVICES} has no effect: it is set to the GPUs granted")
-        template.skip_all()
-        return read
 
-    def _pod(self, template: Template) -> Pod:
-        pod = template.pod
-        environment = PodEnvironmentReader(self._sources, self._namespace, template.amounts)
-        volumes = PodVolumes(self._sources, self._namespace)
-        containers = {
-            name: self._with_settings(template, name, fields, environment)
-            for name, fields in (template.regular | template.initial).items()
-        }
-        spec = {key: value for key, value in pod.data.items() if key not in _FOR_A_SCHEDULER}
-        # Ganger restarts replicas itself: a collective as a whole, and within the backoff limit.
-        spec["restartPolicy"] = "Never"
-        for key, named in (("containers", template.regular), ("initContainers", template.initial)):
-            in_order = sorted(named.items(), key=lambda each: pod.data[key].index(each[1].data))
-            spec[key] = [_container(name, fields, environment) for name, fields in in_order]
-        spec["volumes"] = [volumes.read(volume) for volume in pod.children("volumes")]
-        allowed = self._sources.site.namespaces.get(self._namespace)
-        if allowed is not None and not allowed.privileged:
-            confine(spec, pod, allowed.host_paths)
-        selector = pod.text_map("nodeSelector").items()
-        spec["nodeSelector"] = {k: v for k, v in selector if not k.startswith(_GANGERS_LABELS)}
-        if host_network := self._sources.site.host_addressing or pod.flag("hostNetwork"):
-            spec["hostNetwork"] = True
-            spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
-        return Pod(
-            containers=tuple(containers[name] for name in template.regular),
-            init_containers=tuple(containers[name] for name in template.initial),
-            files=tuple(volumes.files),
-            template=json.dumps(_without_gangers_affinity(spec, pod)),
-            host_network=host_network,
-        )
+def check_template(
+    template: Template, resources: Mapping[str, float], sources: Sources, namespace: str
+) -> None:
+    """Refuse what the site or Kubernetes does not allow. The rest counts as read."""
+    pod = template.pod
+    containers = pod.children("containers") + pod.children("initContainers")
+    Policy(sources, namespace).check(template.fields, containers)
+    if resources.get("gpu", 0) % 1:
+        pod.obstacle("Kubernetes gives a pod only whole GPUs")
+    if pod.has("resources"):
+        pod.obstacle("is not supported: give the containers their resources", "resources")
+    if pod.raw("resourceClaims"):
+        pod.obstacle("is not supported: only kube-scheduler allocates claims", "resourceClaims")
+    affinity = pod.child("affinity")
+    rules = [(affinity, "podAffinity"), (affinity, "podAntiAffinity")]
+    for fields, key in (*rules, (pod, "topologySpreadConstraints")):
+        if fields.raw(key):
+            fields.warn("has no effect: Ganger chooses the node", key)
+    for container in containers:
+        for entry in container.children("env"):
+            if entry.word("name") == VISIBLE_DEVICES:
+                entry.warn(f"{VISIBLE_DEVICES} has no effect: it is set to the GPUs granted")
+    template.fields.skip_all()
 
-    def _node_choice(self, template: Template) -> NodeChoice:
-        choice = super()._node_choice(template)
-        asked = {name for requests, _ in template.amounts.values() for name in requests}
-        resources = (_RESOURCE_NAMES.get(name, name) for name in sorted(asked))
-        choice.selector[TAINTS_LABEL] = tolerated(
-            template.pod, resources, self._sources.fleet.taints
-        )
-        return choice
+
+def tolerated_taints(template: Template, known: Iterable[str]) -> tuple[str, ...]:
+    asked = {name for requests, _ in template.amounts.values() for name in requests}
+    resources = (_RESOURCE_NAMES.get(name, name) for name in sorted(asked))
+    return tolerated(template.pod, resources, known)
 
 
 def _container(name: str, fields: Fields, environment: PodEnvironmentReader) -> dict[str, Any]:
