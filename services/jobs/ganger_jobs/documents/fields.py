@@ -86,10 +86,12 @@ class Fields:
     def warn(self, message: str, key: str = "") -> None:
         self.notes.warnings.append(self._located(message, key))
 
-    def obstacle(self, message: str, key: str = "") -> None:
+    def obstacle(
+        self, message: str, key: str = "", *, error_type: type[GangerError] = GangerError
+    ) -> None:
         """Something that Kubeflow would accept, but that keeps the job from running here."""
         if self.notes.to_run:
-            raise self.error(message, key)
+            raise self.error(message, key, error_type=error_type)
         self.warn(f"would be refused on submission: {message}", key)
 
     def has(self, key: str) -> bool:

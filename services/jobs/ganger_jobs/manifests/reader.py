@@ -19,6 +19,7 @@ from ganger_jobs.manifests.template import NoImageError
 from ganger_jobs.model.fleet import Fleet
 from ganger_jobs.model.options import SubmitOptions
 from ganger_jobs.model.spec import JobSpec
+from ganger_jobs.pods.placement import OtherRuntimeError
 from ganger_jobs.pods.sources import Sources
 from ganger_jobs.runtimes import RUNTIMES, runtimes_to_try
 from ganger_jobs.site import Site
@@ -104,9 +105,9 @@ def read_manifests(
                     lone_jobs[name, text] = documents
             elif not sources.add(document):
                 passed_over.append(document)
-                general.append(f"{_describe(document)} is not a training job, and was skipped")
+                general.append(f"{_not_a_job(document)}, and was skipped")
     if not jobs:
-        found = f": {general[0].removesuffix(', and was skipped')}" if general else ""
+        found = f": {_not_a_job(passed_over[0])}" if passed_over else ""
         message = f"no job in {', '.join(names) or 'the request'}{found}; {_kinds_offered()}"
         raise GangerError(Reason.INVALID_MANIFEST, message)
     for document in passed_over:
@@ -222,7 +223,7 @@ def _read_one(
     best.warnings.extend(
         f"runs with {best.spec.runtime}, not {runtime}: {error.message}"
         for runtime, error in telling.items()
-        if "asks for the runtime" not in error.message
+        if not isinstance(error, OtherRuntimeError)
     )
     return best._replace(alternatives=(*others, *without_mounts(readings)))
 
@@ -270,12 +271,11 @@ def _kinds_offered() -> str:
     return f"Ganger runs {', '.join(FRAMEWORKS)}"
 
 
-def _describe(document: Fields) -> str:
+def _not_a_job(document: Fields) -> str:
     name = document.child("metadata").data.get("name")
     kind = document.word("kind")
-    return (
-        f"{document.notes.source}: {kind} {name!r}" if name else f"{document.notes.source}: {kind}"
-    )
+    what = f"{kind} {name!r}" if name else kind
+    return f"{document.notes.source}: {what} is not a training job"
 
 
 def _stands_in(spec: JobSpec, site: Site) -> bool:

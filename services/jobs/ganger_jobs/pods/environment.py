@@ -80,8 +80,11 @@ class EnvironmentReader:
     def _literal(self, entry: Fields, name: str, value: bytes, kind: SourceKind) -> EnvVar:
         entry.check_variable_name(name, "")
         self._sources.count_copy(len(name) + len(value) + ITEM_BYTES, entry)
-        text = value.decode(errors="replace")
-        if "\0" in text or text.encode() != value:
+        try:
+            text = value.decode()
+        except UnicodeDecodeError:
+            text = None
+        if text is None or "\0" in text:
             raise entry.error(f"the value for {name} is not text, so it cannot be a variable")
         variable = EnvVar(name, text, Origin.LITERAL)
         if kind is SourceKind.SECRET:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ganger.errors import GangerError
 from ganger.runtimes import RUNTIME_LABEL, Runtime
 from ganger_jobs.documents.fields import Fields
 
@@ -9,6 +10,10 @@ _HOST_LABEL = "kubernetes.io/hostname"
 _NAME_FIELD = "metadata.name"
 _PARTITION_LABEL = "ganger/partition"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class OtherRuntimeError(GangerError):
+    """The job has chosen another runtime, so it needs no warning that this one was passed over."""
 
 
 class NodeChoice(NamedTuple):
@@ -39,7 +44,8 @@ def read_node_choice(
     if on_hosts and "linux" in selector.get("kubernetes.io/os", ()):
         del selector["kubernetes.io/os"]
     if runtime not in (asked := selector.get(RUNTIME_LABEL, (runtime,))):
-        pod.obstacle(f"asks for the runtime {' or '.join(asked)}, not {runtime}")
+        message = f"asks for the runtime {' or '.join(asked)}, not {runtime}"
+        pod.obstacle(message, error_type=OtherRuntimeError)
     selector[RUNTIME_LABEL] = runs_on
     nodes = selector.pop(_NAME_FIELD, ())
     return NodeChoice(selector, nodes, next(iter(partitions), None))
