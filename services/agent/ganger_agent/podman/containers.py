@@ -19,7 +19,7 @@ from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.accounts import Account, account_for
 from ganger_agent.process.mounts import mount_plan
-from ganger_agent.process.plan import CREATING, PYTHON, TASK_DIR, deadline_file
+from ganger_agent.process.plan import CREATING, PYTHON, TASK_DIR, deadline_file, needs_directory
 from ganger_agent.process.run_as import account_of
 
 AGENT_LABEL, TASK_LABEL = "ganger/agent", "ganger/task"
@@ -196,7 +196,7 @@ class Containers:
         deadline = Path(deadline_file(self._task_directory))
         deadline.touch()
         flags = [f"--volume={deadline}:{deadline}:ro"]
-        if self._task.files or TASK_DIR.encode() in self._task.SerializeToString():
+        if needs_directory(self._task):
             flags.append(f"--volume={self._task_directory}:{self._task_directory}")
         for position, mount in enumerate(container.mounts):
             bind = mount_plan(mount, self._fill)

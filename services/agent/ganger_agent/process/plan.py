@@ -6,7 +6,7 @@ import shutil
 import socket
 import stat
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 
@@ -14,7 +14,7 @@ import psutil
 
 from ganger.limits import MAX_AMOUNT, MAX_TASK_FILES
 from ganger.v1.agent_pb2 import Assignment
-from ganger.v1.task_pb2 import Container, TaskFile
+from ganger.v1.task_pb2 import Container, Task, TaskFile
 from ganger_agent.keeper.spawn import StartError, node_fault
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.accounts import Account, account_for
@@ -108,7 +108,7 @@ def prepare(
     }
     for port in grant.ports:
         _check_port(port)
-    if task.files or TASK_DIR.encode() in task.SerializeToString():
+    if needs_directory(task):
         python = sys.executable if in_image is None else "python3"
         if account.ids is not None:
             _check_way_in(Path(directory), account.name, account.ids)
@@ -116,6 +116,20 @@ def prepare(
     elif any(each.mounts for each in (*inits, *task.containers)):
         _write_files(Path(directory), (), account, "")
     return plan
+
+
+def needs_directory(task: Task) -> bool:
+    """Whether the task has files, or names its directory where the agent fills that in."""
+    return bool(task.files) or any(TASK_DIR in text for text in _fillable_texts(task))
+
+
+def _fillable_texts(task: Task) -> Iterator[str]:
+    yield from task.memory_directories
+    for container in (*task.init_containers, *task.containers):
+        yield from (*container.command, *container.pre_stop, container.working_directory)
+        yield from container.env.values()
+        for mount in container.mounts:
+            yield from (mount.host_path, mount.path, mount.create_within)
 
 
 def deadline_file(directory: str) -> str:
