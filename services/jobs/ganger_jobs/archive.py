@@ -124,4 +124,5 @@ def _filters(request: jobs_pb2.ListJobsRequest) -> tuple[list[str], list[object]
     }
     wanted = {test: value for test, value in wanted.items() if value}
     states = ", ".join(str(int(state)) for state in set(request.states))
-    return [*wanted, *[f"state IN ({states})"] * bool(states)], list(wanted.values())
+    tests = [*wanted, f"state IN ({states})"] if states else [*wanted]
+    return tests, list(wanted.values())

@@ -169,4 +169,4 @@ def _is_little(request: jobs_pb2.SubmitJobsRequest) -> bool:
 def _bounded(warnings: list[str]) -> list[str]:
     distinct = list(dict.fromkeys(warnings))
     extra = len(distinct) - MAX_WARNINGS
-    return distinct[:MAX_WARNINGS] + [f"and {extra:,} more warnings"] * (extra > 0)
+    return [*distinct[:MAX_WARNINGS], f"and {extra:,} more warnings"] if extra > 0 else distinct

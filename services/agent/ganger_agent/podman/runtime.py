@@ -127,7 +127,7 @@ class PodmanRuntime(ProcessRuntime):
         if not task.use_images:
             return command
         main = self._podman.container_name(task.id, len(task.init_containers))
-        flags = ["--interactive", *["--tty"] * command.HasField("terminal")]
+        flags = ["--interactive", "--tty"] if command.HasField("terminal") else ["--interactive"]
         wrapped = ExecCommand()
         wrapped.CopyFrom(command)
         # A task counts as running a moment before podman has started its container.

@@ -95,9 +95,10 @@ def notes_on(job: Job, now: float) -> Iterator[str]:
         status = interrupted.status
         what = _INTERRUPTIONS.get(status.stop.cause, "was interrupted")
         ended = status.end_time if status.HasField("end_time") else now
-        ago = f" {_span(now - ended)} ago" * (now - ended >= 1)
+        ago = f" {_span(now - ended)} ago" if now - ended >= 1 else ""
         cause = status.stop.message or status.message
-        yield f"{interrupted.name} {what}{ago}, which costs no retry" + f": {cause}" * bool(cause)
+        note = f"{interrupted.name} {what}{ago}, which costs no retry"
+        yield f"{note}: {cause}" if cause else note
     for replica in job.live:
         if (grant := replica.grant) and grant.state == grant_pb2.GRANT_STATE_MARKED:
             when = f"in {_span(grant.stop.kill_time - now)}"

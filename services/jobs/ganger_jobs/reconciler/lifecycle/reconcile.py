@@ -118,11 +118,8 @@ def give_up(job: Job, cause: str, now: float) -> None:
 
 def require_unfinished(job: job_pb2.Job, action: str) -> None:
     if job.state in OVER:
-        state = state_name(job).lower()
-        message = (
-            f"job {job.name} has {'been ' * (state == 'deleted')}{state}, so it cannot {action}"
-        )
-        raise GangerError(Reason.WRONG_STATE, message)
+        fate = "been deleted" if job.state == job_pb2.JOB_STATE_DELETED else state_name(job).lower()
+        raise GangerError(Reason.WRONG_STATE, f"job {job.name} has {fate}, so it cannot {action}")
 
 
 def reconcile(job: Job, rules: Rules, now: float) -> float | None:

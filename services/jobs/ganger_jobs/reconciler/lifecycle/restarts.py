@@ -161,7 +161,7 @@ def _restart(job: Job, replicas: list[Replica], culprit: Replica | None, now: fl
         delay = _back_off(job, replicas, culprit, now)
         job.view.retries += 1
         limit = job.spec.run_policy.backoff_limit
-        retry = f"retry {job.view.retries}" + f" of {limit}" * (limit is not None)
+        retry = f"retry {job.view.retries}" + ("" if limit is None else f" of {limit}")
         message = (
             f"{culprit.describe_end()}; restarting {who} in {format_duration(delay)} ({retry})"
         )

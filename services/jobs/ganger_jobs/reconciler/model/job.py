@@ -185,7 +185,7 @@ class Job:
                 ids.add(replica.id)
             elif ids:
                 ids.discard(replica.id)
-        counted_as = phase if done else "active" * active
+        counted_as = phase if done else ("active" if active else "")
         if counted_as != replica.counted_as:
             self._counts[replica.id.type, replica.counted_as] -= 1
             self._counts[replica.id.type, counted_as] += 1

@@ -199,6 +199,6 @@ class Replica:
         if status.outcome == task_pb2.TASK_OUTCOME_INIT_FAILED:
             what = "failed in an init container"
         else:
-            what = "ran out of memory and " * status.out_of_memory
+            what = "ran out of memory and " if status.out_of_memory else ""
             what += f"exited with code {status.exit_code}"
-        return f"{self.name} {what}" + f" ({status.message})" * bool(status.message)
+        return f"{self.name} {what}" + (f" ({status.message})" if status.message else "")
