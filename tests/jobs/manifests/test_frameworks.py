@@ -5,6 +5,8 @@ import json
 import pytest
 
 from ganger_common.settings import GRACE_SECONDS
+from ganger_jobs.frameworks import framework_of
+from ganger_jobs.model.stored import dump_spec, load_spec
 from tests.jobs.manifests.builders import (
     ids,
     main_of,
@@ -282,3 +284,31 @@ def test_what_a_kind_refuses(document, message):
 def test_torchrun_leaves_the_kill_of_its_workers_to_the_grace_period():
     variables = main_of(manifest("PyTorchJob", {"Worker": 2})).env
     assert float(variables["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"]) > GRACE_SECONDS
+
+
+ELASTIC = {"min": 1, "max": 2, "processes": "", "backend": "c10d", "host": "", "port": None}
+ELASTIC |= {"id": "", "max_restarts": None, "conf": ["a=b"], "standalone": False}
+POLICY = {"minReplicas": 1, "maxReplicas": 2, "rdzvConf": [{"key": "a", "value": "b"}]}
+
+
+@pytest.mark.parametrize(
+    ("document", "stored"),
+    [
+        (manifest("JAXJob"), {}),
+        (manifest(spec=DYNAMIC), {"all_workers": False, "dynamic": True}),
+        (manifest("PyTorchJob", spec={"nprocPerNode": 2}), {"processes": "2", "elastic": None}),
+        (
+            manifest("PyTorchJob", spec={"elasticPolicy": POLICY}),
+            {"processes": "", "elastic": ELASTIC},
+        ),
+        (
+            manifest("MPIJob", MPI, spec={"slotsPerWorker": 4}),
+            {"slots": 4, "main_container": "", "hydra": False, "launcher_works": False},
+        ),
+    ],
+)
+def test_settings_are_stored_as_the_first_release_stored_them(document, stored):
+    framework = rules(document)
+    data = dump_spec(framework.spec)
+    assert json.loads(data)[1]["settings"] == stored
+    assert framework_of(load_spec(data)).settings == framework.settings

@@ -86,6 +86,12 @@ def test_a_runtime_that_is_ruled_out_is_explained():
     assert "whole GPUs" in refusal(part).message
 
 
+def test_a_job_that_chose_its_runtime_is_not_told_of_the_others():
+    chosen = manifest(pod={"nodeSelector": {"ganger/runtime": "podman"}})
+    job = read(chosen, on="kubernetes podman")
+    assert (job.spec.runtime, job.warnings) == ("podman", [])
+
+
 def test_podman_gets_the_entrypoint_and_mounts_and_nothing_of_the_submitters_shell():
     document = manifest(command=None, args=["/data/$(GANGER_JOB)"], pod=CLAIM, volumeMounts=MOUNT)
     site = {"claims": {"data": "/srv/data"}, "images": {"img": {"entrypoint": ["host"]}}}
