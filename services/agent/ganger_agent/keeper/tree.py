@@ -301,6 +301,7 @@ class Tree:
             self._put_off(container)
         elif code:
             self._end("INIT_FAILED", f"init container {what}", overrun)
+            self.result |= {"init_container": container.name, "init_exit_code": code}
         else:
             self._proceed()
 

@@ -43,7 +43,6 @@ TREND_SECONDS = 5.0
 SAME_TIME_SECONDS = 2.0
 """How near a task's death must be to a kill by the kernel to be put down to it."""
 KILLED = 128 + signal.SIGKILL
-_INIT_KILLED = f"exited with code {KILLED}"
 _NOTE = "short_of_memory"
 
 log = structlog.get_logger()
@@ -277,7 +276,7 @@ class MemoryWatcher:
 
     def _claim_kill(self, task: TaskHandle, result: Message) -> Message | None:
         """For a process that was never weighed, as when the agent was away."""
-        by_sigkill = result.get("exit_code") == KILLED or _INIT_KILLED in result.get("message", "")
+        by_sigkill = KILLED in (result.get("exit_code"), result.get("init_exit_code"))
         if not by_sigkill and not result.get("out_of_memory"):
             return None
         end = result.get("end_time") or time.time()

@@ -17,6 +17,8 @@ _FACTS = {"user": str, "grant": int, "boot": str, "keeper": str, "log_size": int
 _FACTS_OF_RESULTS = {
     "message": str,
     "exit_code": (int, type(None)),
+    "init_container": str,
+    "init_exit_code": int,
     "start_time": _NUMBER,
     "end_time": _NUMBER,
     **dict.fromkeys(("out_of_memory", "signalled", "killed", "port_taken"), bool),
