@@ -183,7 +183,7 @@ class JobsCore:
         job = self.registry.jobs.get(entry.job.uid)
         if job is None:
             return explain_end(entry.job)
-        away = self._unheard or [NODES] * (self._tasks.link is None)
+        away = self._unheard or ([NODES] if self._tasks.link is None else [])
         if away and job.demand_id and not job.over:
             return demand_pb2.Explanation(
                 reason="SERVICE_AWAY",

@@ -199,7 +199,7 @@ class Registry:
             _, expired = self._expired.get(ref.name, (0, None))
             if deleted and expired and ref.namespace in ("", expired.job.namespace):
                 return expired
-            where = f" in the namespace {ref.namespace!r}" * bool(ref.namespace)
+            where = f" in the namespace {ref.namespace!r}" if ref.namespace else ""
             raise GangerError(Reason.NOT_FOUND, f"there is no job named {ref.name!r}{where}")
         if len(named) > 1:
             namespaces = ", ".join(sorted(entry.job.namespace for entry in named))
