@@ -73,15 +73,16 @@ def can_use_room(cluster: ClusterState, wait_class: WaitClass) -> bool:
     )
 
 
+def waiting_users(cluster: ClusterState, leaf: Account) -> set[str]:
+    return {each.user for each in cluster.waitlist.in_leaf(leaf) if can_use_room(cluster, each)}
+
+
 def active_users(cluster: ClusterState, leaf: Account) -> set[str]:
     """The users who want more, or will once their victims have gone."""
-    waiting = {
-        wait_class.user for wait_class in leaf.wait_classes if can_use_room(cluster, wait_class)
-    }
     losing = {
         u for u, usage in leaf.users.items() if min(usage.pending_change.values(), default=0) < 0
     }
-    return waiting | losing
+    return waiting_users(cluster, leaf) | losing
 
 
 def weight(leaf: Account, user: str) -> float:
@@ -122,7 +123,7 @@ def _dominant(leaf: Account, usage: Usage, name: str) -> float:
 
     Counted resource by resource, users with unlike needs would stall each other beside idle nodes.
     """
-    size, whole = leaf.partition.size, leaf.partition.size[name]
+    size, whole = leaf.partition_size, leaf.partition_size[name]
     return max([usage.later(n) * whole / total for n, total in size.items() if total] or [0])
 
 

@@ -59,7 +59,7 @@ class DemandChanges:
         job.gone = True
         cluster.wait_records_changed.pop(job, None)
         cluster.events += 1
-        if job.entries or job.tasks:
+        if job.tasks or job in cluster.waitlist.by_job:
             cluster.pending.needs_pass = True
         self.admitter.count(job, -1)
         for deadlines in (self.timeouts, self.expiries):

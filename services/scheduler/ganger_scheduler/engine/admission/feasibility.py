@@ -98,7 +98,7 @@ def never(cluster: ClusterState, queue: str, unit: PlacementUnit) -> Explanation
     if limit and limit.account and could_ever_fit(cluster, unit):
         path, partition_name, name = (
             limit.account.queue.path,
-            limit.account.partition.name,
+            limit.account.partition,
             limit.resource,
         )
         used = limit.account.peak(name)

@@ -45,6 +45,8 @@ class Cleanup:
         for name, partition in list(cluster.partitions.items()):
             if not partition.nodes and name not in names:
                 del cluster.partitions[name]
+                for account in partition.accounts.values():
+                    cluster.waitlist.for_limit.pop(account, None)
                 continue
             partition.keep(shapes)
             _trim(partition.size)

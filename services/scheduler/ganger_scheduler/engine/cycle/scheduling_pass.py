@@ -46,7 +46,8 @@ class SchedulingPass:
 
     def retry_claims(self, job: Job, units: int) -> None:
         """Let a job take up the claims that it had, before anyone else gets at their room."""
-        while units and any(self._attempt(entry, retry=True) for entry in list(job.entries)):
+        entries_of = self._waitlist.entries_of
+        while units and any(self._attempt(entry, retry=True) for entry in list(entries_of(job))):
             units -= 1
 
     def wake_parked(self, ended: list[GrantedTask] | None) -> None:
@@ -62,9 +63,9 @@ class SchedulingPass:
         waitlist.wake_all(waitlist.for_any_change)
         if not cluster.config.preemption.enabled:
             return
-        for leaf in waitlist.accounts:
+        for leaf, wait_classes in waitlist.by_leaf.items():
             inside = preempts_inside(cluster, leaf)
-            for wait_class in leaf.wait_classes:
+            for wait_class in wait_classes:
                 if not wait_class.never_fits and (
                     inside or is_entitled(cluster, leaf.queue.path, wait_class.unit)
                 ):
@@ -72,7 +73,8 @@ class SchedulingPass:
         if not any(partition.loans for partition in cluster.partitions.values()):
             return
         for wait_class in self._reservations.holders():
-            if wait_class.account.partition.loans and may_call_in(cluster, wait_class, ended):
+            loans = cluster.partitions[wait_class.account.partition].loans
+            if loans and may_call_in(cluster, wait_class, ended):
                 waitlist.wake(wait_class)
 
     def serve(self) -> None:
@@ -225,7 +227,8 @@ class SchedulingPass:
 
     def _choose_victims(self, entry: WaitEntry, retry: bool) -> EvictionPlan | None:
         job, wait_class, reservations = entry.job, entry.wait_class, self._reservations
-        reserved = wait_class.stage is Stage.NEW and bool(wait_class.account.partition.loans)
+        loans = self._cluster.partitions[wait_class.account.partition].loans
+        reserved = wait_class.stage is Stage.NEW and bool(loans)
         if reserved and not retry:
             holds = reservations.holders().get(wait_class) is job
             reserved = holds and not reservations.would_delay_a_gang(job, wait_class.unit)
@@ -256,7 +259,7 @@ class SchedulingPass:
             cluster, unit, allowed
         )
         if wait_class.never_fits and wait_class.account.splits_users:
-            self._waitlist.wake_all(wait_class.account.parked)
+            self._waitlist.wake_limited_by(wait_class.account)
 
     def _park(self, entry: WaitEntry, obstacle: Obstacle) -> bool:
         wait_class, waitlist = entry.wait_class, self._waitlist
@@ -270,7 +273,7 @@ class SchedulingPass:
             waitlist.park(wait_class, waitlist.for_any_change)
         else:
             if obstacle.account:
-                waitlist.park(wait_class, obstacle.account.parked)
+                waitlist.park_for_limit(wait_class, obstacle.account)
             if not obstacle.account or self._cluster.lenders:
                 waitlist.park_for_room(wait_class)
         return False

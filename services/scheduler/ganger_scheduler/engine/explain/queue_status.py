@@ -44,7 +44,8 @@ def snapshot(cluster: ClusterState) -> list[QueueStatus]:
             account = partition.accounts[path]
             used = borrowed[account]
             add(used, tuple(account.used.items()))
-            in_use = any(used.values()) or any(waiting[account].values()) or account.ledger.tasks
+            killable = account.ledger.grant_ids
+            in_use = any(used.values()) or any(waiting[account].values()) or killable
             if not name or in_use or (partition.nodes and account.queue.can_access(name)):
                 share = QueueShare(
                     name,
@@ -52,7 +53,7 @@ def snapshot(cluster: ClusterState) -> list[QueueStatus]:
                     public(account.maximum),
                     public(used),
                     public(waiting[account]),
-                    tuple(sorted(task.grant.id for task in account.ledger.tasks)),
+                    tuple(sorted(killable)),
                     public(account.ledger.total),
                 )
                 found.append(share)

@@ -42,9 +42,9 @@ def explain(cluster: ClusterState, job: Job, projector: Projector | None) -> Exp
 def _reason(cluster: ClusterState, job: Job, projector: Projector | None) -> Explanation:
     if any(not claim.for_restart for claim in job.claims):
         return _preempting(cluster, job)
-    if not job.entries:
+    if job not in cluster.waitlist.by_job:
         return _stopping(job)
-    entry = first_entry(job)
+    entry = first_entry(cluster, job)
     wait_class, obstacle = entry.wait_class, entry.wait_class.obstacle
     if obstacle is None:
         return _NOT_TRIED
@@ -92,7 +92,7 @@ def _stopping(job: Job) -> Explanation:
 def _preempting(cluster: ClusterState, job: Job) -> Explanation:
     placements = [placement for claim in job.claims for placement in claim.placements]
     victims = [task for claim in job.claims for task in claim.victims] or list(
-        dict.fromkeys(task for placement in placements for task in placement.node.leaving)
+        dict.fromkeys(task for each in placements for task in cluster.tasks_of(each.node.leaving))
     )
     ends: dict[Job, float] = {}
     for task in victims:
@@ -182,7 +182,7 @@ def _limit(job: Job, limit: Obstacle) -> Explanation:
     assert limit.account and limit.usage
     path, partition_name, name = (
         limit.account.queue.path,
-        limit.account.partition.name,
+        limit.account.partition,
         limit.resource,
     )
     if limit.why is Why.USER_LIMIT:
@@ -227,7 +227,8 @@ def _reserved(cluster: ClusterState, job: Job, obstacle: Obstacle) -> Explanatio
     gang = obstacle.gang
     assert gang
     message = f"the free room is reserved for job {gang.name} ({gang.user}), which comes before it"
-    start = forecast(cluster, gang, gang.entries[0].wait_class.unit) if gang.entries else None
+    entries = cluster.waitlist.entries_of(gang)
+    start = forecast(cluster, gang, entries[0].wait_class.unit) if entries else None
     if not start or start.time == math.inf:
         return Explanation(Why.RESERVED, message, f"wait for {gang.name} to start")
     message += f" and is due to start {_in(cluster, start.time)}"

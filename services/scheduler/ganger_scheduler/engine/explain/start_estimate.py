@@ -24,8 +24,8 @@ MAX_LOOKED_AT = 2000
 """Tasks, when looking for a few jobs to name."""
 
 
-def first_entry(job: Job) -> WaitEntry:
-    return min(job.entries, key=lambda entry: entry.rank)
+def first_entry(cluster: ClusterState, job: Job) -> WaitEntry:
+    return min(cluster.waitlist.entries_of(job), key=lambda entry: entry.rank)
 
 
 def other_job(job: Job, end: float = math.inf) -> OtherJob:
@@ -55,7 +55,7 @@ def _hinders(cluster: ClusterState, task: GrantedTask, wait_class: WaitClass) ->
         return obstacle.usage in task.usages and obstacle.resource in task.shape.resources
     node, free = task.node, task.node.room.free
     return any(
-        node.partition in usable_partitions(cluster, shape)
+        cluster.partition_of(node) in usable_partitions(cluster, shape)
         and node.spec.schedulable
         and node.suits(shape)
         and all(node.size.get(name, 0) >= amount for name, amount in shape.need)
@@ -70,7 +70,7 @@ def _hinders(cluster: ClusterState, task: GrantedTask, wait_class: WaitClass) ->
 def with_outlook(
     cluster: ClusterState, projector: Projector, entry: WaitEntry, found: Explanation
 ) -> Explanation:
-    ahead, number = _ahead(entry)
+    ahead, number = _ahead(cluster, entry)
     awaited = islice(in_the_way(cluster, entry), MAX_NAMED)
     start, outlook = _estimate(cluster, projector, entry, first=not number)
     return replace(
@@ -83,11 +83,11 @@ def with_outlook(
     )
 
 
-def _ahead(entry: WaitEntry) -> tuple[list[Job], int]:
+def _ahead(cluster: ClusterState, entry: WaitEntry) -> tuple[list[Job], int]:
     """The first few jobs that come before an entry, and how many there are."""
     heads: list[WaitEntry] = []
     number = 0
-    for wait_class in entry.wait_class.account.wait_classes:
+    for wait_class in cluster.waitlist.in_leaf(entry.wait_class.account):
         if not wait_class.never_fits and wait_class.stage is not Stage.CLAIMING:
             before = bisect_left(wait_class.entries, (entry.rank,))
             heads += wait_class.entries[: min(before, MAX_NAMED)]
@@ -153,7 +153,8 @@ def _expected(cluster: ClusterState, start: float, condition: str) -> tuple[floa
 
 
 def _unknown(cluster: ClusterState, job: Job) -> str:
-    others = in_the_way(cluster, first_entry(job)) if job.entries else ()
+    waits = job in cluster.waitlist.by_job
+    others = in_the_way(cluster, first_entry(cluster, job)) if waits else ()
     unlimited = (other.name for other in others if other.end_time() == math.inf)
     if not (names := list(islice(unlimited, MAX_NAMED))):
         return "unknown: no time limit of running work tells"

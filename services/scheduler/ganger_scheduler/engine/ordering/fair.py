@@ -14,7 +14,7 @@ class Fair(JobOrdering):
     def key(self, job: Job, leaf: Account) -> tuple[float, ...]:
         # Jobs that ask for no memory are told apart by their dominant share.
         held = tuple(item for item in job.held.items() if item[1])
-        use: tuple[float, ...] = (job.held[MEMORY], leaf.partition.share(held))
+        use: tuple[float, ...] = (job.held[MEMORY], leaf.share(held))
         if not leaf.queue.size_based_weight:
             return use
         wanted = sum(

@@ -7,7 +7,7 @@ from ganger_scheduler.queues import QueueOrder
 def queue_rank(account: Account, *, borrowing: bool) -> tuple[object, ...]:
     """Lowest use over guarantee first, and queues with no guarantee last."""
     if account.parent is None or len(account.parent.children) == 1:
-        return (account.partition.name,)
+        return (account.partition,)
     load = account.load(with_borrowed=borrowing)
     fraction = account.fraction
     use = [round(share / fraction, 9) for share in load] if fraction else load

@@ -9,6 +9,7 @@ from ganger_scheduler.engine.resources.amounts import add, tally
 from ganger_scheduler.engine.resources.free_resources import FreeResources
 from ganger_scheduler.engine.resources.shapes import PlacementUnit
 from ganger_scheduler.engine.state.nodes import SchedulerNode, TaskPlacement, can_host
+from ganger_scheduler.engine.state.policies import Policies
 
 MAX_TASKS = 128
 MAX_NODES = 256
@@ -25,7 +26,8 @@ def needs_search(unit: PlacementUnit) -> bool:
 class MixedGangSearch:
     """Tries each way to fill each node, the fullest first. All its searches share one budget."""
 
-    def __init__(self, unit: PlacementUnit) -> None:
+    def __init__(self, unit: PlacementUnit, policies: Policies) -> None:
+        self._pick_devices = policies.pick_devices
         self._shapes = [shape for shape, _ in unit.members]
         self._counts = tuple(count for _, count in unit.members)
         self.steps_left = MAX_STEPS
@@ -93,10 +95,8 @@ class MixedGangSearch:
             self.steps_left -= 1
             if self.steps_left < 0:
                 return
-            after, more = (
-                room.copy(),
-                [TaskPlacement(node, shape, g) for g in node.pick_devices(room, shape, count)],
-            )
+            picks = self._pick_devices(node.spec, room, shape, count)
+            after, more = room.copy(), [TaskPlacement(node, shape, gpus) for gpus in picks]
             for placement in more:
                 after.take(shape, placement.gpus)
             rest = (*left[:first], left[first] - count, *left[first + 1 :])

@@ -84,7 +84,8 @@ def propose(
 ) -> list[TaskPlacement] | None:
     """Placements for every task of a unit, or None.
 
-    Unlike tasks take room from the real nodes while it runs, and give it back before it returns.
+    It changes live state while it runs: unlike tasks take room from the real nodes, so that each
+    shape sees the last, and a `finally` gives the room back.
     """
     if len(unit.members) == 1:
         shape, count = unit.members[0]
@@ -111,7 +112,7 @@ def _search(
     for reserved in reserved_rooms:
         for row in reserved.rows.tolist():
             rooms.pop(reserved.partition.nodes[row], None)
-    return MixedGangSearch(unit).solve(rooms)
+    return MixedGangSearch(unit, cluster.policies).solve(rooms)
 
 
 def _together(
@@ -126,19 +127,21 @@ def _together(
             found = _spread(cluster, shape, count, reserved_rooms, allowed, placements)
             if len(found) < count:
                 return None
-            _apply_tentatively(found, FreeResources.take)
+            _apply_tentatively(cluster, found, FreeResources.take)
             placements += found
         return placements
     finally:
-        _apply_tentatively(placements, FreeResources.give)
+        _apply_tentatively(cluster, placements, FreeResources.give)
 
 
 def _apply_tentatively(
-    placements: list[TaskPlacement], change: Callable[[FreeResources, Shape, tuple[int, ...]], None]
+    cluster: ClusterState,
+    placements: list[TaskPlacement],
+    change: Callable[[FreeResources, Shape, tuple[int, ...]], None],
 ) -> None:
     for node, shape, gpus in placements:
         change(node.room, shape, gpus)
-        node.partition.changed[node] = None
+        cluster.partition_of(node).changed[node] = None
 
 
 def _spread(
@@ -155,7 +158,7 @@ def _spread(
         for row, taken in _seats(partition, shape, count - len(placements), reserved_rooms, peers):
             node = partition.nodes[row]
             preferred = partition.best_device(shape, row) if 0 < shape.device_share < ONE else 0
-            picks = node.pick_devices(node.open(), shape, taken, preferred)
+            picks = cluster.policies.pick_devices(node.spec, node.open(), shape, taken, preferred)
             placements += [TaskPlacement(node, shape, gpus) for gpus in picks]
         if len(placements) == count:
             break
@@ -214,7 +217,7 @@ def _preferences(
             partition.named(NOTHING, shape.racks),
             np.isin(partition.racks, partition.racks[named]),
         ]
-    if rows := [placement.node.row for placement in peers if placement.node.partition is partition]:
+    if rows := [node.row for node, _, _ in peers if node.spec.partition == partition.name]:
         beside = np.zeros(len(copies), np.bool_)
         beside[rows] = True
         nearby = np.isin(partition.racks, partition.racks[rows])

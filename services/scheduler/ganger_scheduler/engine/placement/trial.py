@@ -35,7 +35,7 @@ class Trial:
         self._rooms: dict[SchedulerNode, FreeResources] = {}
         self._freed: dict[Shape, dict[SchedulerNode, None]] = {shape: {} for shape in self.unseated}
         self._untouched = {shape: self._with_room(shape) for shape in self.unseated}
-        self._search = MixedGangSearch(unit) if needs_search(unit) else None
+        self._search = MixedGangSearch(unit, cluster.policies) if needs_search(unit) else None
 
     def __enter__(self) -> Self:
         return self
@@ -110,7 +110,8 @@ class Trial:
                     continue
                 if fit > self.unseated[shape]:
                     freed[node] = None
-                for gpus in node.pick_devices(room, shape, min(fit, self.unseated[shape])):
+                count = min(fit, self.unseated[shape])
+                for gpus in self.cluster.policies.pick_devices(node.spec, room, shape, count):
                     self.seat(placement := TaskPlacement(node, shape, gpus))
                     if made is not None:
                         made.append(placement)

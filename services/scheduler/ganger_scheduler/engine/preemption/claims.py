@@ -66,10 +66,10 @@ def hold_for_restart(cluster: ClusterState, job: Job) -> None:
         return
     unit = cluster.catalogue.unit(tuple((group.shape, count) for group, count in missing))
     leaf = cluster.partitions[unit.partition].accounts[job.queue]
-    rank = leaf.ordering.rank(job, leaf)
+    rank = cluster.policies.ordering(leaf).rank(job, leaf)
     if any(
         not wait_class.never_fits and wait_class.entries[0].rank < rank
-        for wait_class in leaf.wait_classes
+        for wait_class in cluster.waitlist.in_leaf(leaf)
     ):
         return
     if plan := choose_victims(EvictionScope(cluster, job, unit)):
@@ -165,7 +165,7 @@ def _may_need_less(cluster: ClusterState, claim: Claim) -> bool:
     for shape, _ in claim.unit.members:
         leaf = cluster.partitions[shape.partition].accounts[claim.job.queue]
         limited = leaf.caps or leaf.splits_users or leaf.queue.user_limit_factor is not None
-        if limited or leaf.partition.capacity(shape):
+        if limited or cluster.partitions[leaf.partition].capacity(shape):
             return True
     return False
 

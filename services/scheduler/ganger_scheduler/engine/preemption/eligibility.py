@@ -32,7 +32,7 @@ class EvictionReason(Enum):
 
     def message(self, job: Job, victim: GrantedTask) -> str:
         why = self.value.format(
-            partition=victim.node.partition.name,
+            partition=victim.node.spec.partition,
             queue=job.queue,
             user=job.user,
             priority=job.priority,
@@ -61,7 +61,7 @@ def preempts_inside(cluster: ClusterState, leaf: Account) -> bool:
 def is_later(cluster: ClusterState, job: Job, gang: Job, leaf: Account) -> bool:
     """Whether a job comes after a waiting gang, whose leaf is given."""
     if job.queue == gang.queue:
-        return leaf.ordering.is_later(job, gang, leaf)
+        return cluster.policies.ordering(leaf).is_later(job, gang, leaf)
     if cluster.is_starving(gang):
         return job.age > gang.age
     # Or else one queue's backlog of gangs would go before every other queue's share.
@@ -113,7 +113,7 @@ class EvictionScope:
         self._under_limit = self.inside and not any(
             leaf.users[self.job.user].later(name) + amount > self._limit(leaf, name, self.job.user)
             for leaf in self._leaves
-            for name, amount in leaf.compared(self.unit.asks[leaf.partition.name])
+            for name, amount in leaf.compared(self.unit.asks[leaf.partition])
         )
 
     def reason_to_evict(self, task: GrantedTask) -> EvictionReason | None:
@@ -135,9 +135,8 @@ class EvictionScope:
 
     def candidates(self, partition: Partition) -> Iterator[GrantedTask]:
         """Tasks that the unit may have a reason to evict, roughly the cheapest first."""
-        yield from (
-            task for task in self.cluster.pending.marks_to_clear if task.node.partition is partition
-        )
+        marked = self.cluster.pending.marks_to_clear
+        yield from (task for task in marked if task.account.partition == partition.name)
         if self.floors is not None:
             yield from reversed(partition.borrowers)
         if self.loans:
@@ -145,12 +144,12 @@ class EvictionScope:
                 if task.grant.id <= self.job.waits_since_grant:
                     break
                 yield task
-        sources = [account for account in self.floors or () if account.partition is partition]
+        sources = [each for each in self.floors or () if each.partition == partition.name]
         if self.inside:
             sources.append(partition.accounts[self.job.queue])
         for tier in sorted({tier for account in sources for tier in account.tiers}):
             streams = [reversed(each.tiers[tier]) for each in sources if tier in each.tiers]
-            yield from heapq.merge(*streams, key=lambda task: -task.grant.id)
+            yield from self.cluster.tasks_of(heapq.merge(*streams, reverse=True))
 
     def _reason(self, task: GrantedTask) -> EvictionReason | None:
         account = task.account

@@ -6,7 +6,7 @@ Each resource is divided by itself, on the use that there will be once present c
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from ganger_scheduler.engine.limits import can_use_room, user_ceiling, weight
+from ganger_scheduler.engine.limits import can_use_room, user_ceiling, waiting_users, weight
 from ganger_scheduler.engine.state.accounts import Account
 from ganger_scheduler.engine.state.cluster import ClusterState
 from ganger_scheduler.engine.state.partitions import Partition
@@ -33,7 +33,7 @@ class IdealShares:
             if children := self._children.get(account):
                 kept = sum([least[child] for child in children])
                 wanted = sum([most[child] for child in children])
-            elif account.wait_classes and use < guarantee:
+            elif use < guarantee and account in cluster.waitlist.by_leaf:
                 # Nobody evicts in order to pass a guarantee.
                 wanted = min(guarantee, use + _pending(cluster, account, name))
             elif not use:
@@ -64,9 +64,7 @@ class IdealShares:
 
 def fair_user_limit(cluster: ClusterState, leaf: Account, name: str) -> float:
     """The limit for a user of weight 1, were the leaf's use shared among all who want it."""
-    wanting = {
-        wait_class.user for wait_class in leaf.wait_classes if can_use_room(cluster, wait_class)
-    }
+    wanting = waiting_users(cluster, leaf)
     total = leaf.later(name)
     content = sorted(
         (usage.later(name) / (weight(leaf, user) or 1), usage.later(name), weight(leaf, user))
@@ -86,9 +84,9 @@ def _pending(cluster: ClusterState, leaf: Account, name: str) -> float:
     """What waits in a leaf, as far as user limits would admit it."""
     wanted: defaultdict[str, float] = defaultdict(float)
     first: dict[str, int] = {}
-    for wait_class in leaf.wait_classes:
+    for wait_class in cluster.waitlist.in_leaf(leaf):
         if can_use_room(cluster, wait_class):
-            amount = dict(wait_class.unit.asks[leaf.partition.name]).get(name, 0)
+            amount = dict(wait_class.unit.asks[leaf.partition]).get(name, 0)
             wanted[wait_class.user] += amount * wait_class.volume
             first[wait_class.user] = max(amount, first.get(wait_class.user, 0))
     total = 0.0

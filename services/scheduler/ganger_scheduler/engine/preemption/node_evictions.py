@@ -76,14 +76,15 @@ class NodeEvictions:
 
     def _choose(self, node: SchedulerNode) -> None:
         spec, pressed = node.spec, False
-        running = [task for task in node.tasks if not task.revoked]
+        tasks = list(self._cluster.tasks_of(node.tasks))
+        running = [task for task in tasks if not task.revoked]
         if spec.overcommit_time is not None and _overdrawn(node.room):
             pressed = True
             time = spec.overcommit_time
-            self._hasten([task for task in node.tasks if _in_the_way(task)], time)
+            self._hasten([task for task in tasks if _in_the_way(task)], time)
             room = node.room.copy()
             staying = []
-            for task in node.tasks:
+            for task in tasks:
                 if task.revoked or self._goes_by(task, time):
                     room.give(task.shape, task.gpus)
                 else:
@@ -95,7 +96,7 @@ class NodeEvictions:
                     task, Stop(StopCause.NODE_SHRUNK, f"node {spec.name} {what}", time)
                 )
         if spec.drain_time is not None:
-            self._hasten(list(node.tasks), spec.drain_time)
+            self._hasten(tasks, spec.drain_time)
             stop = Stop(StopCause.NODE_SHRUNK, f"node {spec.name} is drained", spec.drain_time)
             for task in running:
                 self._add_victim(task, stop)

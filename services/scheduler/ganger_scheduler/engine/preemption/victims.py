@@ -14,7 +14,6 @@ from ganger_scheduler.engine.resources.shapes import Shape
 from ganger_scheduler.engine.state.jobs import GrantedTask
 from ganger_scheduler.engine.state.nodes import SchedulerNode, TaskPlacement, can_host
 from ganger_scheduler.engine.state.obstacles import Obstacle
-from ganger_scheduler.engine.state.partitions import Partition
 
 EXTRA_NODES = 8
 """How many more ways to clear a node are weighed than there are tasks to seat."""
@@ -71,8 +70,9 @@ class _VictimSearch:
     def __init__(self, scope: EvictionScope, trial: Trial) -> None:
         self._scope = scope
         self._trial = trial
+        self._tasks_of = scope.cluster.tasks_of
         self._victims: list[Victim] = []
-        self._shares: dict[tuple[Partition, Shape], float] = {}
+        self._shares: dict[tuple[str, Shape], float] = {}
 
     def plan(self) -> EvictionPlan | None:
         trial = self._trial
@@ -104,7 +104,7 @@ class _VictimSearch:
             return None
         if len(job.tasks) == 1:
             return Victim(task, True, reason, [task])
-        among = task.node.tasks if local else job.tasks
+        among = self._tasks_of(task.node.tasks) if local else job.tasks
         return Victim(task, True, reason, [t for t in among if t.job is job and stays(t)])
 
     def _lift_limits(self) -> bool:
@@ -112,7 +112,7 @@ class _VictimSearch:
         trial, scope = self._trial, self._scope
         while obstacle := trial.obstacle():
             assert obstacle.account
-            partition = obstacle.account.partition
+            partition = scope.cluster.partitions[obstacle.account.partition]
             found = dict.fromkeys(t for t in scope.candidates(partition) if _counts(t, obstacle))
             before = len(self._victims)
             for task in _in_order(found):
@@ -163,7 +163,7 @@ class _VictimSearch:
             if not trial.may_rearrange(stuck):
                 break
             before = len(self._victims)
-            for task in _in_order(filter(trial.stays, node.tasks)):
+            for task in _in_order(filter(trial.stays, self._tasks_of(node.tasks))):
                 if victim := self._victim(task, self._scope.reason_to_evict(task)):
                     trial.take(victim.tasks)
                     self._victims.append(victim)
@@ -211,7 +211,7 @@ class _VictimSearch:
         """The tasks that may be evicted from a node, or none if the rest leave too little."""
         reasons, taken, reason_for = {}, self._trial.taken, self._scope.reason_to_evict
         slack: dict[str, int] = {}
-        for task in node.tasks:
+        for task in self._tasks_of(node.tasks):
             if task.leaving or task in taken:
                 continue
             if reason := reason_for(task):
@@ -280,9 +280,9 @@ class _VictimSearch:
     def _share(self, victim: Victim) -> float:
         task = victim.lead
         tasks = len(task.job.tasks) if victim.whole else 1
-        partition, shape = key = task.node.partition, task.shape
+        key = task.account.partition, task.shape
         if key not in self._shares:
-            self._shares[key] = partition.share(shape.ask)
+            self._shares[key] = task.account.share(task.shape.ask)
         return tasks * self._shares[key]
 
     def _cost(self, victims: list[Victim]) -> Cost:

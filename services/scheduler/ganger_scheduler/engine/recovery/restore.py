@@ -61,9 +61,8 @@ def restore(
         if job.reserved_at is not None:
             # Only jobs that come after those that it has seen give way to it.
             cluster.last_serial = max(cluster.last_serial, job.reserved_at)
-            if any(
-                e.wait_class.stage is Stage.NEW and e.wait_class.unit.size > 1 for e in job.entries
-            ):
+            classes = (entry.wait_class for entry in cluster.waitlist.entries_of(job))
+            if any(each.stage is Stage.NEW and each.unit.size > 1 for each in classes):
                 cluster.pending.wake_at(job.waits_since + cluster.config.tuning.starvation_after)
     cluster.reshape()
 

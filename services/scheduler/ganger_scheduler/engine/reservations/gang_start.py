@@ -78,7 +78,7 @@ def forecast(cluster: ClusterState, gang: Job, unit: PlacementUnit) -> Forecast 
     for usage, ceiling in ceilings.items():
         for name in ceiling:
             ceiling[name] += usage.later(name)
-    return Forecast(time, _reserved_rooms(needed), ceilings)
+    return Forecast(time, _reserved_rooms(cluster, needed), ceilings)
 
 
 def _call_in(trial: Trial, partitions: list[Partition]) -> None:
@@ -93,7 +93,7 @@ def _tasks(trial: Trial) -> Iterator[GrantedTask]:
     for partition_name in trial.unit.asks:
         for account in trial.cluster.partitions[partition_name].accounts.values():
             for tier in account.tiers.values():
-                yield from filter(trial.stays, tier)
+                yield from filter(trial.stays, trial.cluster.tasks_of(tier))
 
 
 def _ceilings(trial: Trial) -> dict[Usage, dict[str, int]]:
@@ -120,7 +120,7 @@ def _empty_nodes(trial: Trial) -> bool:
         rows = partition.copies_when_empty(shape).nonzero()[0]
         nearest = rows[np.argsort(-partition.closeness(shape)[rows], kind="stable")]
         for node in _earlier_work_first(trial, (partition.nodes[row] for row in nearest)):
-            trial.take([task for task in node.tasks if trial.stays(task)])
+            trial.take(list(filter(trial.stays, trial.cluster.tasks_of(node.tasks))))
             if trial.seat_rest() is not shape:
                 break
         else:
@@ -132,17 +132,20 @@ def _earlier_work_first(trial: Trial, nodes: Iterable[SchedulerNode]) -> Iterato
     """Moving a reservation to where later work was let in would mean waiting for that too."""
     gang, last = trial.job, []
     for node in nodes:
-        if any(trial.stays(task) and task.job.age > gang.age for task in node.tasks):
+        tasks = trial.cluster.tasks_of(node.tasks)
+        if any(trial.stays(task) and task.job.age > gang.age for task in tasks):
             last.append(node)
         else:
             yield node
     yield from last
 
 
-def _reserved_rooms(needed: dict[SchedulerNode, Tally]) -> list[ReservedRoom]:
+def _reserved_rooms(
+    cluster: ClusterState, needed: dict[SchedulerNode, Tally]
+) -> list[ReservedRoom]:
     reserved_rooms = []
-    for partition in dict.fromkeys(node.partition for node in needed):
-        nodes = [node for node in needed if node.partition is partition]
+    for partition in dict.fromkeys(map(cluster.partition_of, needed)):
+        nodes = [node for node in needed if node.spec.partition == partition.name]
         names = {name for node in nodes for name, n in needed[node].items() if n > 0}
         amounts = {name: np.array([max(needed[m][name], 0) for m in nodes]) for name in names}
         reserved_rooms.append(

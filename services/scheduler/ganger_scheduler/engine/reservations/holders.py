@@ -150,7 +150,7 @@ class Reservations:
         job = wait_class.entries[0].job
         if job.reserved_at is None or not can_use_room(self._cluster, wait_class):
             return False
-        partition = wait_class.account.partition
+        partition = self._cluster.partitions[wait_class.account.partition]
         # The long wait is for loans. A reservation that can do without them comes sooner.
         wait = (
             self._tuning.single_task_reclaim_after
@@ -173,7 +173,7 @@ def await_single_tasks(cluster: ClusterState) -> None:
     heads = [
         wait_class.entries[0].job
         for wait_class in cluster.waitlist.new
-        if wait_class.account.partition.loans
+        if cluster.partitions[wait_class.account.partition].loans
         and wait_class.unit.size == 1
         and not wait_class.never_fits
     ]
@@ -191,7 +191,7 @@ def may_call_in(
     Where that is dear, only the nodes on which tasks ended are looked at. This misses loans that
     become callable as their queue passes its guarantee, so a full look follows in time.
     """
-    gang, partition = wait_class.entries[0].job, wait_class.account.partition
+    gang, partition = wait_class.entries[0].job, cluster.partitions[wait_class.account.partition]
     for_room = wait_class.obstacle is not None and wait_class.obstacle.why is Why.NO_ROOM
     if (
         ended is None
@@ -202,14 +202,14 @@ def may_call_in(
         return True
     scope = None
     for task in ended:
-        node = task.node
+        node, tasks = task.node, list(cluster.tasks_of(task.node.tasks))
         if not _clears(
-            node, wait_class, [t for t in node.tasks if t.decided_at_grant > gang.waits_since_grant]
+            node, wait_class, [t for t in tasks if t.decided_at_grant > gang.waits_since_grant]
         ):
             continue
         scope = scope or EvictionScope(cluster, gang, wait_class.unit, loans=True)
         if not scope.reason_to_evict(task) and _clears(
-            node, wait_class, filter(scope.reason_to_evict, node.tasks)
+            node, wait_class, filter(scope.reason_to_evict, tasks)
         ):
             return True
     cluster.pending.wake_at((cluster.now // FULL_LOOK_SECONDS + 1) * FULL_LOOK_SECONDS)

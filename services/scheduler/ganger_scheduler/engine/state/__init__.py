@@ -1,6 +1,6 @@
 """What the engine knows. Nothing here chooses. Start at `cluster.ClusterState`.
 
-Jobs, tasks, nodes, partitions, accounts and wait classes are one object graph: a task points to its
-job, node and account, and each of those lists its tasks. So their modules name each other in
-annotations. Those imports do not run, and pyproject.toml lists each one.
+Records point one way: a wait class to its jobs, a job to its tasks, and a task to its node and its
+account. A node and an account name their tasks by grant id, and their partition by name, and
+`ClusterState` looks those up.
 """

@@ -4,15 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from ganger_scheduler.engine.resources.amounts import MEMORY, ONE, Ask, Tally, add, public, tally
 from ganger_scheduler.queues import Calculator, Queue, QueueConfig
-
-if TYPE_CHECKING:
-    from ganger_scheduler.engine.state.jobs import GrantedTask
-    from ganger_scheduler.engine.state.partitions import Partition
-    from ganger_scheduler.engine.state.waitlist import WaitClass
 
 
 class Usage:
@@ -41,30 +35,31 @@ class KillableLedger:
     """The tasks chosen as victims, and their total. Adding or removing twice changes nothing."""
 
     def __init__(self) -> None:
-        self.tasks: dict[GrantedTask, None] = {}
+        self.grant_ids: set[int] = set()
         self.total = tally()
 
-    def add(self, task: GrantedTask) -> None:
-        if task not in self.tasks:
-            self.tasks[task] = None
-            add(self.total, task.shape.ask)
+    def add(self, grant_id: int, ask: Ask) -> None:
+        if grant_id not in self.grant_ids:
+            self.grant_ids.add(grant_id)
+            add(self.total, ask)
 
-    def remove(self, task: GrantedTask) -> None:
-        if task in self.tasks:
-            del self.tasks[task]
-            add(self.total, task.shape.ask, -1)
+    def remove(self, grant_id: int, ask: Ask) -> None:
+        if grant_id in self.grant_ids:
+            self.grant_ids.remove(grant_id)
+            add(self.total, ask, -1)
 
 
 class Account(Usage):
     """One queue on one partition. A parent's use and ledger include its children's."""
 
     def __init__(
-        self, queue: Queue, parent: Account | None, partition: Partition, by_memory: bool
+        self, queue: Queue, parent: Account | None, partition: str, size: Tally, by_memory: bool
     ) -> None:
         super().__init__()
         self.queue = queue
         self.partition = partition
-        self.ordering = partition.policies.job_orderings[queue.job_order]
+        self.partition_size = size
+        """The partition's own tally, so it follows the nodes."""
         self.parent = parent
         self.children: list[Account] = []
         self.chain: tuple[Account, ...] = (self, *(parent.chain if parent else ()))
@@ -76,8 +71,6 @@ class Account(Usage):
         self.caps: tuple[Account, ...] = ()
         """The accounts of `chain` whose maximum is less than the partition."""
         self.ledger = KillableLedger()
-        self.parked: dict[WaitClass, None] = {}
-        """Waiting work that one of this queue's limits holds back."""
         self._by_memory = by_memory
 
         # The rest is for leaves.
@@ -87,9 +80,8 @@ class Account(Usage):
         """Its borrowers on this partition. They are outside its limits and its guarantee."""
         self.borrowed_elsewhere = Usage()
         """On the default partition: what it has borrowed from others."""
-        self.wait_classes: dict[WaitClass, None] = {}
-        self.tiers: dict[tuple[bool, int], dict[GrantedTask, None]] = {}
-        """Its tasks, oldest first, by whether the job is rigid and by priority."""
+        self.tiers: dict[tuple[bool, int], dict[int, None]] = {}
+        """Its grant ids, oldest first, by whether the job is rigid and by priority."""
         self.splits_users = queue.minimum_user_limit_percent < 100 or bool(queue.user_weights)
         """Whether one user's limit depends on what the others do."""
 
@@ -106,9 +98,14 @@ class Account(Usage):
                 return False
         return bool(ask)
 
+    def share(self, ask: Ask) -> float:
+        """The dominant share of the partition that an ask is."""
+        size = self.partition_size
+        return max([amount / (size[name] or amount) for name, amount in ask], default=0.0)
+
     def load(self, *, with_borrowed: bool = False) -> list[float]:
         """Its shares of the partition, the dominant one first."""
-        size = self.partition.size
+        size = self.partition_size
         names = (MEMORY,) if self._by_memory and size[MEMORY] else size
         return sorted(
             [
@@ -121,11 +118,12 @@ class Account(Usage):
         )
 
 
-def open_accounts(config: QueueConfig, partition: Partition) -> dict[str, Account]:
+def open_accounts(config: QueueConfig, partition_name: str, size: Tally) -> dict[str, Account]:
     accounts: dict[str, Account] = {}
+    by_memory = config.calculator is Calculator.MEMORY
     for path, queue in config.queues.items():
         parent = accounts[queue.parent] if queue.parent else None
-        accounts[path] = Account(queue, parent, partition, config.calculator is Calculator.MEMORY)
+        accounts[path] = Account(queue, parent, partition_name, size, by_memory)
         if parent:
             parent.children.append(accounts[path])
     return accounts

@@ -6,7 +6,7 @@ Nothing here chooses. Each change keeps nodes, accounts, the ledger and the wait
 import math
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ganger_common.core.transitions import Transitions
 from ganger_scheduler.engine.outputs import Grant, GrantState, Stop, StopCause
@@ -65,7 +65,7 @@ class ClusterState:
     def configure(self, config: QueueConfig) -> None:
         """Put a queue tree in force. Nothing may be booked or waiting."""
         self.config = config
-        self.waitlist = Waitlist()
+        self.waitlist = Waitlist(self.policies)
         self.active_in: Counter[str] = Counter()
         self.active_for: Counter[str] = Counter()
         self.limits_parallel_jobs = (
@@ -87,8 +87,15 @@ class ClusterState:
 
     def partition(self, partition_name: str) -> Partition:
         if partition_name not in self.partitions:
-            self.partitions[partition_name] = Partition(partition_name, self.config, self.policies)
+            scorer = self.policies.node_scorer
+            self.partitions[partition_name] = Partition(partition_name, self.config, scorer)
         return self.partitions[partition_name]
+
+    def partition_of(self, node: SchedulerNode) -> Partition:
+        return self.partitions[node.spec.partition]
+
+    def tasks_of(self, grant_ids: Iterable[int]) -> Iterator[GrantedTask]:
+        return map(self.tasks.__getitem__, grant_ids)
 
     def is_starving(self, job: Job) -> bool:
         return self.now - job.waits_since >= self.config.tuning.starvation_after
@@ -117,17 +124,19 @@ class ClusterState:
     def book(self, tasks: list[GrantedTask]) -> None:
         """Enter tasks of one request on one partition in the accounts and indexes."""
         first = tasks[0]
-        job, partition, borrowed = first.job, first.node.partition, first.grant.borrowed
+        job, partition, borrowed = first.job, self.partition_of(first.node), first.grant.borrowed
         account, tier, end = self._leaf(job, partition), (job.rigid, job.priority), job.end_time()
         usages = self.usages(job, first.shape, partition, borrowed)
         for name, amount in first.shape.ask:
             amount *= len(tasks)
             for usage in usages:
                 usage.used[name] += amount
-        index = partition.borrowers if borrowed else account.tiers.setdefault(tier, {})
         for task in tasks:
             task.account, task.usages, task.tier, task.end = account, usages, tier, end
-            index[task] = None
+            if borrowed:
+                partition.borrowers[task] = None
+            else:
+                account.tiers.setdefault(tier, {})[task.grant.id] = None
             if task.grant.loan:
                 partition.loans[task] = None
             if end < math.inf:
@@ -138,7 +147,7 @@ class ClusterState:
                 self._list(task)
 
     def unbook(self, task: GrantedTask) -> None:
-        account, partition = task.account, task.account.partition
+        account, partition = task.account, self.partitions[task.account.partition]
         for name, amount in task.shape.ask:
             for usage in task.usages:
                 usage.used[name] -= amount
@@ -147,7 +156,7 @@ class ClusterState:
         if task.grant.borrowed:
             del partition.borrowers[task]
         else:
-            del account.tiers[task.tier][task]
+            del account.tiers[task.tier][task.grant.id]
             if not account.tiers[task.tier]:
                 del account.tiers[task.tier]
         partition.loans.pop(task, None)
@@ -155,9 +164,9 @@ class ClusterState:
             del partition.timed[bisect_left(partition.timed, (task.end, task.grant.id))]
         for each in account.chain:
             if task.grant.stop:
-                each.ledger.remove(task)
-            if each.parked:
-                self.waitlist.wake_all(each.parked)
+                each.ledger.remove(task.grant.id, task.shape.ask)
+            if each in self.waitlist.for_limit:
+                self.waitlist.wake_limited_by(each)
 
     # A task's life
 
@@ -192,7 +201,7 @@ class ClusterState:
         demand = job.demand
         for group, count in members:
             shape = group.shape
-            made: dict[Partition, list[GrantedTask]] = {}
+            made: dict[str, list[GrantedTask]] = {}
             for _ in range(count):
                 placement = places[shape].pop()
                 node, index = placement.node, group.next_slot()
@@ -200,46 +209,48 @@ class ClusterState:
                 grant = Grant(
                     number, demand.id, demand.attempt, group.request.id, index, job.user, job.queue,
                     node.spec.name, shape.resources, placement.gpus, shape.ports, self.now,
-                    node.partition.name != shape.partition, loan and not job.starved,
+                    node.spec.partition != shape.partition, loan and not job.starved,
                     decided_at_grant=decided_at_grant or number, run_since=job.run_since,
                 )  # fmt: skip
                 task = GrantedTask(grant, job, group, placement)
                 group.tasks[index] = task
-                self._attach(task)
+                self._attach(task, placement)
                 self.decision_log.granted[number] = grant
-                made.setdefault(node.partition, []).append(task)
+                made.setdefault(node.spec.partition, []).append(task)
             group.live += count
             add(job.held, shape.ask, count)
             for tasks in made.values():
                 self.book(tasks)
         self.effort_left -= len(placements) + len(job.slot_groups) / 100
         # Requeueing after each task would cost a job of many requests the square of their number.
-        if len(job.entries) < 2 or job.claims or not self.waitlist.count_off(job, members):
-            self.effort_left -= len(job.entries) / 5
+        entries = len(self.waitlist.by_job.get(job, ()))
+        if entries < 2 or job.claims or not self.waitlist.count_off(job, members):
+            self.effort_left -= entries / 5
             self.requeue(job)
 
     def adopt(self, task: GrantedTask) -> None:
         """Take back a task whose grant was stored, with its room."""
         job, grant = task.job, task.grant
+        placement = TaskPlacement(task.node, task.shape, task.gpus)
         if grant.state is GrantState.REVOKED:
             job.stopping += 1
             task.revoked = task.leaving = True
-            task.node.leaving[task] = None
+            task.node.leaving[grant.id] = placement
         else:
             if not job.is_running:
                 job.run_since = grant.run_since or job.run_since or grant.create_time
             task.group.live += 1
         job.started = True
         self.last_grant_id = max(self.last_grant_id, grant.id)
-        self._attach(task)
+        self._attach(task, placement)
         add(job.held, task.shape.ask)
         task.node.room.take(task.shape, task.gpus)
         self.book([task])
 
-    def _attach(self, task: GrantedTask) -> None:
+    def _attach(self, task: GrantedTask, placement: TaskPlacement) -> None:
         node = task.node
-        self.tasks[task.grant.id] = task
-        node.tasks[task] = task.job.tasks[task] = node.partition.changed[node] = None
+        self.tasks[task.grant.id], node.tasks[task.grant.id] = task, placement
+        task.job.tasks[task] = self.partitions[node.spec.partition].changed[node] = None
 
     def mark(self, task: GrantedTask, stop: Stop) -> None:
         if task.grant.stop != stop:
@@ -286,11 +297,11 @@ class ClusterState:
         """
         job, group, node, index = task.job, task.group, task.node, task.grant.index
         self.unbook(task)
-        del self.tasks[task.grant.id], job.tasks[task], node.tasks[task]
+        del self.tasks[task.grant.id], job.tasks[task], node.tasks[task.grant.id]
         add(job.held, task.shape.ask, -1)
         node.room.give(task.shape, task.gpus)
-        node.leaving.pop(task, None)
-        node.partition.changed[node] = None
+        node.leaving.pop(task.grant.id, None)
+        self.partitions[node.spec.partition].changed[node] = None
         if task.revoked:
             job.stopping -= 1
         else:
@@ -356,7 +367,7 @@ class ClusterState:
     def requeue(self, job: Job) -> None:
         """Put a job's waiting slots in their wait classes, after any change to it."""
         self.pending.to_requeue.pop(job, None)
-        if job.entries:
+        if job in self.waitlist.by_job:
             self.waitlist.dequeue(job)
         if job.gone and not (job.claims or self.limits_parallel_jobs):
             return
@@ -411,7 +422,7 @@ class ClusterState:
         for account in self._leaf(job, self.partition("")).chain:
             self.active_in[account.queue.path] += step
             if account.splits_users:
-                self.waitlist.wake_all(account.parked)
+                self.waitlist.wake_limited_by(account)
         if not active:
             self.waitlist.wake_all(self.waitlist.for_job_end)
 
@@ -429,21 +440,21 @@ class ClusterState:
                 node.held_for_claims.append(placement)
             else:
                 node.held_for_claims.remove(placement)
-            node.partition.changed[node] = None
+            self.partitions[node.spec.partition].changed[node] = None
         if sign < 0:
             for partition_name in claim.unit.asks:
                 for account in self.partitions[partition_name].accounts[claim.job.queue].chain:
-                    self.waitlist.wake_all(account.parked)
+                    self.waitlist.wake_limited_by(account)
 
     def _set_leaving(self, task: GrantedTask, leaving: bool) -> None:
         node = task.node
         task.leaving = leaving
         count_pending(task, -1 if leaving else 1)
         if leaving:
-            node.leaving[task] = None
+            node.leaving[task.grant.id] = node.tasks[task.grant.id]
         else:
-            del node.leaving[task]
-        node.partition.changed[node] = None
+            del node.leaving[task.grant.id]
+        self.partitions[node.spec.partition].changed[node] = None
 
     def _update(self, task: GrantedTask, state: GrantState, stop: Stop | None) -> None:
         before, task.grant = (
@@ -458,9 +469,9 @@ class ClusterState:
         killable = stop and stop.cause in KILLABLE
         for account in task.account.chain:
             if killable:
-                account.ledger.add(task)
+                account.ledger.add(task.grant.id, task.shape.ask)
             else:
-                account.ledger.remove(task)
+                account.ledger.remove(task.grant.id, task.shape.ask)
 
 
 def _has_outlived_claims(job: Job) -> bool:

@@ -10,17 +10,18 @@ from ganger_scheduler.queues import QueueConfig
 def put_node(cluster: ClusterState, spec: Node) -> SchedulerNode:
     node, partition = cluster.nodes.get(spec.name), cluster.partition(spec.partition)
     if node is None:
-        node = cluster.nodes[spec.name] = SchedulerNode(spec, partition)
+        node = cluster.nodes[spec.name] = SchedulerNode(spec)
         partition.add(node)
     elif node.spec == spec:
         return node
     else:
-        moved = list(node.tasks) if partition is not node.partition else []
-        if partition is not node.partition:
+        old = cluster.partition_of(node)
+        moved = list(cluster.tasks_of(node.tasks)) if partition is not old else []
+        if partition is not old:
             _withdraw_claims_on(cluster, node)
         for task in moved:
             cluster.unbook(task)
-        node.partition.remove(node)
+        old.remove(node)
         node.describe(spec)
         partition.add(node)
         for task in moved:
@@ -32,9 +33,9 @@ def put_node(cluster: ClusterState, spec: Node) -> SchedulerNode:
 def remove_node(cluster: ClusterState, node: SchedulerNode) -> None:
     _withdraw_claims_on(cluster, node)
     stop = Stop(StopCause.NODE_LOST, f"node {node.spec.name} is gone")
-    for task in list(node.tasks):
+    for task in list(cluster.tasks_of(node.tasks)):
         cluster.end(task, lost=stop)
-    node.partition.remove(node)
+    cluster.partition_of(node).remove(node)
     node.describe(Node(node.spec.name, {}, schedulable=False))
     del cluster.nodes[node.spec.name]
     cluster.nodes_removed = True
@@ -48,7 +49,6 @@ def reconfigure(cluster: ClusterState, config: QueueConfig) -> None:
         cluster.withdraw_claims(job)
     jobs = dict.fromkeys([*cluster.jobs.values(), *(task.job for task in cluster.tasks.values())])
     for job in jobs:
-        job.entries.clear()
         job.active = False
     for task in cluster.tasks.values():
         cluster.unbook(task)

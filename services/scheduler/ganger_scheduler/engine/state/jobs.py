@@ -5,18 +5,13 @@ from __future__ import annotations
 import heapq
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from ganger_scheduler.engine.inputs import Demand, Request
 from ganger_scheduler.engine.outputs import Grant, Verdict
 from ganger_scheduler.engine.resources.amounts import tally
 from ganger_scheduler.engine.resources.shapes import PlacementUnit, Shape
+from ganger_scheduler.engine.state.accounts import Account, Usage
 from ganger_scheduler.engine.state.nodes import TaskPlacement
-
-if TYPE_CHECKING:
-    from ganger_scheduler.engine.state.accounts import Account, Usage
-    from ganger_scheduler.engine.state.waitlist import WaitEntry
-
 
 MAX_EVICTIONS = 3
 
@@ -108,7 +103,6 @@ class Job:
         self.stopping = 0
         """Revoked tasks, of any attempt, that have not ended."""
         self.claims: dict[Claim, None] = {}
-        self.entries: list[WaitEntry] = []
         self.active = False
         """The job holds or claims room, and so counts towards the limits on parallel jobs."""
         self.started = False

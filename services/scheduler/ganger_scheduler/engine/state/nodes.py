@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ganger_scheduler.engine.inputs import Node
 from ganger_scheduler.engine.resources.amounts import (
@@ -15,10 +15,6 @@ from ganger_scheduler.engine.resources.amounts import (
 )
 from ganger_scheduler.engine.resources.free_resources import FreeResources
 from ganger_scheduler.engine.resources.shapes import Shape, selects
-
-if TYPE_CHECKING:
-    from ganger_scheduler.engine.state.jobs import GrantedTask
-    from ganger_scheduler.engine.state.partitions import Partition
 
 
 class TaskPlacement(NamedTuple):
@@ -40,15 +36,15 @@ def size_of(spec: Node) -> dict[str, int]:
 class SchedulerNode:
     """A node as the engine keeps it: its `spec` as last put, its tasks, and its free room."""
 
-    __slots__ = ("held_for_claims", "leaving", "partition", "room", "row", "size", "spec", "tasks")
+    __slots__ = ("held_for_claims", "leaving", "room", "row", "size", "spec", "tasks")
 
-    def __init__(self, spec: Node, partition: Partition) -> None:
-        self.partition = partition
+    def __init__(self, spec: Node) -> None:
         self.row = -1
         """Its place in the partition's arrays."""
-        self.tasks: dict[GrantedTask, None] = {}
-        self.leaving: dict[GrantedTask, None] = {}
-        """Tasks that are revoked, or marked for a claim."""
+        self.tasks: dict[int, TaskPlacement] = {}
+        """By grant id."""
+        self.leaving: dict[int, TaskPlacement] = {}
+        """Those that are revoked, or marked for a claim."""
         self.held_for_claims: list[TaskPlacement] = []
         """Room that is held for claimants."""
         self.describe(spec)
@@ -57,8 +53,8 @@ class SchedulerNode:
         self.spec = spec
         self.size = size_of(spec)
         self.room = self.empty()
-        for task in self.tasks:
-            self.room.take(task.shape, task.gpus)
+        for placement in self.tasks.values():
+            self.room.take(placement.shape, placement.gpus)
 
     def empty(self) -> FreeResources:
         return FreeResources(self.size.copy(), dict.fromkeys(sorted(self.spec.gpus), ONE))
@@ -66,8 +62,8 @@ class SchedulerNode:
     def later(self) -> FreeResources:
         """The room once the leaving tasks have gone and the claimants have come."""
         room = self.room.copy()
-        for task in self.leaving:
-            room.give(task.shape, task.gpus)
+        for placement in self.leaving.values():
+            room.give(placement.shape, placement.gpus)
         for placement in self.held_for_claims:
             room.take(placement.shape, placement.gpus)
         return room
@@ -81,14 +77,6 @@ class SchedulerNode:
             {name: min(free, later.free[name]) for name, free in now.free.items()},
             {index: min(free, later.devices[index]) for index, free in now.devices.items()},
         )
-
-    def pick_devices(
-        self, room: FreeResources, shape: Shape, count: int, preferred: int = 0
-    ) -> list[tuple[int, ...]]:
-        """The GPUs for each of `count` tasks that fit this room, which may be a trial's copy."""
-        if not shape.devices:
-            return [()] * count
-        return self.partition.policies.pick_devices(self.spec, room, shape, count, preferred)
 
     def is_named_by(self, shape: Shape) -> bool:
         return self.spec.name in shape.nodes or self.spec.rack in shape.racks

@@ -1,26 +1,21 @@
 """One partition: its nodes as arrays, and every queue's account of it."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Container, Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ganger_scheduler.engine.resources.amounts import NODE_COUNTS, Ask, tally
+from ganger_scheduler.engine.resources.amounts import NODE_COUNTS, tally
 from ganger_scheduler.engine.resources.shapes import K, Shape, remember
 from ganger_scheduler.engine.state.accounts import Account, open_accounts, set_bounds
+from ganger_scheduler.engine.state.jobs import GrantedTask
 from ganger_scheduler.engine.state.node_index import NodeIndex
 from ganger_scheduler.engine.state.nodes import SchedulerNode
-from ganger_scheduler.engine.state.policies import Policies
+from ganger_scheduler.engine.state.policies import NodeScorer
 from ganger_scheduler.engine.state.request_mix import RequestMix
 from ganger_scheduler.engine.state.state_table import Floats, Ints, StateTable
 from ganger_scheduler.queues import QueueConfig
-
-if TYPE_CHECKING:
-    from ganger_scheduler.engine.state.jobs import GrantedTask
 
 Mask = NDArray[np.bool_]
 MAX_MASKS = 1024
@@ -29,9 +24,9 @@ MAX_MASKS = 1024
 class Partition:
     """The nodes with one partition label. Most methods answer for all of them, as an array."""
 
-    def __init__(self, name: str, config: QueueConfig, policies: Policies) -> None:
+    def __init__(self, name: str, config: QueueConfig, scorer_class: type[NodeScorer]) -> None:
         self.name = name
-        self.policies = policies
+        self._scorer_class = scorer_class
         self._config = config
         self.nodes: list[SchedulerNode] = []
         self.size = tally()
@@ -71,7 +66,7 @@ class Partition:
         """Start empty accounts for a queue tree."""
         self._outgrown |= config.tuning != self._config.tuning
         self._config = config
-        self.accounts: dict[str, Account] = open_accounts(config, self)
+        self.accounts: dict[str, Account] = open_accounts(config, self.name, self.size)
         self._resized = True
 
     def settle(self) -> None:
@@ -81,7 +76,7 @@ class Partition:
             set_bounds(self._config, self.name, self.size, self.accounts)
 
     def add(self, node: SchedulerNode) -> None:
-        node.partition, node.row = self, len(self.nodes)
+        node.row = len(self.nodes)
         self.nodes.append(node)
         self._outgrown |= not self._index.covers(node)
         if not node.spec.labels.keys() <= self._labels.keys():
@@ -197,10 +192,6 @@ class Partition:
         self._sync()
         return self._index.closeness(shape).take(self._later)
 
-    def share(self, ask: Ask) -> float:
-        """The dominant share of the partition that an ask is."""
-        return max([amount / (self.size[name] or amount) for name, amount in ask], default=0.0)
-
     def largest(self, name: str) -> int:
         """The most that one node has of a resource."""
         self._sync()
@@ -230,7 +221,7 @@ class Partition:
         sizes = (node.size for node in self.nodes)
         most_gpus = max((len(node.spec.gpus) for node in self.nodes), default=0)
         table = StateTable(sizes, most_gpus, self.mix, self._config.tuning)
-        return NodeIndex(table, self._label_keys, self.policies.node_scorer)
+        return NodeIndex(table, self._label_keys, self._scorer_class)
 
     def _rows_labelled(self, key: str) -> dict[str, list[int]]:
         if key in self._labels and key not in self._labelled:

@@ -3,20 +3,16 @@
 A policy is a pure function of its arguments: a restarted scheduler must decide as the last did.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from ganger_scheduler.engine.inputs import Node
 from ganger_scheduler.engine.resources.free_resources import FreeResources
 from ganger_scheduler.engine.resources.shapes import Shape
+from ganger_scheduler.engine.state.accounts import Account
+from ganger_scheduler.engine.state.jobs import Job
 from ganger_scheduler.engine.state.state_table import Floats, Ints, StateTable
-
-if TYPE_CHECKING:
-    from ganger_scheduler.engine.state.accounts import Account
-    from ganger_scheduler.engine.state.jobs import Job
 
 
 class JobOrdering(ABC):
@@ -75,4 +71,15 @@ class DevicePicker(Protocol):
 class Policies(NamedTuple):
     job_orderings: Mapping[str, JobOrdering]
     node_scorer: type[NodeScorer]
-    pick_devices: DevicePicker
+    device_picker: DevicePicker
+
+    def ordering(self, leaf: Account) -> JobOrdering:
+        return self.job_orderings[leaf.queue.job_order]
+
+    def pick_devices(
+        self, node: Node, room: FreeResources, shape: Shape, count: int, preferred: int = 0
+    ) -> list[tuple[int, ...]]:
+        """The GPUs for each of `count` tasks that fit this room, which may be a trial's copy."""
+        if not shape.devices:
+            return [()] * count
+        return self.device_picker(node, room, shape, count, preferred)

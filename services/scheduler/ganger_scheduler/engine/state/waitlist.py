@@ -7,16 +7,15 @@ stopped it. So an event's cost grows with the number of classes, and like jobs a
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from enum import IntEnum, auto
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ganger_scheduler.engine.resources.shapes import PlacementUnit
 from ganger_scheduler.engine.state.accounts import Account
 from ganger_scheduler.engine.state.jobs import Job, Members
-
-if TYPE_CHECKING:
-    from ganger_scheduler.engine.state.obstacles import Obstacle
+from ganger_scheduler.engine.state.obstacles import Obstacle
+from ganger_scheduler.engine.state.policies import Policies
 
 WakeList = dict["WaitClass", None]
 
@@ -65,16 +64,27 @@ class WaitClass:
 class Waitlist:
     """Every wait class. The next pass tries those that are `awake`."""
 
-    def __init__(self) -> None:
+    def __init__(self, policies: Policies) -> None:
+        self._policies = policies
         self.wait_classes: dict[Hashable, WaitClass] = {}
+        self.by_job: dict[Job, list[WaitEntry]] = {}
+        """The entries of each job that has any."""
+        self.by_leaf: dict[Account, dict[WaitClass, None]] = {}
+        """The wait classes of each leaf that has any."""
         self.awake: WakeList = {}
-        self.accounts: dict[Account, None] = {}
-        """The leaves that have wait classes."""
         self.new: WakeList = {}
         """The classes of whole minimums."""
         self.for_room: dict[PlacementUnit, WakeList] = {}
+        self.for_limit: dict[Account, WakeList] = {}
+        """By the queue whose limit holds them back."""
         self.for_job_end: WakeList = {}
         self.for_any_change: WakeList = {}
+
+    def entries_of(self, job: Job) -> Sequence[WaitEntry]:
+        return self.by_job.get(job, ())
+
+    def in_leaf(self, leaf: Account) -> Iterable[WaitClass]:
+        return self.by_leaf.get(leaf, ())
 
     def enqueue(
         self, job: Job, account: Account, unit: PlacementUnit, members: Members, stage: Stage
@@ -85,19 +95,19 @@ class Waitlist:
         wait_class = self.wait_classes.get(key)
         if wait_class is None:
             wait_class = self.wait_classes[key] = WaitClass(key, account, unit, job.user, stage)
-            account.wait_classes[wait_class] = self.accounts[account] = None
+            self.by_leaf.setdefault(account, {})[wait_class] = None
             if stage is Stage.NEW:
                 self.new[wait_class] = None
-        first_group = members[0][0]
+        first_group, own = members[0][0], self.by_job.setdefault(job, [])
         slots = (
             sum([group.waiting for group in job.slot_groups])
             if stage is Stage.NEW
             else first_group.waiting
         )
         rank = (
-            *account.ordering.rank(job, account),
+            *self._policies.ordering(account).rank(job, account),
             -first_group.request.priority,
-            len(job.entries),
+            len(own),
         )
         entry = WaitEntry(rank, job, members, wait_class, slots / unit.size)
         if wait_class.entries and rank < wait_class.entries[-1].rank:
@@ -105,13 +115,14 @@ class Waitlist:
         else:
             wait_class.entries.append(entry)
         wait_class.volume += entry.volume
-        job.entries.append(entry)
+        own.append(entry)
         if wait_class.entries[0] is entry:
             self.wake(wait_class)
 
     def count_off(self, job: Job, members: Members) -> bool:
         """One more task of a growing job has started. Says whether its places still hold."""
-        entry = next((each for each in job.entries if each.members is members), None)
+        own = self.by_job[job]
+        entry = next((each for each in own if each.members is members), None)
         if (
             entry is None
             or entry.wait_class.stage is not Stage.GROWING
@@ -119,17 +130,17 @@ class Waitlist:
         ):
             return False
         wait_class = entry.wait_class
-        if wait_class.account.ordering.depends_on_use:
+        if self._policies.ordering(wait_class.account).depends_on_use:
             return False
         less = entry._replace(volume=entry.volume - 1)
         wait_class.entries[bisect_left(wait_class.entries, (entry.rank,))] = less
-        job.entries[int(entry.rank[-1])] = less
+        own[int(entry.rank[-1])] = less
         wait_class.volume -= 1
         self.wake(wait_class)
         return True
 
     def dequeue(self, job: Job) -> None:
-        for entry in job.entries:
+        for entry in self.by_job.pop(job):
             wait_class, account = entry.wait_class, entry.wait_class.account
             place = (
                 0
@@ -143,8 +154,7 @@ class Waitlist:
             elif not place:
                 self.wake(wait_class)
             if account.splits_users:
-                self.wake_all(account.parked)
-        job.entries.clear()
+                self.wake_limited_by(account)
 
     def wake(self, wait_class: WaitClass) -> None:
         if wait_class.wake_lists:
@@ -156,6 +166,10 @@ class Waitlist:
     def wake_all(self, wake_list: WakeList) -> None:
         for wait_class in list(wake_list):
             self.wake(wait_class)
+
+    def wake_limited_by(self, account: Account) -> None:
+        if wake_list := self.for_limit.pop(account, None):
+            self.wake_all(wake_list)
 
     def unpark(self, wait_class: WaitClass) -> None:
         for wake_list in wait_class.wake_lists:
@@ -169,12 +183,16 @@ class Waitlist:
     def park_for_room(self, wait_class: WaitClass) -> None:
         self.park(wait_class, self.for_room.setdefault(wait_class.unit, {}))
 
+    def park_for_limit(self, wait_class: WaitClass, account: Account) -> None:
+        self.park(wait_class, self.for_limit.setdefault(account, {}))
+
     def _close(self, wait_class: WaitClass) -> None:
         self.unpark(wait_class)
         self.awake.pop(wait_class, None)
         self.new.pop(wait_class, None)
-        del self.wait_classes[wait_class.key], wait_class.account.wait_classes[wait_class]
-        if not wait_class.account.wait_classes:
-            del self.accounts[wait_class.account]
+        in_leaf = self.by_leaf[wait_class.account]
+        del self.wait_classes[wait_class.key], in_leaf[wait_class]
+        if not in_leaf:
+            del self.by_leaf[wait_class.account]
         if not self.for_room.get(wait_class.unit, True):
             del self.for_room[wait_class.unit]
