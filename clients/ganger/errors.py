@@ -41,3 +41,7 @@ class GangerError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+def invalid(message: str) -> GangerError:
+    return GangerError(Reason.INVALID_ARGUMENT, message)

@@ -11,7 +11,7 @@ from grpc_status import rpc_status
 from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
 from ganger.limits import KEEPALIVE_SECONDS, MAX_MESSAGE_BYTES
-from ganger.system.addresses import is_loopback
+from ganger.system.addresses import is_loopback, split_address
 from ganger.system.forks import note_channel, require_unforked
 
 ERROR_DOMAIN = "ganger"
@@ -74,7 +74,8 @@ _BARE_REASONS = {
 
 def require_loopback(address: str) -> None:
     """Refuse to let tokens cross a network in the clear."""
-    if not is_loopback(address):
+    host, port = split_address(address)
+    if not (port and is_loopback(host)):
         message = f"{address!r} is not a loopback HOST:PORT, so it needs TLS"
         raise GangerError(Reason.INVALID_ARGUMENT, message)
 

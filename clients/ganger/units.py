@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from decimal import Decimal
 
-from ganger.errors import GangerError, Reason
+from ganger.errors import invalid
 from ganger.limits import MAX_AMOUNT
 
 MIB = 2**20
@@ -34,10 +34,6 @@ _RESOURCE_NAMES = {
 }
 
 
-def _invalid(message: str) -> GangerError:
-    return GangerError(Reason.INVALID_ARGUMENT, message)
-
-
 def parse_quantity(text: str) -> Decimal:
     """Read a Kubernetes quantity, such as `500m`, `16Gi` or `1e9`."""
     if match := _QUANTITY.fullmatch(text.strip()):
@@ -46,7 +42,7 @@ def parse_quantity(text: str) -> Decimal:
             return Decimal(number) * _SUFFIXES[suffix]
         if suffix[-1].isdigit():
             return Decimal(number + suffix)
-    raise _invalid(f"{text!r} is not a quantity: write it like 2, 500m, 512Mi or 16G")
+    raise invalid(f"{text!r} is not a quantity: write it like 2, 500m, 512Mi or 16G")
 
 
 def resource_name(name: str) -> str:
@@ -59,10 +55,10 @@ def parse_amount(name: str, text: str) -> float:
     amount = parse_quantity(text)
     if name == "memory":
         if text.strip()[-1] in "num":
-            raise _invalid(f"memory {text!r} would be a fraction of a byte: did you mean Mi?")
+            raise invalid(f"memory {text!r} would be a fraction of a byte: did you mean Mi?")
         amount = Decimal(math.ceil(amount / MIB if text.strip()[-1].isalpha() else amount))
     if amount > MAX_AMOUNT:
-        raise _invalid(f"{name} {text!r} is above the limit of {MAX_AMOUNT:,}")
+        raise invalid(f"{name} {text!r} is above the limit of {MAX_AMOUNT:,}")
     return float(amount)
 
 
@@ -73,9 +69,9 @@ def parse_resources(text: str) -> dict[str, float]:
         written, equals, amount = entry.partition("=")
         name = resource_name(written)
         if not name or not equals:
-            raise _invalid(f"{entry.strip()!r} is not NAME=AMOUNT, as in vcores=8,memory=16Gi")
+            raise invalid(f"{entry.strip()!r} is not NAME=AMOUNT, as in vcores=8,memory=16Gi")
         if name in resources:
-            raise _invalid(f"{name} is given twice in {text!r}")
+            raise invalid(f"{name} is given twice in {text!r}")
         resources[name] = parse_amount(name, amount)
     return resources
 
@@ -84,7 +80,7 @@ def require_memory_unit(resources: str) -> None:
     """Refuse a list in which a bare amount of memory is small enough to be meant as GiB."""
     for number in BARE_MEMORY.findall(resources):
         if 0 < float(number) < 1024:
-            raise _invalid(f"memory {number} has no unit: write {number}Gi or {number}Mi")
+            raise invalid(f"memory {number} has no unit: write {number}Gi or {number}Mi")
 
 
 def parse_duration(text: str) -> float:
@@ -93,7 +89,7 @@ def parse_duration(text: str) -> float:
     if spelled.replace(".", "", 1).isdigit():
         spelled += "s"
     if not spelled or _DURATION_PART.sub("", spelled):
-        raise _invalid(f"{text!r} is not a length of time: write it like 30s, 10m or 1h30m")
+        raise invalid(f"{text!r} is not a length of time: write it like 30s, 10m or 1h30m")
     return sum(float(n) * _SECONDS[unit] for n, unit in _DURATION_PART.findall(spelled))
 
 
@@ -107,13 +103,13 @@ def parse_long_duration(text: str, *likely_units: str) -> float:
         if not float(spelled):
             return 0
         spellings = (f"{spelled}{unit[0]} for {unit}" for unit in (*likely_units, "seconds"))
-        raise _invalid(f"{spelled} has no unit: write {', or '.join(spellings)}")
+        raise invalid(f"{spelled} has no unit: write {', or '.join(spellings)}")
     if not (clock := _CLOCK.fullmatch(spelled)):
         return parse_duration(text)
     days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
     if clock[1] is None and clock[4] is None:
         either = f"{hours}h{minutes}m or {hours}m{minutes}s"
-        raise _invalid(f"{spelled} could be in hours or in minutes: write {either}")
+        raise invalid(f"{spelled} could be in hours or in minutes: write {either}")
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 

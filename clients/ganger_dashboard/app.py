@@ -14,7 +14,7 @@ from aiohttp.typedefs import Handler
 from ganger.client import AsyncClient
 from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
-from ganger.system.addresses import is_loopback
+from ganger.system.addresses import is_loopback, split_address
 from ganger_dashboard.feeds import FEEDS, Feed
 from ganger_dashboard.passes import Passes, pasted_token
 from ganger_dashboard.viewer import Json, Viewer, text_field, together
@@ -141,7 +141,6 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 @web.middleware
 async def _loopback_names_only(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Another site can point its own name at loopback. Any port will do, for a tunnel's sake."""
-    host = request.host.lower()
-    if not is_loopback(host if ":" in host.rpartition("]")[2] else f"{host}:80"):
+    if not is_loopback(split_address(request.host.lower()).host):
         raise web.HTTPMisdirectedRequest(text="This dashboard answers only to localhost.\n")
     return await handler(request)

@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from ganger.errors import GangerError, Reason
-from ganger.system.addresses import is_loopback
+from ganger.system.addresses import is_loopback, join_address
 from ganger.system.files import read_text
 from ganger_dashboard.app import Dashboard
 
@@ -44,7 +44,7 @@ async def serving(
 ) -> AsyncIterator[str]:
     """Serve it, and yield its URL."""
     host = host.strip().strip("[]").lower()
-    loopback = is_loopback(_address(host, port))
+    loopback = is_loopback(host)
     if not loopback and tls is None:
         raise GangerError(
             Reason.INVALID_ARGUMENT,
@@ -58,16 +58,12 @@ async def serving(
         try:
             await web.TCPSite(runner, host, port, ssl_context=tls).start()
         except (OSError, UnicodeError) as error:
-            message = f"cannot listen on {_address(host, port)}: {_cause(error)}"
+            message = f"cannot listen on {join_address(host, port)}: {_cause(error)}"
             raise GangerError(Reason.INVALID_ARGUMENT, message) from None
         name = socket.gethostname() if host in ("", "0.0.0.0", "::") else host
-        yield f"{'https' if tls else 'http'}://{_address(name, runner.addresses[0][1])}/"
+        yield f"{'https' if tls else 'http'}://{join_address(name, runner.addresses[0][1])}/"
     finally:
         await runner.cleanup()
-
-
-def _address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _cause(error: OSError | UnicodeError) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+from ganger.errors import invalid
 from ganger.imru.buffers import PIECE_BYTES, allocate
-from ganger.imru.errors import invalid
 from ganger.imru.pickling import is_numeric_array
 
 T = TypeVar("T")

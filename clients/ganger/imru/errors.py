@@ -1,11 +1,5 @@
 """How a job that was accepted can end badly. A refusal is a `GangerError`, as everywhere."""
 
-from ganger.errors import GangerError, Reason
-
-
-def invalid(message: str) -> GangerError:
-    return GangerError(Reason.INVALID_ARGUMENT, message)
-
 
 class JobFailed(Exception):
     """The job ended without its final result."""

@@ -6,10 +6,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
-from ganger.errors import GangerError, Reason
+from ganger.errors import GangerError, Reason, invalid
 from ganger.imru.chunks import Chunker
 from ganger.imru.codecs import Codec, PickleCodec
-from ganger.imru.errors import invalid
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")

@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ganger.errors import invalid
 from ganger.imru import pickling
 from ganger.imru.codecs import PickleCodec, encode
-from ganger.imru.errors import JobFailed, invalid
+from ganger.imru.errors import JobFailed
 from ganger.imru.mapper_state import States, TrackedMapper
 from ganger.imru.model import AnotherRound, Done, Job, Update
 from ganger.imru.pickling import Buffer

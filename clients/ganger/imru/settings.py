@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ganger.imru.errors import invalid
+from ganger.errors import invalid
 from ganger.units import parse_resources
 
 if TYPE_CHECKING:

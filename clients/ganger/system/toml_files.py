@@ -5,13 +5,13 @@ the time that a command takes.
 """
 
 import dataclasses
-import difflib
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ganger.errors import GangerError, Reason
 from ganger.system.files import read_text
+from ganger.system.spelling import likely
 
 T = TypeVar("T")
 _KIND_NAMES = {
@@ -35,8 +35,8 @@ def _build(kind: Any, table: Any, prefix: str) -> Any:
         raise ValueError(f"{prefix.rstrip('.')} must be a table")
     fields = {field.name: field for field in dataclasses.fields(kind)}
     for key in table.keys() - fields.keys():
-        likely = difflib.get_close_matches(key.lower(), fields, n=1)
-        raise ValueError(f"unknown key {prefix}{key}" + "".join(f"; try {k}" for k in likely))
+        near = likely(key, fields, 0.6)
+        raise ValueError(f"unknown key {prefix}{key}" + (f"; try {near}" if near else ""))
     for name, field in fields.items():
         if name not in table and field.default is dataclasses.MISSING:
             raise ValueError(f"{prefix}{name} is missing")

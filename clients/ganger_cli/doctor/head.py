@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ganger.config import ClientConfig
 from ganger.errors import GangerError
+from ganger.system.addresses import split_address
 from ganger.system.files import read_text
 from ganger.system.toml_files import read_settings
 from ganger_cli.doctor import processes
@@ -81,7 +82,7 @@ class Head:
     def check_metrics(self, cluster: ClusterDir, name: str) -> Iterator[Finding]:
         """A service runs on without its metrics if it cannot have their port at its start."""
         address = cluster.service(name).metrics
-        if address and self.running[name].listens_on(int(address.rpartition(":")[2])) is False:
+        if address and self.running[name].listens_on(int(split_address(address).port)) is False:
             obstacle = processes.obstacle_to_listening(address)
             message = f"{name} does not serve them at {address}" + f": {obstacle}" * bool(obstacle)
             fix = f"free that address, or change `metrics` in {SETTINGS_FILE}; then " * bool(

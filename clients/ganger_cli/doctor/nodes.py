@@ -42,7 +42,7 @@ def check_nodes(nodes: Sequence[nodes_pb2.Node]) -> Iterator[Finding]:
         message = f"{_listed(names)} {word}" + f": {reason}" * bool(reason)
         yield Finding(level, "hosts", message, fix.format(names[0] if len(names) == 1 else "NODE"))
     addresses = {node.name: node.reported.address for node in nodes if node.reported.address}
-    hidden = [name for name, host in addresses.items() if is_loopback(f"{host}:0")]
+    hidden = [name for name, host in addresses.items() if is_loopback(host)]
     if 0 < len(hidden) < len(addresses):
         message = f"{_listed(hidden)} on loopback, where tasks on other nodes cannot connect"
         yield warning("hosts", message, "restart the agent with --advertise-address")

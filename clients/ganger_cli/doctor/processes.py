@@ -13,6 +13,7 @@ from typing import Any
 
 import psutil
 
+from ganger.system.addresses import split_address
 from ganger_agent.public.systemd import BOOTED_WITH_SYSTEMD
 from ganger_cli.admin.systemd import UNIT_DIRECTORY
 
@@ -63,8 +64,8 @@ def holder_of(path: Path) -> Holder | None:
 
 def obstacle_to_listening(address: str) -> str:
     """Why a service could not listen there now, if it could not."""
-    host, _, digits = address.rpartition(":")
-    host, port = host.strip("[]"), int(digits)
+    host, digits = split_address(address)
+    port = int(digits)
     if not 0 < port < 2**16:
         return f"{port} is not a port"
     family = socket.AF_INET6 if ":" in host and socket.has_dualstack_ipv6() else socket.AF_INET

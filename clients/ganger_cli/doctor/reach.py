@@ -4,6 +4,8 @@ import socket
 import ssl
 from typing import NamedTuple
 
+from ganger.system.addresses import split_address
+
 STEP_SECONDS = 1.5
 _EXPIRED, _NOT_YET_VALID, _WRONG_NAME, _WRONG_ADDRESS = 10, 9, 62, 64
 """OpenSSL's codes."""
@@ -17,8 +19,7 @@ class Fault(NamedTuple):
 
 
 def find_fault(address: str, authority: str) -> Fault:
-    host, _, port = address.rpartition(":")
-    host = host.strip("[]")
+    host, port = split_address(address)
     try:
         with socket.create_connection((host, int(port)), STEP_SECONDS) as connection:
             return _greet(connection, host, authority)

@@ -8,7 +8,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
 from ganger.errors import GangerError
-from ganger.system.addresses import is_loopback
+from ganger.system.addresses import is_loopback, split_address
 from ganger.system.files import read_text
 from ganger_cli.admin.certificates import describe_server_certificate, read_hosts
 from ganger_cli.doctor.files import quoted
@@ -24,14 +24,15 @@ def check_tls(cluster: ClusterDir) -> Finding:
     tls, services = cluster.directory / "tls", [cluster.service(name) for name in SERVICES]
     if not tls.exists():
         named = [at for each in services for at in (each.address, each.listen, each.metrics)]
-        if public := next((each for each in named if each and not is_loopback(each)), None):
+        outside = (each for each in named if each and not is_loopback(split_address(each).host))
+        if public := next(outside, None):
             message = f"{public} is not on loopback, so it needs TLS, and there is no {tls}"
             fix = f"{_FROM_BACKUP}, or make a new cluster with `ganger init --address HOST`"
             return problem("tls", message, fix)
         return ok("tls", "none is needed on loopback")
     try:
         authority = _read(tls / "ca.crt")
-        dialled = read_hosts([each.address.rpartition(":")[0] for each in services])
+        dialled = read_hosts([split_address(each.address).host for each in services])
     except ValueError:
         return problem("tls", f"{tls / 'ca.crt'}: not a certificate in PEM form", _FROM_BACKUP)
     except GangerError as error:

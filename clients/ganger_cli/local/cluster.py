@@ -27,6 +27,7 @@ from ganger.client import AsyncClient
 from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
 from ganger.runtimes import Runtime
+from ganger.system.addresses import split_address
 from ganger.system.files import read_text, write_private
 from ganger.system.toml_files import read_settings
 from ganger.v1 import nodes_pb2
@@ -177,7 +178,7 @@ def _prepare(directory: Path, limits: Mapping[str, object]) -> ClusterDir:
 
 
 def _taken(address: str) -> bool:
-    host, _, port = address.rpartition(":")
+    host, port = split_address(address)
     return host == "127.0.0.1" and not _free(int(port))
 
 

@@ -1,6 +1,5 @@
 """YARN's dynamic-resources.xml: the sizes of nodes, as a file."""
 
-import difflib
 import math
 import os
 import re
@@ -9,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ganger.errors import GangerError, Reason
+from ganger.system.spelling import likely
 from ganger.v1.nodes_pb2 import NODE_STATE_EXPECTED, Node, NodeResize
 from ganger_scheduler.public.queue_files import (
     Properties,
@@ -35,8 +35,8 @@ def read_sizes(path: Path) -> tuple[list[NodeResize], list[str]]:
     warnings = list(properties.warnings)
     for key in properties.raw:
         if not key.startswith(PREFIX) or key.removeprefix(PREFIX) not in known:
-            near = difflib.get_close_matches(key.removeprefix(PREFIX).lower(), known, 1, 0.85)
-            warnings.append(f"{key} has no effect" + "".join(f"; try {PREFIX}{k}" for k in near))
+            near = likely(key.removeprefix(PREFIX), known, 0.85)
+            warnings.append(f"{key} has no effect" + (f"; try {PREFIX}{near}" if near else ""))
     return sizes, [f"{path}: {warning}" for warning in warnings]
 
 

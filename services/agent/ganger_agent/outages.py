@@ -9,6 +9,7 @@ import grpc
 
 from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
+from ganger.system.addresses import split_address
 from ganger.transport import open_channel
 from ganger_agent.core import AgentCore
 from ganger_common.shell import clock
@@ -75,9 +76,8 @@ async def refuses(address: str) -> bool:
 
 
 def _refuses(address: str) -> bool:
-    host, _, port = address.rpartition(":")
     try:
-        routes = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
+        routes = socket.getaddrinfo(*split_address(address), type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
         return False
     # A service may listen on only one of a name's addresses.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import structlog
 
-from ganger.errors import GangerError, Reason
+from ganger.errors import GangerError, Reason, invalid
 from ganger.v1 import tokens_pb2 as pb
 from ganger.v1 import tokens_pb2_grpc
 from ganger_common.access.interceptor import Context, allow, caller, caller_claims
@@ -18,7 +18,7 @@ from ganger_common.identity import PEOPLE, Identity, Role, check_account
 from ganger_common.paging import page, page_size
 from ganger_common.rpc.revocations import Herald
 from ganger_common.shell.shell import Shell
-from ganger_nodes.core.checks import check_name, check_text, invalid
+from ganger_nodes.core.checks import check_name, check_text
 from ganger_nodes.core.core import MAX_PAGE, NodesCore
 
 MAX_GROUPS = 100

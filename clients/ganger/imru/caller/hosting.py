@@ -13,11 +13,11 @@ from typing import Any
 
 from ganger.blocking import Client
 from ganger.config import ClientConfig
-from ganger.errors import GangerError
+from ganger.errors import GangerError, invalid
 from ganger.imru.caller.driver import End, Roster
 from ganger.imru.caller.evaluators import Process
 from ganger.imru.caller.watchdog import watchdog
-from ganger.imru.errors import JobFailed, invalid
+from ganger.imru.errors import JobFailed
 from ganger.imru.messages import KEY_VARIABLE
 from ganger.imru.settings import Cluster, Local, Merged
 from ganger.imru.tree import UPDATE, task_name

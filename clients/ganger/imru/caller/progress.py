@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ganger.errors import invalid
 from ganger.imru.caller.checkpoint_files import Checkpoint, CheckpointFile, Saved
 from ganger.imru.caller.result_queue import Outbox
-from ganger.imru.errors import invalid
 from ganger.imru.pickling import Buffer, copied
 
 LEAST_PAUSE_SECONDS = 0.2

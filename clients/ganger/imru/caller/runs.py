@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Generic, Protocol, Self
 
+from ganger.errors import invalid
 from ganger.imru.caller.checkpoint_files import default_path
 from ganger.imru.caller.in_process import InProcessExecution
 from ganger.imru.caller.progress import Progress
 from ganger.imru.caller.retries import Retries
 from ganger.imru.codecs import Codec
-from ganger.imru.errors import invalid
 from ganger.imru.model import Job, Result
 from ganger.imru.program import Program
 from ganger.imru.settings import InProcess, Merged, Settings, merge

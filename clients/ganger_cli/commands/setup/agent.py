@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ganger.errors import GangerError, Reason
+from ganger.errors import invalid
 from ganger.limits import MAX_GPUS
 from ganger.runtimes import Runtime
 from ganger.units import MIB, parse_amount, parse_duration, parse_resources
@@ -165,7 +165,7 @@ def agent(
 
     directory = agent_directory(directory).absolute()
     if join is not None and config is not None:
-        raise _invalid("give --join or --config, not both")
+        raise invalid("give --join or --config, not both")
     if config is None and (join is not None or (directory / joining.CONFIG_FILE).exists()):
         config = directory / joining.CONFIG_FILE
         name = joining.joined_name(directory) if name is None else name
@@ -175,9 +175,9 @@ def agent(
         for_hosts = {"--join": join, "--resources": resources, "--health-check": health_check}
         for_hosts["--advertise-address"] = advertise_address
         if flag := next((flag for flag, given in for_hosts.items() if given), None):
-            raise _invalid(f"{flag} is for a host's agent, not for --runtime kubernetes")
+            raise invalid(f"{flag} is for a host's agent, not for --runtime kubernetes")
     elif kubeconfig or node_selector:
-        raise _invalid("--kubeconfig and --node-selector need --runtime kubernetes")
+        raise invalid("--kubeconfig and --node-selector need --runtime kubernetes")
 
     settings = AgentSettings(
         name=(socket.gethostname() if name is None else name).strip(),
@@ -202,7 +202,7 @@ def agent(
         config=ClientConfig.load(config) if join is None else take_invitation(join),
     )
     if not settings.name:
-        raise _invalid("--name is empty")
+        raise invalid("--name is empty")
     # After a join the agent starts again, and says it then.
     if runtime is not Runtime.KUBERNETES and (systemd or join is None):
         warn_of_spaces(directory)
@@ -233,10 +233,6 @@ def agent(
     run_until_stopped("agent", lambda stop: running(settings, stop.forced))
 
 
-def _invalid(message: str) -> GangerError:
-    return GangerError(Reason.INVALID_ARGUMENT, message)
-
-
 def _flags_to_keep() -> list[str]:
     """This command's own, but for those that are done with."""
     kept, words = [], iter(sys.argv[2:])
@@ -251,7 +247,7 @@ def _flags_to_keep() -> list[str]:
 def _parse_size(text: str) -> dict[str, float]:
     resources = parse_resources(text)
     if (gpus := resources.get("gpu", 0)) % 1 or gpus > MAX_GPUS:
-        raise _invalid(f"--resources: a node has a whole number of GPUs, up to {MAX_GPUS}")
+        raise invalid(f"--resources: a node has a whole number of GPUs, up to {MAX_GPUS}")
     return resources
 
 
@@ -260,27 +256,27 @@ def _parse_labels(entries: list[str]) -> dict[str, str]:
     for entry in entries:
         key, equals, value = map(str.strip, entry.partition("="))
         if not key or not equals:
-            raise _invalid(f"--label {entry!r} is not KEY=VALUE")
+            raise invalid(f"--label {entry!r} is not KEY=VALUE")
         if labels.setdefault(key, value) != value:
-            raise _invalid(f"--label {key} is given two values")
+            raise invalid(f"--label {key} is given two values")
     return labels
 
 
 def _parse_ports(text: str) -> tuple[int, int]:
     first, _, last = map(str.strip, text.partition("-"))
     if not (first.isdecimal() and last.isdecimal() and 0 < float(first) <= float(last) < 2**16):
-        raise _invalid(f"--ports {text!r} is not a range of ports, such as 20000-29999")
+        raise invalid(f"--ports {text!r} is not a range of ports, such as 20000-29999")
     return int(first), int(last)
 
 
 def _parse_time(flag: str, text: str) -> float:
     if not (seconds := parse_duration(text)):
-        raise _invalid(f"{flag} must be more than 0")
+        raise invalid(f"{flag} must be more than 0")
     return seconds
 
 
 def _parse_bytes(flag: str, text: str) -> int:
     """Sizes are written as memory is, so a bare number is in MiB."""
     if not (mebibytes := parse_amount("memory", text)):
-        raise _invalid(f"{flag} must be more than 0")
+        raise invalid(f"{flag} must be more than 0")
     return int(mebibytes * MIB)

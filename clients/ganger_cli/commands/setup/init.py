@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from ganger.errors import GangerError, Reason
+from ganger.system.addresses import is_loopback, join_address, split_address
 from ganger_cli.admin.directories import ClusterDirectory, cluster_directory, made
 from ganger_cli.output import JsonFlag, print_fields, print_json, show, warn
 
@@ -91,12 +92,10 @@ def init(
 
 
 def _endpoint(hosts: list[str], port: int) -> dict[str, object]:
-    from ganger.system.addresses import is_loopback
-
     first = hosts[0] if hosts else "127.0.0.1"
-    address = f"[{first}]:{port}" if ":" in first else f"{first}:{port}"
-    if all(is_loopback(f"{host}:{port}") for host in hosts):
-        return {"address": address, "metrics": f"{address.rpartition(':')[0]}:{port + 3}"}
+    address = join_address(first, port)
+    if all(map(is_loopback, hosts)):
+        return {"address": address, "metrics": join_address(first, port + 3)}
     return {"address": address, "listen": f"[::]:{port}", "metrics": f"[::]:{port + 3}"}
 
 
@@ -143,7 +142,7 @@ def renew(addresses: Addresses = None, directory: ClusterDirectory = None) -> No
     hosts = certificates.read_hosts(addresses or [])
     hosts = hosts or certificates.describe_server_certificate(tls)[0]
     cluster = ClusterDir.load(tls.parent)
-    dialled = {cluster.service(name).address.rpartition(":")[0] for name in SERVICES}
+    dialled = {split_address(cluster.service(name).address).host for name in SERVICES}
     for host in sorted(set(certificates.read_hosts([*dialled])) - set(hosts)):
         warn([f"{host} stays in the certificate, because cluster.toml has hosts dial it"])
         hosts.append(host)

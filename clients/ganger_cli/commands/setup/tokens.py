@@ -1,6 +1,5 @@
 """`ganger tokens`: who may use the cluster."""
 
-import difflib
 import getpass
 import time
 from collections.abc import Iterable
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ganger.errors import GangerError, Reason
+from ganger.system.spelling import likely
 from ganger_cli.admin.directories import ClusterDirectory, cluster_directory
 from ganger_cli.options import long_duration
 from ganger_cli.output import JsonFlag, print_json, print_table, show, warn
@@ -133,7 +133,7 @@ def revoke(
         _print_tokens(done.tokens)
     for name in unlisted:
         # A script that offboards someone must not take a misspelt name for success.
-        for near in difflib.get_close_matches(name.lower(), holders, n=1, cutoff=0.75):
+        if near := likely(name, holders, 0.75):
             message = f"no listed token is {name}'s, and {near}'s is still good: did you mean it?"
             raise GangerError(Reason.NOT_FOUND, message)
     warn(f"no listed token is {name}'s; check the spelling" for name in unlisted)

@@ -9,7 +9,7 @@ import psutil
 import structlog
 
 from ganger.errors import GangerError, Reason
-from ganger.system.addresses import is_loopback
+from ganger.system.addresses import is_loopback, split_address
 from ganger.units import MIB, format_resources
 from ganger.v1.agent_pb2 import NodeReport
 from ganger_agent.host import systemd
@@ -118,9 +118,9 @@ def _usable_cores() -> int:
 
 def address_towards(service: str) -> str:
     """This host's address on the route to a service. Finding it sends no packet there."""
-    host, _, port = service.rpartition(":")
+    host, port = split_address(service)
     try:
-        routes = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_DGRAM)
+        routes = socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)
         family, kind, _, _, target = min(routes, key=lambda route: route[0] != socket.AF_INET)
         with socket.socket(family, kind) as probe:
             probe.connect(target)
@@ -128,7 +128,7 @@ def address_towards(service: str) -> str:
     except (OSError, UnicodeError) as error:
         message = f"no route to {service} ({error}): give this host's --advertise-address"
         raise GangerError(Reason.UNREACHABLE, message) from None
-    if ipaddress.ip_address(own).is_loopback and not is_loopback(service):
+    if ipaddress.ip_address(own).is_loopback and not is_loopback(host):
         raise GangerError(
             Reason.INVALID_ARGUMENT,
             f"{host} leads to loopback here, where other hosts' tasks could not reach this one's: "

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 
 import structlog
 
+from ganger.system.addresses import split_address
 from ganger.transport import require_loopback
 from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.metrics import Measure
@@ -43,13 +44,13 @@ async def serving_metrics(
 
 
 def _listen(address: str) -> socket.socket:
-    host, _, port = address.rpartition(":")
-    if host == "[::]":
+    host, port = split_address(address)
+    if host == "::":
         both = socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if both else socket.AF_INET
         return socket.create_server(("", int(port)), family=family, dualstack_ipv6=both)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    return socket.create_server((host.strip("[]"), int(port)), family=family)
+    return socket.create_server((host, int(port)), family=family)
 
 
 async def _serve_when_asked(

@@ -1,12 +1,12 @@
 """Typed access to a document's fields. It knows each one's path, and which nobody read."""
 
-import difflib
 import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any, TypeVar
 
 from ganger.errors import GangerError, Reason
+from ganger.system.spelling import likely
 from ganger_jobs.documents.ignored import is_harmless, why_refused
 
 MAX_INTEGER = 2**31 - 1
@@ -231,7 +231,7 @@ def suggestion(word: str, known: tuple[str, ...]) -> str:
 def _closest(word: str, known: tuple[str, ...]) -> str:
     # A slip seldom changes the first letter, and `podAffinity` is no slip for `nodeAffinity`.
     alike = [each for each in known if each[:1].lower() == word[:1].lower()]
-    return "".join(difflib.get_close_matches(word, alike, n=1, cutoff=0.8))
+    return likely(word, alike, 0.8) or ""
 
 
 def _shown(value: Any) -> str:

@@ -3,12 +3,12 @@
 The reader cannot do it, since it passes some parts on whole and has no use for others.
 """
 
-import difflib
 import re
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ganger.system.spelling import likely
 from ganger_jobs.documents.fields import Fields
 
 Shape = dict[str, str]
@@ -108,7 +108,6 @@ class _Walk:
 
 
 def _nearest(key: str, shape: Shape) -> str:
-    folded = {name.lower(): name for name in shape}
-    if close := difflib.get_close_matches(key[:64].strip().lower(), folded, n=1, cutoff=0.55):
-        return f" (did you mean {folded[close[0]]}?)"
+    if close := likely(key.strip(), shape, 0.55):
+        return f" (did you mean {close}?)"
     return f"; the fields here are {', '.join(shape)}" if len(shape) <= _MAX_LISTED else ""

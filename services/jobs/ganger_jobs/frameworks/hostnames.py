@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from ganger_jobs.frameworks.network import Network, join_host_port
+from ganger.system.addresses import join_address
+from ganger_jobs.frameworks.network import Network
 from ganger_jobs.model.spec import JobSpec, Pod, ReplicaId
 
 _ABOUT_HOSTS = re.compile(
@@ -64,7 +65,7 @@ class HostNames:
                 return network.host(replica)
             if int(found["port"]) == self._spec.group(replica.type).manifest_port:
                 return network.endpoint(replica)
-            return join_host_port(network.host(replica), found["port"])
+            return join_address(network.host(replica), found["port"])
 
         return self._pattern.sub(address, text)
 

@@ -1,10 +1,10 @@
 """Where a job's replicas can be reached: on plain hosts, or by their names in Kubernetes."""
 
-import ipaddress
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
+from ganger.system.addresses import is_loopback, join_address
 from ganger_jobs.model.spec import JobSpec, ReplicaId
 
 TASK_DIR = "{GANGER_TASK_DIR}"
@@ -58,28 +58,16 @@ class Network:
         host = self.host(replica)
         if qualified and replica not in self.placements:
             host = f"{host}.{self._spec.namespace}.svc"
-        return join_host_port(host, self.port(replica))
+        return join_address(host, self.port(replica))
 
     @cached_property
     def loopback(self) -> bool:
         """Whether the whole job is on one machine that is known by a loopback address."""
         addresses = {placement.address for placement in self.placements.values()}
-        return self.on_hosts and all(map(_is_loopback, addresses))
+        return self.on_hosts and all(map(is_loopback, addresses))
 
     def shared(self, key: str, make: Callable[[], str]) -> str:
         """Text that is the same for every replica, made once."""
         if key not in self._shared:
             self._shared[key] = make()
         return self._shared[key]
-
-
-def join_host_port(host: str, port: int | str) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-@lru_cache(maxsize=4096)
-def _is_loopback(address: str) -> bool:
-    try:
-        return ipaddress.ip_address(address).is_loopback
-    except ValueError:
-        return address == "localhost"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from ganger.errors import GangerError, Reason
+from ganger.errors import invalid
 from ganger.limits import MAX_SCRIPT_BYTES, MAX_SECONDS, MAX_VARIABLES, MAX_WORD_BYTES
 from ganger.units import format_duration
 from ganger.v1 import jobs_pb2, task_pb2
@@ -32,17 +32,17 @@ class SubmitOptions:
 
     def __post_init__(self) -> None:
         if max(len(self.working_directory.encode()), len(self.path.encode())) > MAX_WORD_BYTES - 5:
-            raise _invalid("the working directory or PATH is longer than Linux allows")
+            raise invalid("the working directory or PATH is longer than Linux allows")
         for name, value in self.env.items():
             if not name or "=" in name or "\0" in name + value:
-                raise _invalid(f"{name!r:.80} cannot be set as an environment variable")
+                raise invalid(f"{name!r:.80} cannot be set as an environment variable")
         if "\0" in self.working_directory + self.path:
-            raise _invalid("the working directory and PATH may not hold a NUL character")
+            raise invalid("the working directory and PATH may not hold a NUL character")
         if self.time_limit_seconds is not None and not 0 < self.time_limit_seconds <= MAX_SECONDS:
             span = f"above zero and at most {MAX_SECONDS:,} s"
-            raise _invalid(f"the time limit must be {span}, not {self.time_limit_seconds:g}")
+            raise invalid(f"the time limit must be {span}, not {self.time_limit_seconds:g}")
         if fault := self.fault_in_grace(self.scheduling.grace_seconds):
-            raise _invalid(f"--grace {fault}")
+            raise invalid(f"--grace {fault}")
 
     def fault_in_grace(self, seconds: float) -> str:
         if not 0 <= seconds < math.inf:
@@ -65,9 +65,9 @@ class SubmitOptions:
         longest_grace: float = math.inf,
     ) -> Self:
         if any(len(script.content) > MAX_SCRIPT_BYTES for script in request.scripts):
-            raise _invalid(f"a script is over the limit of {MAX_SCRIPT_BYTES:,} bytes")
+            raise invalid(f"a script is over the limit of {MAX_SCRIPT_BYTES:,} bytes")
         if len(request.env) > MAX_VARIABLES:
-            raise _invalid(f"more than the limit of {MAX_VARIABLES:,} variables")
+            raise invalid(f"more than the limit of {MAX_VARIABLES:,} variables")
         limited = request.HasField("time_limit_seconds")
         scheduling = SchedulingOptions()
         scheduling.CopyFrom(request.scheduling)
@@ -87,7 +87,3 @@ class SubmitOptions:
             offer_scripts=request.offer_scripts,
             scripts={script.path: script for script in request.scripts},
         )
-
-
-def _invalid(message: str) -> GangerError:
-    return GangerError(Reason.INVALID_ARGUMENT, message)

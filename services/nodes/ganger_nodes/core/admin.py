@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ganger.errors import GangerError, Reason
+from ganger.errors import GangerError, Reason, invalid
+from ganger.system.addresses import split_address
 from ganger.v1 import nodes_pb2
 from ganger.v1.nodes_pb2 import ChangeNodesResponse
 from ganger_nodes.core import checks
@@ -107,7 +108,7 @@ class Admin:
         return [self._inventory.find(name) for name in names]
 
     def _resolve(self, name: str, allow_unknown: bool) -> Node:
-        host, _, port = name.rpartition(":")
+        host, port = split_address(name)
         if port.isdigit() and self._inventory.get(name) is None:
             name = host
         if allow_unknown and self._inventory.get(name) is None:
@@ -117,7 +118,7 @@ class Admin:
 
     def _resized(self, node: Node, resize: nodes_pb2.NodeResize, now: float) -> Overrides:
         if not resize.resources:
-            raise checks.invalid(f"no resources are named for {node.name}")
+            raise invalid(f"no resources are named for {node.name}")
         resources = {**node.overrides.resources, **resize.resources}
         checks.check_resources(node.name, resources)
         gpus = node.overrides.gpus
@@ -134,7 +135,7 @@ class Admin:
             present |= {*node.gpus, *range(count + len(disabled))}
         usable = present - set(disabled)
         if count > len(usable):
-            raise checks.invalid(f"{node.name} has {len(usable)} usable GPUs, not {count}")
+            raise invalid(f"{node.name} has {len(usable)} usable GPUs, not {count}")
         oldest_grant: dict[int, int] = {}
         for tenant in sorted(self._relay.tenants(node.name), key=lambda t: -t.grant_id):
             oldest_grant.update(dict.fromkeys(tenant.gpus, tenant.grant_id))
@@ -163,10 +164,10 @@ class Admin:
 
 def _check_named_once(names: Sequence[str]) -> None:
     if not names:
-        raise checks.invalid("no nodes are named")
+        raise invalid("no nodes are named")
     [(name, count)] = Counter(names).most_common(1)
     if count > 1:
-        raise checks.invalid(f"{name} is named more than once")
+        raise invalid(f"{name} is named more than once")
 
 
 def _deadline(request: Any, field: str, now: float) -> float | None:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from ganger.errors import GangerError, Reason
+from ganger.errors import GangerError, invalid
 from ganger.limits import (
     MAX_AMOUNT,
     MAX_GPUS,
@@ -25,10 +25,6 @@ JOBS_PREFIX = "job-"
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/-]{0,252}")
 _TASK_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
-
-
-def invalid(message: str) -> GangerError:
-    return GangerError(Reason.INVALID_ARGUMENT, message)
 
 
 def check_name(what: str, name: str) -> None:

@@ -129,7 +129,7 @@ class Liveness:
 
     def _is_remote(self, node: Node) -> bool:
         address = node.reported.address
-        return bool(address) and not (address in self._own_addresses or is_loopback(f"{address}:0"))
+        return bool(address) and not (address in self._own_addresses or is_loopback(address))
 
     def _explain(self, node: Node, why: str) -> None:
         if node.kept_because != why:

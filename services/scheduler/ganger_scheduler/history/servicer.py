@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
-from ganger.errors import GangerError, Reason
+from ganger.errors import invalid
 from ganger.frames import split
 from ganger.limits import MAX_SECONDS
 from ganger.v1 import history_pb2 as pb
@@ -34,10 +34,10 @@ class HistoryServicer(HistoryServiceServicer):
     ) -> pb.UsageSeries:
         steps, resource = request.steps or DEFAULT_STEPS, request.resource or "gpu"
         if steps > MAX_STEPS:
-            raise _invalid(f"a series has {MAX_STEPS:,} steps at most, not {steps:,}")
+            raise invalid(f"a series has {MAX_STEPS:,} steps at most, not {steps:,}")
         require_name("the resource's name", resource)
         if not resource.isprintable() or set(resource) & set('"\\'):
-            raise _invalid(f"{resource!r} is not the name of a resource")
+            raise invalid(f"{resource!r} is not the name of a resource")
         async with self._summing:
             period = await self._period(request, demands=False)
             step_seconds = ((request.end_time or period.end) - period.start) / steps
@@ -64,13 +64,9 @@ class HistoryServicer(HistoryServiceServicer):
     async def _period(self, request: _Request, *, demands: bool = True) -> Period:
         for field in ("start_time", "end_time"):
             if not 0 <= (time := getattr(request, field)) <= MAX_SECONDS:
-                raise _invalid(f"{field} must be from 0 to {MAX_SECONDS:,}, not {time:g}")
+                raise invalid(f"{field} must be from 0 to {MAX_SECONDS:,}, not {time:g}")
         snapshot = await self._shell.read(lambda core, now: core.snapshot(now, demands=demands))
         start, end = request.start_time, request.end_time if "end_time" in request else snapshot.now
         if min(end, snapshot.now) - start < SHORTEST_PERIOD_SECONDS:
-            raise _invalid("a period must begin before it ends, and before now")
+            raise invalid("a period must begin before it ends, and before now")
         return Period(start, min(end, snapshot.now), snapshot)
-
-
-def _invalid(message: str) -> GangerError:
-    return GangerError(Reason.INVALID_ARGUMENT, message)

@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from ganger.errors import GangerError, Reason
+from ganger.system.spelling import suggestion
 from ganger.units import format_amount
 from ganger_scheduler.queues.model import ANY, ROOT, Amounts, Queue, QueueConfig
-from ganger_scheduler.queues.spelling import suggestion
 
 DEFAULT_QUEUE = "default"
 

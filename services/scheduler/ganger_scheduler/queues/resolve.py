@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ganger.system.spelling import suggestion
 from ganger.units import format_duration
 from ganger_scheduler.queues.admission import find_queues
 from ganger_scheduler.queues.draft import Draft, QueueDraft, invalid
 from ganger_scheduler.queues.model import ANY, ROOT, Queue, QueueConfig, QueueOrder
 from ganger_scheduler.queues.shares import check_shares, resolve_shares
-from ganger_scheduler.queues.spelling import suggestion
 
 PLACEHOLDERS = ("%user", "%primary_group", "%secondary_group")
 

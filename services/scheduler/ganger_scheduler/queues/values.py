@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import TypeVar
 
+from ganger.system.spelling import suggestion
 from ganger.units import format_resources, parse_resources
 from ganger_scheduler.queues.draft import Capacity, Weight, invalid
 from ganger_scheduler.queues.model import ANY, Acl, Amounts
-from ganger_scheduler.queues.spelling import suggestion
 
 T = TypeVar("T")
 EVERYBODY = Acl(frozenset({ANY}))

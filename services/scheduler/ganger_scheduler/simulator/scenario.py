@@ -12,6 +12,7 @@ from pydantic_core import SchemaValidator, ValidationError
 from ganger.errors import GangerError, Reason
 from ganger.limits import MAX_GPUS
 from ganger.system.files import read_text, writing
+from ganger.system.spelling import suggestion
 from ganger_common.documents import load_documents
 from ganger_scheduler.engine import Node
 from ganger_scheduler.queues import (
@@ -22,7 +23,6 @@ from ganger_scheduler.queues import (
     from_text,
     unknown_flat_key,
 )
-from ganger_scheduler.queues.spelling import suggestion
 from ganger_scheduler.simulator import schema
 
 MAX_SCENARIO_BYTES = 2**29

@@ -4,10 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from ganger.system.spelling import likely, suggestion
 from ganger_scheduler.queues.hadoop.properties import MONITOR, PREFIX
 from ganger_scheduler.queues.hadoop.values import Keys
 from ganger_scheduler.queues.model import ROOT, QueueConfig
-from ganger_scheduler.queues.spelling import likely, suggestion
 
 MAX_EXPLAINED = 200
 

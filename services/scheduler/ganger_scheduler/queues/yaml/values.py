@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ganger.system.spelling import suggestion
 from ganger.units import (
     format_amount,
     format_duration,
@@ -16,7 +17,6 @@ from ganger.units import (
 from ganger_scheduler.queues import values
 from ganger_scheduler.queues.draft import Capacity, invalid
 from ganger_scheduler.queues.model import ANY, Acl, Amounts, PriorityRule, QueueMapping
-from ganger_scheduler.queues.spelling import suggestion
 from ganger_scheduler.queues.values import EVERYBODY, exact, make_acl, make_labels, one_of, quoted
 
 NONE = "none"
