@@ -205,8 +205,13 @@ def test_failures_reach_the_jobs_status(cluster, work):
     (work / "closed/open").mkdir(parents=True)
     (work / "closed").chmod(0o700)
     closed = [{"name": "data", "hostPath": {"path": str(work / "closed/open")}}]
+    first = {"name": "first", "image": IMAGE}
     cases = {
         "exited with code 125": job("exit 125"),
+        "'first' exited with code 3": job(
+            "true", pod={"initContainers": [first | {"command": ["sh", "-c", "exit 3"]}]}
+        ),
+        "cannot start: ": job("true", pod={"initContainers": [first | {"command": ["absent"]}]}),
         "ran out of memory": job(
             command=["tail", "/dev/zero"], resources={"limits": {"memory": "32Mi"}}
         ),

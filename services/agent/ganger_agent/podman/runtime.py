@@ -196,14 +196,14 @@ class PodmanRuntime(ProcessRuntime):
     ) -> Message:
         """Podman's exit code does not tell a container's failure from its own."""
         unstarted = {"outcome": "START_FAILED", "exit_code": None, "start_time": None}
-        if any(repr(step) in result.get("message", "") for step in (CREATING, STORING)):
+        init_failed = result["outcome"] == "INIT_FAILED"
+        culprit = result.get("init_container") if init_failed else task.containers[0].name
+        if init_failed and culprit in (CREATING, STORING):
             return unstarted | {"message": self._last_words(task.id, size)}
         try:
             found = json.loads(await _ask(self._podman, "container", "inspect", *names))
         except PodmanError:
             return {}
-        inits = (each.name for each in task.init_containers if repr(each.name) in result["message"])
-        culprit = next(inits, "") if result["outcome"] == "INIT_FAILED" else task.containers[0].name
         container = next((each for each in found if names[each["Name"]] == culprit), None)
         if container is None:
             return {}
