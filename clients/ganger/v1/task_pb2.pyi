@@ -662,6 +662,7 @@ class LogChunk(_message.Message):
     OFFSET_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
     GAP_CAUSE_FIELD_NUMBER: _builtins.int
+    LOG_SIZE_FIELD_NUMBER: _builtins.int
     offset: _builtins.int
     """Where `data` starts. Past the offset asked for, or the end of the last piece, if the output in
     between is missing.
@@ -670,16 +671,19 @@ class LogChunk(_message.Message):
     """Empty if the missing output is the last so far."""
     gap_cause: _builtins.str
     """For people: why output is missing before this piece, if any is."""
+    log_size: _builtins.int
+    """The offset of the log's end when this piece was read. Missing output counts."""
     def __init__(
         self,
         *,
         offset: _builtins.int = ...,
         data: _builtins.bytes = ...,
         gap_cause: _builtins.str = ...,
+        log_size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "gap_cause", b"gap_cause", "offset", b"offset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "gap_cause", b"gap_cause", "log_size", b"log_size", "offset", b"offset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

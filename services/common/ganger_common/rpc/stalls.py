@@ -117,9 +117,13 @@ def checked_input(given: ExecInput) -> Iterator[ExecInput]:
 
 def _log_pieces(chunk: LogChunk) -> Iterator[LogChunk]:
     data = chunk.data
-    yield LogChunk(offset=chunk.offset, data=data[:_PIECE_BYTES], gap_cause=chunk.gap_cause)
-    for start in range(_PIECE_BYTES, len(data), _PIECE_BYTES):
-        yield LogChunk(offset=chunk.offset + start, data=data[start : start + _PIECE_BYTES])
+    for start in range(0, max(len(data), 1), _PIECE_BYTES):
+        yield LogChunk(
+            offset=chunk.offset + start,
+            data=data[start : start + _PIECE_BYTES],
+            gap_cause="" if start else chunk.gap_cause,
+            log_size=chunk.log_size,
+        )
 
 
 def _too_slow(what: str) -> GangerError:
