@@ -3,6 +3,7 @@
 import os
 import pickle
 import socket
+import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -14,25 +15,27 @@ import pytest
 from ganger import imru
 from ganger.imru.buffers import PIECE_BYTES
 from ganger.imru.messages import Begin
-from ganger.imru.network import handshake
-from ganger.imru.network.handshake import GREETING, MAX_UNPROVEN, Dialler, Listener
+from ganger.imru.network import connections
+from ganger.imru.network.connections import MAX_UNPROVEN, Dialler, Listener
 from ganger.imru.network.links import LinkBroken
+from ganger.imru.network.tls import Credentials, new_key
 from ganger.imru.tree_links import TreeLinks
 
-SECRET = b"s" * 32
+KEY = new_key()
+OURS, ANOTHER_JOBS = Credentials.of(KEY), Credentials.of(new_key())
 
 
 class Port:
     def __init__(self, stack):
         self.stack = stack
-        self.listener = stack.enter_context(closing(Listener("127.0.0.1", 0)))
+        self.listener = stack.enter_context(closing(Listener("127.0.0.1", 0, OURS)))
         self.address = ("127.0.0.1", self.listener.port)
         self.welcomed = SimpleQueue()
-        self.listener.expect(SECRET, self.welcomed.put)
+        self.listener.expect("link", self.welcomed.put)
 
-    def dial(self, secret=SECRET, encrypt=False, address=None):
+    def dial(self, name="link", encrypt=False, address=None, credentials=OURS):
         dialler = Dialler(imru.Connection(retries=1, interval=0.01), encrypt)
-        link = dialler.dial(address or self.address, secret, threading.Event())
+        link = dialler.dial(address or self.address, credentials, name, threading.Event())
         return self.stack.enter_context(closing(link))
 
     def pair(self, **options):
@@ -111,42 +114,46 @@ def test_a_received_piece_is_not_reused_while_anything_holds_it(port):
     assert np.concatenate(kept).tolist() == list(range(1, 20, 2))
 
 
-def test_a_wrong_or_forgotten_secret_opens_nothing(port):
+def test_an_unexpected_or_forgotten_name_opens_nothing(port):
     with pytest.raises(LinkBroken, match="refused"):
-        port.dial(b"x" * 32)
-    port.listener.forget(SECRET)
+        port.dial("another")
+    port.listener.forget("link")
     with pytest.raises(LinkBroken, match="refused"):
         port.dial()
     assert port.welcomed.empty()
 
 
-def test_a_peer_from_an_earlier_attempt_is_a_stranger(port):
-    def branches(rank, salt):
+def test_a_peer_from_an_earlier_attempt_is_refused(port):
+    def links(rank, attempt):
         dialler = Dialler(imru.Connection(retries=20, interval=0.01), encrypt=False)
-        begin = Begin(0, salt, port.address if rank else None, dialler)
-        return port.stack.enter_context(closing(TreeLinks(port.listener, SECRET, rank, begin)))
+        begin = Begin(attempt, port.address if rank else None, dialler)
+        return port.stack.enter_context(closing(TreeLinks(port.listener, rank, begin)))
 
-    with ThreadPoolExecutor() as pool, closing(branches(0, b"new")) as root:
+    with ThreadPoolExecutor() as pool, closing(links(0, attempt=1)) as root:
         tree = pool.submit(root.connect, 1)
         with pytest.raises(LinkBroken, match="refused"):
-            branches(1, b"old").connect(1)
+            links(1, attempt=0).connect(1)
         assert not tree.done()
-        parent, _ = branches(1, b"new").connect(1)
+        parent, _ = links(1, attempt=1).connect(1)
         parent.send(0, [b"current"])
         assert tree.result()[1][0].receive() == (0, [b"current"])
 
 
-def test_a_listener_must_prove_itself_too(port):
-    def pretend(server):
-        for _ in range(2):
-            with server.accept()[0] as connection:
-                connection.sendall(GREETING + bytes(64))
-                until_closed(connection)
+def test_a_listener_must_have_the_jobs_key(port):
+    with pytest.raises(LinkBroken, match="not a task of this job"):
+        port.dial(credentials=ANOTHER_JOBS)
 
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        threading.Thread(target=pretend, args=[server], daemon=True).start()
-        with pytest.raises(LinkBroken, match="lacks the secret"):
-            port.dial(address=server.getsockname())
+
+@pytest.mark.parametrize("has_a_key", [False, True])
+def test_a_dialler_must_have_the_jobs_key(port, has_a_key):
+    trusting = Credentials.of(new_key())
+    if not has_a_key:
+        trusting.client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        trusting.client.check_hostname = False
+    trusting.client.verify_mode = ssl.CERT_NONE
+    with pytest.raises(LinkBroken):
+        port.dial(credentials=trusting)
+    assert port.welcomed.empty()
 
 
 def test_a_stranger_is_told_nothing_and_its_bytes_are_not_decoded(port, tmp_path):
@@ -156,7 +163,7 @@ def test_a_stranger_is_told_nothing_and_its_bytes_are_not_decoded(port, tmp_path
 
     stranger = port.connect()
     stranger.sendall(pickle.dumps(Trap()) * 10)
-    assert len(until_closed(stranger)) <= len(GREETING) + 32
+    assert len(until_closed(stranger)) <= 7  # At most an alert.
     assert port.welcomed.empty() and not (tmp_path / "decoded").exists()
 
 
@@ -165,32 +172,33 @@ def test_a_recorded_handshake_is_of_no_use(port):
     port.pair(address=address)
     again = port.connect()
     again.sendall(sent)
-    assert len(until_closed(again)) == len(GREETING) + 32 and port.welcomed.empty()
+    until_closed(again)
+    assert port.welcomed.empty()
 
 
 def test_silent_strangers_hold_up_nobody_and_are_dropped(port, monkeypatch):
-    monkeypatch.setattr(handshake, "HANDSHAKE_SECONDS", 600)
+    monkeypatch.setattr(connections, "HANDSHAKE_SECONDS", 600)
     silent = [port.connect() for _ in range(MAX_UNPROVEN + 1)]
     near, far = port.pair()
     near.send(1, [b"through"])
     assert far.receive() == (1, [b"through"])
-    assert until_closed(silent[0]).startswith(GREETING)
+    assert until_closed(silent[0]) == b""
 
 
 def test_a_handshake_has_a_deadline(port, monkeypatch):
-    monkeypatch.setattr(handshake, "HANDSHAKE_SECONDS", 0.01)
+    monkeypatch.setattr(connections, "HANDSHAKE_SECONDS", 0.01)
     slow = port.connect()
     slow.sendall(b"x")
-    assert until_closed(slow).startswith(GREETING)
+    assert until_closed(slow) == b""
 
 
 @pytest.mark.parametrize("encrypt", [False, True])
-def test_encryption_hides_the_frames_and_the_secret_never_travels(port, encrypt):
+def test_encryption_hides_the_frames_and_the_key_never_travels(port, encrypt):
     address, sent = port.tap()
     near, far = port.pair(address=address, encrypt=encrypt)
     near.send(0, [b"the weights"])
     assert far.receive() == (0, [b"the weights"])
-    assert (b"the weights" in sent, SECRET in sent) == (not encrypt, False)
+    assert (b"the weights" in sent, KEY.splitlines()[-2] in sent) == (not encrypt, False)
 
 
 def test_an_encrypted_frame_cannot_be_changed_on_the_way(port):
@@ -201,10 +209,3 @@ def test_an_encrypted_frame_cannot_be_changed_on_the_way(port):
     near.send(0, [b"the weights"])
     with pytest.raises(LinkBroken):
         far.receive()
-
-
-def test_encryption_cannot_be_turned_off_on_the_way(port):
-    address, _ = port.tap(lambda data: data[:32] + b"\0" + data[33:])
-    with pytest.raises(LinkBroken):
-        port.dial(address=address, encrypt=True)
-    assert port.welcomed.empty()

@@ -116,7 +116,7 @@ def test_survivors_stay_loaded_strangers_change_nothing_and_leaving_clears_up(cl
     with imru.start(endless(2), imru.Cluster(config=cluster.config)) as run:
         _, before = next(run)
         running = cluster.client.get(run.name)
-        key = run._execution._key.decode()
+        key = run._execution._key.decode().splitlines()[-2]
         task = psutil.Process(before[0])
         assert key not in f"{running}{cluster.log(running)}{task.cmdline()}{task.environ()}"
         for replica in running.replicas:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ganger.imru.network.handshake import Dialler
+from ganger.imru.network.connections import Dialler
 from ganger.imru.network.links import Link
 from ganger.imru.pickling import Buffer
 
@@ -14,18 +14,23 @@ KEY_VARIABLE = "GANGER_IMRU_KEY"
 """How the caller hands the jobs service the key, which then stays out of the manifest."""
 FATAL_EXIT_CODE = 86
 """Fails the job. After any other code but 0 the task is replaced."""
-PROTOCOL = 2
+PROTOCOL = 3
+
+
+def orders_link(rank: int, number: int) -> str:
+    """The name of the link for orders to one run of one task."""
+    return f"orders {rank} {number}"
 
 
 @dataclass(frozen=True)
 class Hello:
     """A task's one message on the link for orders."""
 
-    salt: bytes
-    """For the secret of the link for reports."""
+    reports_link: str
+    """The name under which it expects the link for reports."""
     python: str
     loaded: bool
-    protocol: int = 1
+    protocol: int
 
 
 @dataclass(frozen=True)
@@ -47,8 +52,6 @@ class Begin:
     """Join the tree, and do rounds until it breaks."""
 
     attempt: int
-    salt: bytes
-    """For the attempt's secret."""
     parent: tuple[str, int] | None
     dialler: Dialler
 

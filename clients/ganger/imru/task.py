@@ -7,6 +7,7 @@ death is noticed in the middle of a round.
 import argparse
 import os
 import secrets
+import ssl
 import sys
 import threading
 import traceback
@@ -22,8 +23,9 @@ from ganger.imru.buffers import recycle_large_blocks
 from ganger.imru.mapper_state import States, TrackedMapper
 from ganger.imru.messages import FATAL_EXIT_CODE, Attachments
 from ganger.imru.model import CURRENT_TASK, Job
-from ganger.imru.network.handshake import Listener, derive
+from ganger.imru.network.connections import Listener
 from ganger.imru.network.links import Link, LinkBroken, send_to_all
+from ganger.imru.network.tls import Credentials
 from ganger.imru.program import Outcome, Updater, make_mapper
 from ganger.imru.tree import UPDATE, Reducer, Tag, task_info
 from ganger.imru.tree_links import TreeLinks
@@ -45,8 +47,6 @@ class Work:
         self._mappers = len(self._job.partitions)
         CURRENT_TASK.set(task_info(rank, self._mappers, load.attempt))
         self._checkpoint_every = load.checkpoint_every
-        self._restores_mappers = False
-        """A caller that has run since before an upgrade does not, and needs no states."""
         self._role: Updater | TrackedMapper
         if rank == UPDATE:
             self._role = Updater(self._job, load.checkpoint_every, data)
@@ -55,7 +55,6 @@ class Work:
 
     def restore(self, saved: list[memoryview] | None) -> bool:
         """False if the task has to be loaded anew."""
-        self._restores_mappers = True
         if isinstance(self._role, TrackedMapper):
             return self._role.restore(saved)
         if saved is not None and not self._role.is_saved:
@@ -85,9 +84,9 @@ class Work:
         if updater.input is None:
             _report(reports, updater.initialize())
         while updater.input is not None:
-            save = self._restores_mappers and updater.wants_states()
+            save = updater.wants_states()
             send_to_all(children, Tag.SAVE if save else Tag.WHOLE, updater.input)
-            states = _states_of(children) if save else None if self._restores_mappers else States()
+            states = _states_of(children) if save else None
             _report(reports, updater.update(self._reducer.gather(children), states))
 
 
@@ -102,11 +101,10 @@ def _report(reports: Link, outcome: Outcome) -> None:
 
 
 class Task:
-    def __init__(self, listener: Listener, key: bytes, rank: int, number: int) -> None:
+    def __init__(self, listener: Listener, rank: int, number: int) -> None:
         self._listener = listener
-        self._key = key
         self._rank = rank
-        self._secret = derive(key, "task", rank, number)
+        self._orders_link = messages.orders_link(rank, number)
         self._steps: SimpleQueue[tuple[Link, object, Attachments]] = SimpleQueue()
         self._work: Work | None = None
 
@@ -147,7 +145,7 @@ class Task:
     def _attend(self, patience: float) -> NoReturn:
         """Serve the caller, again whenever it dials again, and end the job if it stays away."""
         callers: SimpleQueue[Link] = SimpleQueue()
-        self._listener.expect(self._secret, callers.put)
+        self._listener.expect(self._orders_link, callers.put)
         wait = patience
         while True:
             try:
@@ -169,7 +167,7 @@ class Task:
                 if links:
                     links.cut()
                 if isinstance(order, messages.Begin):
-                    links = TreeLinks(self._listener, self._key, self._rank, order)
+                    links = TreeLinks(self._listener, self._rank, order)
                     self._steps.put((reports, links, []))
                 elif isinstance(order, messages.Exit) and order.code:
                     _exit(order.code)
@@ -183,20 +181,19 @@ class Task:
 
     def _greet(self, orders: Link) -> Link:
         """Have the caller open the link for reports."""
-        salt = secrets.token_bytes(16)
-        secret = derive(self._secret, salt)
+        name = f"reports {secrets.token_hex(16)}"
         opened: SimpleQueue[Link] = SimpleQueue()
-        self._listener.expect(secret, opened.put)
+        self._listener.expect(name, opened.put)
         # An update task may be a round ahead of what the caller heard, so it always loads anew.
         loaded = self._work is not None and self._rank != UPDATE
         try:
-            hello = messages.Hello(salt, sys.implementation.cache_tag, loaded, messages.PROTOCOL)
+            hello = messages.Hello(name, sys.implementation.cache_tag, loaded, messages.PROTOCOL)
             messages.send(orders, hello)
             return opened.get(timeout=REDIAL_SECONDS)
         except Empty:
             raise LinkBroken("the caller opened only one link") from None
         finally:
-            self._listener.forget(secret)
+            self._listener.forget(name)
 
 
 def _exit(code: int, message: str = "") -> NoReturn:
@@ -214,14 +211,17 @@ def main() -> None:
     )
     parser.add_argument("--patience", type=float, required=True, help="seconds without a caller")
     patience = parser.parse_args().patience
-    key = Path(os.environ["GANGER_IMRU_KEY_FILE"]).read_bytes()
-    if not key:
-        _exit(FATAL_EXIT_CODE, "this job has no key: start IMRU jobs with ganger.imru")
-    listener = Listener(os.environ["GANGER_IMRU_HOST"], int(os.environ["GANGER_IMRU_PORT"]))
+    try:
+        credentials = Credentials(Path(os.environ["GANGER_IMRU_KEY_FILE"]))
+    except ssl.SSLError:
+        message = "this job has no key: start IMRU jobs with ganger.imru, of this version of Ganger"
+        _exit(FATAL_EXIT_CODE, message)
+    host, port = os.environ["GANGER_IMRU_HOST"], int(os.environ["GANGER_IMRU_PORT"])
+    listener = Listener(host, port, credentials)
     rank, number = int(os.environ["GANGER_IMRU_RANK"]), int(os.environ["GANGER_ATTEMPT"])
     recycle_large_blocks()
     try:
-        Task(listener, key, rank, number).run(patience)
+        Task(listener, rank, number).run(patience)
     except SystemExit as exit:
         # Whatever its code, a task that leaves early is lost, and must be replaced.
         _exit(1, f"the job's code called sys.exit({exit.code!r})")

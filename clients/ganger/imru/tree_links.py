@@ -4,20 +4,19 @@ import functools
 import threading
 
 from ganger.imru.messages import Begin
-from ganger.imru.network.handshake import Listener, derive
+from ganger.imru.network.connections import Listener
 from ganger.imru.network.links import Link, LinkBroken
 from ganger.imru.tree import children_of
 
 
 class TreeLinks:
-    """Each attempt has a new secret, so a task of an earlier one is a stranger like any other."""
+    """The links' names have the attempt in them, so a task of an earlier one is refused."""
 
-    def __init__(self, listener: Listener, key: bytes, rank: int, begin: Begin) -> None:
+    def __init__(self, listener: Listener, rank: int, begin: Begin) -> None:
         self.begin = begin
         self._listener = listener
         self._rank = rank
-        self._secret = derive(key, "attempt", begin.salt)
-        self._expected: list[bytes] = []
+        self._expected: list[str] = []
         self._links: dict[int, Link] = {}
         """By the rank at their lower end."""
         self._changed = threading.Condition()
@@ -27,11 +26,11 @@ class TreeLinks:
         """The links to the parent and to the children."""
         children = children_of(self._rank, mappers)
         for child in children:
-            self._expected.append(derive(self._secret, child))
+            self._expected.append(self._name(child))
             self._listener.expect(self._expected[-1], functools.partial(self._add, child))
-        if self.begin.parent is not None:
-            secret = derive(self._secret, self._rank)
-            self._add(self._rank, self.begin.dialler.dial(self.begin.parent, secret, self._cut))
+        if (parent := self.begin.parent) is not None:
+            credentials, name = self._listener.credentials, self._name(self._rank)
+            self._add(self._rank, self.begin.dialler.dial(parent, credentials, name, self._cut))
         with self._changed:
             self._changed.wait_for(lambda: self._cut.is_set() or self._links.keys() >= {*children})
             if self._cut.is_set():
@@ -48,10 +47,13 @@ class TreeLinks:
 
     def close(self) -> None:
         self.cut()
-        for secret in self._expected:
-            self._listener.forget(secret)
+        for name in self._expected:
+            self._listener.forget(name)
         for link in self._links.values():
             link.close()
+
+    def _name(self, rank: int) -> str:
+        return f"tree {self.begin.attempt} {rank}"
 
     def _add(self, rank: int, link: Link) -> None:
         with self._changed:

@@ -7,7 +7,6 @@ pass through here.
 """
 
 import functools
-import secrets
 import site
 import sys
 import sysconfig
@@ -25,7 +24,8 @@ from ganger.imru.caller.progress import Progress
 from ganger.imru.caller.retries import Retries
 from ganger.imru.errors import UserCodeError
 from ganger.imru.messages import FATAL_EXIT_CODE, Attachments, Message
-from ganger.imru.network.handshake import Dialler
+from ganger.imru.network.connections import Dialler
+from ganger.imru.network.tls import Credentials, new_key
 from ganger.imru.program import Program
 from ganger.imru.settings import Merged
 from ganger.imru.tree import UPDATE, parent_of, task_name
@@ -74,7 +74,8 @@ class Driver:
         self._settings = settings
         self._host = host
         self._import_path = _import_path()
-        self._key = secrets.token_hex(32).encode()
+        self._key = new_key()
+        self._credentials = Credentials.of(self._key)
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._progress = progress
         self._outbox = progress.outbox
@@ -154,7 +155,7 @@ class Driver:
     def _dial_new(self) -> None:
         for rank, process in self._roster.running.items():
             if rank not in self._evaluators:
-                self._evaluators[rank] = Evaluator(process, self._key, self._dialler, self)
+                self._evaluators[rank] = Evaluator(process, self._credentials, self._dialler, self)
 
     def _forget(self, evaluator: Evaluator) -> None:
         del self._evaluators[evaluator.process.rank]
@@ -205,11 +206,10 @@ class Driver:
                 self._restore(one)
             return
         self.retries.attempt_begins(self._complaint)
-        salt = secrets.token_bytes(16)
         for rank, one in sorted(everyone.items()):
             parent = None if rank == UPDATE else everyone[parent_of(rank)].process.address
             one.idle = one.restored = False
-            one.order(messages.Begin(self._attempts, salt, parent, self._dialler))
+            one.order(messages.Begin(self._attempts, parent, self._dialler))
         self._attempts += 1
         self._in_attempt = True
 

@@ -11,8 +11,9 @@ from typing import Protocol
 from ganger.imru import messages
 from ganger.imru.errors import JobFailed
 from ganger.imru.messages import Attachments, Message
-from ganger.imru.network.handshake import Dialler, derive
+from ganger.imru.network.connections import Dialler
 from ganger.imru.network.links import Link, LinkBroken
+from ganger.imru.network.tls import Credentials
 from ganger.imru.pickling import Buffer
 from ganger.imru.tree import task_name
 
@@ -42,12 +43,14 @@ class Observer(Protocol):
 class Evaluator:
     """Has a thread for each direction, so that a slow task holds up no other."""
 
-    def __init__(self, process: Process, key: bytes, dialler: Dialler, observer: Observer) -> None:
+    def __init__(
+        self, process: Process, credentials: Credentials, dialler: Dialler, observer: Observer
+    ) -> None:
         self.process = process
         self.idle = False
         self.restored = False
         """It has been told to go back to the last checkpoint, and has done no round since."""
-        self._secret = derive(key, "task", process.rank, process.number)
+        self._credentials = credentials
         self._dialler = dialler
         self._observer = observer
         self._orders: SimpleQueue[tuple[Message, Packer] | None] = SimpleQueue()
@@ -67,11 +70,12 @@ class Evaluator:
     def _listen(self) -> None:
         try:
             with ExitStack() as links, suppress(LinkBroken):
-                orders = links.enter_context(closing(self._dial(self._secret)))
+                name = messages.orders_link(self.process.rank, self.process.number)
+                orders = links.enter_context(closing(self._dial(name)))
                 hello, _ = messages.receive(orders)
                 assert isinstance(hello, messages.Hello)
                 self._check_versions(hello)
-                reports = self._dial(derive(self._secret, hello.salt))
+                reports = self._dial(hello.reports_link)
                 links.pop_all()
                 links.callback(reports.close)
                 threading.Thread(target=self._speak, args=[orders], daemon=True).start()
@@ -94,9 +98,11 @@ class Evaluator:
             except Exception as error:
                 self._observer.fail(error)
 
-    def _dial(self, secret: bytes) -> Link:
+    def _dial(self, name: str) -> Link:
         try:
-            link = self._dialler.dial(self.process.address, secret, self._dismissed)
+            link = self._dialler.dial(
+                self.process.address, self._credentials, name, self._dismissed
+            )
         except LinkBroken as broken:
             if self._dismissed.is_set():
                 raise
