@@ -96,6 +96,7 @@ class Client:
     submit = _call(AsyncClient.submit)
     get = _call(AsyncClient.get)
     list_jobs = _call(AsyncClient.list_jobs)
+    head_time = _call(AsyncClient.head_time)
     watch = _iterate(AsyncClient.watch)
     wait = _call(AsyncClient.wait)
     wait_all = _call(AsyncClient.wait_all)

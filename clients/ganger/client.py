@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sequence
 from contextlib import aclosing
@@ -24,8 +25,6 @@ from ganger.v1.jobs_pb2 import JobRef
 from ganger.v1.nodes_pb2 import Node, NodeChange
 from ganger.v1.queue_pb2 import Queue
 from ganger.v1.task_pb2 import ExecInput, ExecOutput, TerminalSize
-
-"""A job, or its "name" or "namespace/name"."""
 
 
 def job_ref(job: JobName) -> JobRef:
@@ -126,6 +125,12 @@ class AsyncClient:
             while len(jobs) != limit and (job := await anext(listed, None)) is not None:
                 jobs.append(job)
         return jobs
+
+    async def head_time(self) -> float:
+        """The Unix time by the head's clock, for the ages of jobs and their events."""
+        request = jobs_pb2.ListJobsRequest(page_size=1)
+        page = await self.connection.call(self.connection.jobs.ListJobs, request)
+        return page.head_time or time.time()  # A head of 0.1.0 does not say.
 
     async def watch(self, *jobs: JobName, replicas: bool = False) -> AsyncGenerator[Job, None]:
         """Each of these jobs now and as it changes, through restarts, until all have settled.

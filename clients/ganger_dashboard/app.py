@@ -1,13 +1,12 @@
 """The web application: the page's files, signing in, and the feeds' sockets."""
 
 import asyncio
-import json
-import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from aiohttp import WSCloseCode, WSMsgType, web
 from aiohttp.typedefs import Handler
 
@@ -109,9 +108,10 @@ class Dashboard:
 
 
 def _parse(text: str | bytes) -> Any:
+    """Unlike `json`, msgspec refuses half a surrogate pair, so all text in the result encodes."""
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, ValueError, RecursionError):
         raise GangerError(Reason.INVALID_ARGUMENT, "the request is not JSON") from None
 
 
@@ -121,7 +121,7 @@ def _refusal(error: GangerError) -> Json:
 
 async def _beat(viewer: Viewer) -> None:
     while True:
-        await viewer.send(time=time.time())
+        await viewer.send(time=await viewer.now())
         await asyncio.sleep(BEAT_SECONDS)
 
 

@@ -26,7 +26,7 @@ class Passes:
 
     def token_in(self, sealed: str) -> str:
         try:
-            return self._seal.decrypt(sealed.encode(errors="replace")).decode()
+            return self._seal.decrypt(sealed.encode()).decode()
         except InvalidToken:
             message = "the dashboard has restarted since you signed in"
             raise GangerError(Reason.BAD_TOKEN, message) from None

@@ -1,6 +1,7 @@
 """One browser's socket, and the client that calls the cluster in its name."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
@@ -16,6 +17,8 @@ Json = dict[str, Any]
 PACE_SECONDS = 0.25
 """Changes that come within this time of each other go to the browser together."""
 RETRY_SECONDS = 1
+CLOCK_SECONDS = 60
+"""How often the head is asked for its time."""
 _FINAL = (Reason.BAD_TOKEN, Reason.FORBIDDEN, Reason.INVALID_ARGUMENT)
 
 
@@ -25,6 +28,17 @@ class Viewer:
         self._socket = socket
         self._shown: Json = {}
         self._troubles: dict[str, str] = {}
+        self._heads_lead = 0.0
+        self._clock_due = -math.inf
+
+    async def now(self) -> float:
+        """By the head's clock, as it last said. The feeds report what keeps it from answering."""
+        if time.monotonic() >= self._clock_due:
+            with suppress(GangerError, TimeoutError):
+                async with asyncio.timeout(RETRY_SECONDS):
+                    self._heads_lead = await self.client.head_time() - time.time()
+                self._clock_due = time.monotonic() + CLOCK_SECONDS
+        return time.time() + self._heads_lead
 
     async def send(self, **parts: Any) -> None:
         await self._socket.send_json(parts)
@@ -58,19 +72,19 @@ class ThrottledEvent:
     """Wakes one loop when there is news, but never so often that the loop hogs the processor."""
 
     def __init__(self) -> None:
-        self._rung = asyncio.Event()
+        self._event = asyncio.Event()
         self._woken = time.monotonic()
 
-    def ring(self) -> None:
-        self._rung.set()
+    def set(self) -> None:
+        self._event.set()
 
     async def wait(self, at_most: float | None = None) -> None:
         busy = time.monotonic() - self._woken
         await asyncio.sleep(min(max(PACE_SECONDS, 3 * busy), 2))
         with suppress(TimeoutError):
             async with asyncio.timeout(at_most):
-                await self._rung.wait()
-        self._rung.clear()
+                await self._event.wait()
+        self._event.clear()
         self._woken = time.monotonic()
 
 
@@ -87,6 +101,6 @@ async def together(*works: Coroutine[Any, Any, None]) -> None:
 def text_field(request: Any, name: str) -> str:
     """One field of the JSON that a browser sent; empty if it is left out."""
     value = request.get(name, "") if isinstance(request, dict) else None
-    if not (isinstance(value, str) and value.encode(errors="replace").decode() == value):
+    if not isinstance(value, str):
         raise GangerError(Reason.INVALID_ARGUMENT, f"send a JSON object whose {name!r} is text")
     return value

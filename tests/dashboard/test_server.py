@@ -2,6 +2,8 @@
 
 import re
 import ssl
+import time
+import types
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from urllib.parse import urlsplit
@@ -13,6 +15,7 @@ from ganger import ClientConfig, GangerError
 from ganger.invitations import write_invitation
 from ganger_cli.admin import certificates
 from ganger_common.identity import Role
+from ganger_dashboard import viewer
 from ganger_dashboard.app import STATIC, Dashboard
 from ganger_dashboard.feeds import FEEDS
 from ganger_dashboard.serving import serving, tls_context
@@ -71,6 +74,7 @@ async def test_signing_in_is_refused_with_the_cause(cluster):
         ({"code": "from-another-run"}, "BAD_TOKEN"),
         ({"token": agents}, "FORBIDDEN"),
         ({"token": ["a"]}, "INVALID_ARGUMENT"),
+        ({"token": "half a pair: \ud800"}, "INVALID_ARGUMENT"),
         ({"token": "ganger1-cut"}, "INVALID_ARGUMENT"),
     ]
     async with visiting(cluster.config) as browser:
@@ -109,6 +113,17 @@ async def test_a_long_log_comes_as_its_start_and_its_end(cluster):
     numbers = [int(line) for line in text.splitlines()]
     assert numbers == list(range(numbers[0], 700_001))
     assert 600_000 < numbers[0] < 680_000
+
+
+async def test_the_page_is_told_the_heads_time_and_not_the_dashboards(cluster, monkeypatch):
+    slow = types.SimpleNamespace(time=lambda: time.time() - 7200, monotonic=time.monotonic)
+    monkeypatch.setattr(viewer, "time", slow)
+    monkeypatch.setattr(viewer, "RETRY_SECONDS", 30)
+    async with visiting(cluster.config) as browser:
+        signed_in = await sign_in(browser, token=cluster.config.token)
+        assert await first(browser, "cluster", signed_in, "time") == pytest.approx(
+            time.time(), abs=60
+        )
 
 
 async def test_on_loopback_it_answers_only_to_loopback_names():

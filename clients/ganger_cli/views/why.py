@@ -16,7 +16,8 @@ from ganger.v1.job_pb2 import Job
 _LABEL_WIDTH = 12
 
 
-def as_lines(job: Job, why: Explanation) -> list[str]:
+def as_lines(job: Job, why: Explanation, now: float) -> list[str]:
+    """`now` is by the head's clock."""
     if not why.reason:
         return [f"{job.name} is not waiting: {why.message}", *why.notes]
     expected = why.outlook
@@ -29,13 +30,13 @@ def as_lines(job: Job, why: Explanation) -> list[str]:
         "Why": why.message.split("; "),
         "Note": why.notes,
         "Ahead": ahead,
-        "Waits for": [f"{_other(other)}, {_end(other)}" for other in why.awaited],
+        "Waits for": [f"{_other(other)}, {_end(other, now)}" for other in why.awaited],
         "To start": [why.remedy],
         "Expected": [expected],
     }
     lines = [line for label, values in fields.items() for line in _field(label, values)]
     where = f" in {job.queue}" if job.queue else ""
-    age = format_duration(max(round(time.time() - job.create_time), 0))
+    age = format_duration(max(round(now - job.create_time), 0))
     heading = f"{job.name}, submitted {age} ago, is {state_name(job)}{where}: {why.reason}"
     return [heading, *lines]
 
@@ -84,10 +85,10 @@ def _other(job: OtherJob) -> str:
     return f"{job.name} ({job.user}, {job.queue})"
 
 
-def _end(job: OtherJob) -> str:
+def _end(job: OtherJob, now: float) -> str:
     if not job.HasField("end_time"):
         return "no time limit"
-    return f"ends within {format_duration(max(round(job.end_time - time.time()), 0))}"
+    return f"ends within {format_duration(max(round(job.end_time - now), 0))}"
 
 
 def _clock(moment: float) -> str:

@@ -74,8 +74,8 @@ class _ClusterFeed:
         return self._client.connection.stream(method, request, persist=False, read=joined)
 
     def _changed(self) -> None:
-        self._to_send.ring()
-        self._queues_stale.ring()
+        self._to_send.set()
+        self._queues_stale.set()
 
     async def _watch_nodes(self) -> None:
         token = await self._client.own_token()
@@ -108,7 +108,7 @@ class _ClusterFeed:
             if job.state == job_pb2.JOB_STATE_PENDING:
                 self._waiting_since[job.uid] = job.create_time
                 if len(self._waiting_since) <= EXPLAINED_JOBS:
-                    self._reasons_stale.ring()
+                    self._reasons_stale.set()
             else:
                 self._waiting_since.pop(job.uid, None)
 

@@ -38,7 +38,7 @@ async def job_feed(viewer: Viewer, request: Json) -> None:
             with suppress(GangerError):
                 async with aclosing(viewer.client.watch(name, replicas=True)) as changes:
                     async for _ in changes:
-                        stale.ring()
+                        stale.set()
             await asyncio.sleep(POLL_SECONDS)
 
     await together(viewer.keep("jobs", read), watch())

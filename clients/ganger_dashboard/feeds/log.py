@@ -8,12 +8,12 @@ from ganger.connection import Connection
 from ganger.errors import GangerError, Reason
 from ganger.jobs.logs import one_log
 from ganger.v1.jobs_pb2 import JobRef, ReadLogRequest
+from ganger.v1.task_pb2 import LogChunk
 from ganger_dashboard.viewer import Json, ThrottledEvent, Viewer, text_field, together
 
 TAIL_CHARACTERS = 200_000
 """The most that is sent at a time, and that the page keeps."""
 START_BYTES = 10_000
-_WORTH_SKIPPING = 2**21
 
 
 @dataclass(frozen=True)
@@ -32,28 +32,20 @@ class _Log:
             follow=follow,
         )
 
-    async def start(self) -> bytes:
-        """Its first lines."""
-        data = (await self._piece(0))[:START_BYTES]
-        return data[: data.rfind(b"\n") + 1] or data
-
-    async def near_end(self) -> int:
-        """An offset somewhat before the tail. No call gives a log's size, so this probes for it."""
-        within, beyond = 0, _WORTH_SKIPPING
-        while await self._piece(beyond):
-            within, beyond = beyond, 4 * beyond
-        while beyond - within > _WORTH_SKIPPING:
-            middle = (within + beyond) // 2
-            within, beyond = (middle, beyond) if await self._piece(middle) else (within, middle)
-        return max(within - TAIL_CHARACTERS, 0)
-
-    async def _piece(self, offset: int) -> bytes:
-        """The first output that is kept at or after an offset."""
+    async def _chunk_at(self, offset: int) -> LogChunk:
         method, request = self.connection.jobs.ReadLog, self.request(offset)
         async with aclosing(self.connection.stream(method, lambda: request, persist=False)) as read:
-            async for chunk in read:
-                return chunk.data
-        return b""
+            return await anext(read, LogChunk())
+
+    async def tail_offset(self) -> int:
+        """0 if a full disk lost the whole tail, so that the page shows what came before it."""
+        offset = max((await self._chunk_at(0)).log_size - TAIL_CHARACTERS, 0)
+        return offset if offset and (await self._chunk_at(offset)).data else 0
+
+    async def start(self) -> bytes:
+        """Its first lines."""
+        data = (await self._chunk_at(0)).data[:START_BYTES]
+        return data[: data.rfind(b"\n") + 1] or data
 
 
 async def log_feed(viewer: Viewer, request: Json) -> None:
@@ -69,7 +61,7 @@ async def log_feed(viewer: Viewer, request: Json) -> None:
 
     async def read() -> None:
         nonlocal unsent, afresh
-        reading = log.request(await log.near_end(), follow=True)
+        reading = log.request(await log.tail_offset(), follow=True)
         await viewer.reached("log")
         unsent, afresh, start, skipping = "", {"cut": False}, b"", reading.offset > 0
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
@@ -86,7 +78,7 @@ async def log_feed(viewer: Viewer, request: Json) -> None:
                     afresh["skipped"] = max(before - len(start), 0)
                 else:
                     unsent += text
-                grown.ring()
+                grown.set()
 
     async def send() -> None:
         nonlocal unsent, afresh

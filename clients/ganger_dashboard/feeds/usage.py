@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 
 from ganger.client import AsyncClient
 from ganger.errors import GangerError, Reason
@@ -21,16 +20,16 @@ async def usage_feed(viewer: Viewer, request: Json) -> None:
 
     async def read() -> None:
         while True:
-            await viewer.show(series=await _series(viewer.client, resource, step))
+            now = await viewer.now()
+            await viewer.show(series=await _series(viewer.client, resource, step, now))
             await viewer.reached("usage")
             await asyncio.sleep(min(max(step / 6, 2), 300))
 
     await viewer.keep("usage", read)
 
 
-async def _series(client: AsyncClient, resource: str, step: float) -> Json:
+async def _series(client: AsyncClient, resource: str, step: float, now: float) -> Json:
     """Steps stay on the same instants, so the past does not shimmer. The last is unfinished."""
-    now = time.time()
     latest = math.floor((now - 0.1) / step) * step
     start = latest - (STEPS - 1) * step
     past = await client.usage_series(start, latest, steps=STEPS - 1, resource=resource)

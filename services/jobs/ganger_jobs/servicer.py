@@ -12,6 +12,7 @@ from ganger_common.identity import PEOPLE, Role
 from ganger_common.paging import page_size
 from ganger_common.rpc.stalls import Stalls
 from ganger_common.settings import JobsSettings
+from ganger_common.shell import clock
 from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive, read_page_token
 from ganger_jobs.intake import Intake
@@ -70,7 +71,9 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
     async def ListJobs(
         self, request: jobs_pb2.ListJobsRequest, context: Context
     ) -> jobs_pb2.ListJobsResponse:
-        return await self._archive.page(request)
+        page = await self._archive.page(request)
+        page.head_time = clock.now()
+        return page
 
     @allow(*PEOPLE)
     async def WatchJobs(

@@ -1,6 +1,5 @@
 """`ganger get`, `list`, `events` and `why`."""
 
-import time
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING, Annotated
 
@@ -34,6 +33,7 @@ def get(name: options.JobName, as_json: JsonFlag = False) -> None:
             print_json(as_manifest(job))
             return
         why = None if finished(job) else client.explain(job)
+        now = client.head_time()
     print_fields(
         {
             "Name": _name(job),
@@ -47,7 +47,7 @@ def get(name: options.JobName, as_json: JsonFlag = False) -> None:
             "Resources": format_resources(job.resources),
             "Retries": str(job.retries or ""),
             "Submitted": timestamp(job.create_time),
-            "Duration": _duration(job),
+            "Duration": _duration(job, now),
             "UID": job.uid,
         }
     )
@@ -80,6 +80,7 @@ def list_jobs(
             states=states,
             limit=limit + 1 if limit else None,
         )
+        now = client.head_time()
     if len(jobs) > limit > 0:
         del jobs[limit:]
         warn([f"only the newest {limit:,} jobs are shown; --limit 0 shows all"])
@@ -88,7 +89,7 @@ def list_jobs(
         return
 
     def row(job: "Job") -> list[str]:
-        age = format_duration(max(round(time.time() - job.create_time), 0))
+        age = format_duration(max(round(now - job.create_time), 0))
         gpus = f"{job.resources.get('gpu', 0):g}"
         return [
             _name(job),
@@ -98,7 +99,7 @@ def list_jobs(
             job.queue,
             gpus,
             age,
-            _duration(job),
+            _duration(job, now),
         ]
 
     headings = ["NAME", "KIND", "STATE", "USER", "QUEUE", "GPU", "AGE", "DURATION"]
@@ -128,22 +129,22 @@ def why(name: options.JobName, as_json: JsonFlag = False) -> None:
 
     with Client() as client:
         job = client.get(name)
-        found = client.explain(job)
+        found, now = client.explain(job), client.head_time()
     if as_json:
         print_json(why_views.as_json(job, found))
     else:
-        show(*why_views.as_lines(job, found))
+        show(*why_views.as_lines(job, found, now))
 
 
 def _name(job: "Job") -> str:
     return job.name if job.namespace == "default" else f"{job.namespace}/{job.name}"
 
 
-def _duration(job: "Job") -> str:
+def _duration(job: "Job", now: float) -> str:
     """Since it was submitted or resumed, so waiting counts. Nothing until it has run."""
     if not (job.HasField("start_time") and _has_run(job)):
         return ""
-    return format_duration(max((job.completion_time or time.time()) - job.start_time, 0))
+    return format_duration(max((job.completion_time or now) - job.start_time, 0))
 
 
 def _has_run(job: "Job") -> bool:

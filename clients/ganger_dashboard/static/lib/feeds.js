@@ -11,7 +11,7 @@ const SILENCE_MS = 16000;
 const feeds = new Map();
 let clockAhead = 0;
 
-/** The time by the dashboard's clock, which is likelier than a browser's to match the cluster's. */
+/** The time by the head's clock, which the dashboard passes on. */
 export function now() {
   return Date.now() / 1000 + clockAhead;
 }

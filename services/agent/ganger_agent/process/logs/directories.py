@@ -91,6 +91,7 @@ class Logs:
                 if (segment := next(ahead, None)) is None:
                     return None
                 chunk = _piece(directory, segment, offset)
+                chunk.log_size = max(segments[-1].end, chunk.offset + len(chunk.data))
                 if chunk.data or not segment.size:
                     return chunk
         raise self._missing(task_id)
