@@ -103,7 +103,8 @@ def bearer(config: ClientConfig) -> tuple[tuple[str, str], ...]:
 
 def status_of(error: GangerError) -> grpc.Status:
     text = error.message.encode(errors="replace")
-    message = text[:MAX_ERROR_BYTES].decode(errors="ignore") + "..." * (len(text) > MAX_ERROR_BYTES)
+    more = "..." if len(text) > MAX_ERROR_BYTES else ""
+    message = text[:MAX_ERROR_BYTES].decode(errors="ignore") + more
     status = status_pb2.Status(code=STATUS_CODES[error.reason].value[0], message=message)
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=ERROR_DOMAIN))
     return rpc_status.to_status(status)

@@ -24,7 +24,7 @@ def jobs(context: typer.Context, incomplete: str) -> list[str]:
         wanted = _STATES_BY_COMMAND.get(context.info_name or "", ())
         states = [JobState.Value(f"JOB_STATE_{state}") for state in wanted]
         found = await client.list_jobs(states=states, limit=MAX_JOBS)
-        return [f"{job.namespace}/" * ("/" in incomplete) + job.name for job in found]
+        return [f"{job.namespace}/{job.name}" if "/" in incomplete else job.name for job in found]
 
     return _names(fetch)
 

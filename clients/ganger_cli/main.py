@@ -87,7 +87,8 @@ def main() -> None:
     try:
         _run(build_app(asked or list(COMMANDS), completion=completing or not asked))
     except GangerError as error:
-        hint = "\n`ganger doctor` says why." * error.message.startswith("cannot reach the cluster")
+        unreached = error.message.startswith("cannot reach the cluster")
+        hint = "\n`ganger doctor` says why." if unreached else ""
         _fail(error.message, EXIT_CODES.get(error.reason, EXIT_REFUSED), hint)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
@@ -100,7 +101,8 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         if isinstance(error, BrokenPipeError):
             sys.exit(128 + signal.SIGPIPE)
-        _fail(f"{error.filename}: " * bool(error.filename) + (error.strerror or repr(error)))
+        cause = error.strerror or repr(error)
+        _fail(f"{error.filename}: {cause}" if error.filename else cause)
 
 
 def _finished_words() -> list[str]:

@@ -49,7 +49,7 @@ def command_job(
     if not command:
         raise GangerError(Reason.INVALID_ARGUMENT, "the command is empty")
     requests = {
-        _KUBERNETES_NAMES.get(key, key): f"{amount:.15g}{'Mi' * (key == 'memory')}"
+        _KUBERNETES_NAMES.get(key, key): f"{amount:.15g}{'Mi' if key == 'memory' else ''}"
         for key, amount in (resources or {}).items()
     }
     container = {

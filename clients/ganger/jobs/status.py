@@ -42,9 +42,9 @@ def attempt_state(attempt: Attempt) -> str:
     if status.state != task_pb2.TASK_STATE_ENDED:
         return "Running" if status.state == task_pb2.TASK_STATE_RUNNING else "Starting"
     if status.outcome == task_pb2.TASK_OUTCOME_EXITED:
-        return (
-            "OutOfMemory" if status.out_of_memory else ("Failed", "Succeeded")[not status.exit_code]
-        )
+        if status.out_of_memory:
+            return "OutOfMemory"
+        return "Failed" if status.exit_code else "Succeeded"
     return outcome_name(status).title().replace("_", "")
 
 
@@ -62,7 +62,7 @@ def replica_rank(job_name: str, names: Sequence[str], asked: str) -> int:
         if spelling in names:
             return names.index(spelling)
     offered = [each.removeprefix(f"{job_name}-") for each in names[:_NAMES_OFFERED]]
-    more = ", ..." * (len(names) > _NAMES_OFFERED)
+    more = ", ..." if len(names) > _NAMES_OFFERED else ""
     message = f"job {job_name} has no replica {asked!r}; it has {', '.join(offered)}{more}"
     raise GangerError(Reason.NOT_FOUND, message)
 

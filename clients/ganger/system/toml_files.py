@@ -1,7 +1,7 @@
 """TOML files read into dataclasses.
 
-Every command and service reads one as it starts, and a validation library's import would double
-the time that a command takes.
+`msgspec.convert` would add only 3 ms to a command's start, but it drops a dataclass's unknown keys
+in silence, so a misspelt setting would be ignored. It also keeps stray spaces and negative numbers.
 """
 
 import dataclasses

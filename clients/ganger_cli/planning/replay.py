@@ -74,9 +74,10 @@ def _print_comparison(comparison: Comparison, when: str, other_name: str) -> Non
         for name, reason in comparison.refusals(case).items():
             by_reason[reason].append(name)
         if by_reason:
-            show("", f"Refused under {'the ' * (case == IN_FORCE)}{labels[case]}:")
+            show("", f"Refused under {'the ' if case == IN_FORCE else ''}{labels[case]}:")
         for reason, names in list(by_reason.items())[:MOST_REFUSALS]:
-            show(f"  {names[0]}{f' and {len(names) - 1:,} more' * (len(names) > 1)}: {reason}")
+            more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
+            show(f"  {names[0]}{more}: {reason}")
         if len(by_reason) > MOST_REFUSALS:
             show("  and more: see --json")
     show(

@@ -44,7 +44,8 @@ async def print_logs(pieces: AsyncGenerator[LogPiece, None], prefix: str | None)
             elif prefix is None:
                 _write(piece.data)
             else:
-                label = f"[{prefix}{piece.replica}{f' #{piece.attempt}' * bool(piece.attempt)}] "
+                attempt = f" #{piece.attempt}" if piece.attempt else ""
+                label = f"[{prefix}{piece.replica}{attempt}] "
                 lines = (partial.pop(label, b"") + piece.data).splitlines(keepends=True)
                 if lines and not lines[-1].endswith(b"\n") and len(lines[-1]) < MAX_LINE_BYTES:
                     partial[label] = lines.pop()

@@ -148,8 +148,8 @@ async def _print_output(client: AsyncClient, job: Job, among_others: bool) -> No
     # Someone may have deleted the job, and its logs with it.
     with _unless_gone():
         alone = not among_others and len((await client.get(job)).replicas) == 1
-        prefix = None if alone else f"{job.name}-" * among_others
-        await print_logs(client.logs(job, follow=True), prefix)
+        prefix = f"{job.name}-" if among_others else ""
+        await print_logs(client.logs(job, follow=True), None if alone else prefix)
 
 
 def _detach(jobs: Sequence[Job]) -> None:

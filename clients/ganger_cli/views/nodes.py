@@ -62,7 +62,7 @@ def print_node(node: Node) -> None:
     print_fields(
         {
             "Name": node.name,
-            "State": state_name(node) + f" ({node.state_reason})" * bool(node.state_reason),
+            "State": state_name(node) + (f" ({node.state_reason})" if node.state_reason else ""),
             "Address": node.reported.address,
             "Runtime": node.reported.runtime,
             "Taints": ",".join(node.reported.taints),
@@ -110,7 +110,7 @@ def print_changes(changes: Sequence[NodeChange]) -> None:
         elif node.state != nodes_pb2.NODE_STATE_READY:
             facts.append(f"{state_name(node)} ({node.state_reason})")
         if change.retired_gpus:
-            plural = "s" * (len(change.retired_gpus) > 1)
+            plural = "s" if len(change.retired_gpus) > 1 else ""
             facts.append(f"retires GPU{plural} {_indices(change.retired_gpus)}")
         show(f"{node.name}: {'; '.join([*facts, *_evictions(node)])}")
 
@@ -132,9 +132,14 @@ def _evictions(node: Node) -> list[str]:
 
 
 def _gpu_state(node: Node, index: int) -> str:
-    state = "disabled" if index in node.disabled_gpus else "retired" * (index not in node.gpus)
-    busy = any(index in tenant.gpus for tenant in node.tenants)
-    return ", ".join(filter(None, [state, "in use" * busy])) or "free"
+    states = []
+    if index in node.disabled_gpus:
+        states.append("disabled")
+    elif index not in node.gpus:
+        states.append("retired")
+    if any(index in tenant.gpus for tenant in node.tenants):
+        states.append("in use")
+    return ", ".join(states) or "free"
 
 
 def _amount(resources: Any, name: str) -> str:

@@ -89,4 +89,4 @@ def _size(outcome: Outcome) -> str:
 
 
 def _some(nodes: Sequence[str]) -> str:
-    return ", ".join(nodes[:3]) + f" and {len(nodes) - 3:,} more" * (len(nodes) > 3)
+    return ", ".join(nodes[:3]) + (f" and {len(nodes) - 3:,} more" if len(nodes) > 3 else "")

@@ -76,7 +76,8 @@ def config_table(config: "QueueConfig") -> Table:
                 least, most = fractions[path]
                 heading = "" if plain or queue.parent else _partition_name(label)
                 figures = [part(least, share.guarantee), part(most, share.maximum)]
-                rows.append([heading, _indented(path), *figures, "stopped" * queue.stopped])
+                state = "stopped" if queue.stopped else ""
+                rows.append([heading, _indented(path), *figures, state])
     return _without_blank_columns(["PARTITION", "QUEUE", "GUARANTEE", "MAXIMUM", "STATE"], rows)
 
 

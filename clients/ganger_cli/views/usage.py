@@ -118,4 +118,5 @@ def _cell(value: object) -> object:
         return f"{value:f}".rstrip("0").rstrip(".")
     if not isinstance(value, str):
         return value
-    return "'" * value.lstrip().startswith(_FORMULA_STARTS) + printable(value)
+    quote = "'" if value.lstrip().startswith(_FORMULA_STARTS) else ""
+    return quote + printable(value)

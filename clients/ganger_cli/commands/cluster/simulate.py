@@ -39,7 +39,8 @@ def simulate(
 ) -> None:
     """Play a scenario, or the cluster's past, through the scheduler and show what happens."""
     if from_history == (file is not None):
-        message = "give a scenario's FILE or --from-history" + ", not both" * from_history
+        both = ", not both" if from_history else ""
+        message = f"give a scenario's FILE or --from-history{both}"
         raise GangerError(Reason.INVALID_ARGUMENT, message)
     if not from_history and (since, until, save) != (None, None, None):
         message = "--since, --until and --save go with --from-history"

@@ -50,7 +50,8 @@ def usage(
     elif found.entries:
         usage_views.print_usage(found, keys)
     else:
-        whose = f" of user {user}" * bool(user) + f" in a queue called {queue}" * bool(queue)
+        whose = f" of user {user}" if user else ""
+        whose += f" in a queue called {queue}" if queue else ""
         show(f"No jobs{whose} from {periods.describe_period(found.start_time, found.end_time)}.")
 
 

@@ -23,5 +23,6 @@ def submit(
     if as_json:
         print_json([as_manifest(job) for job in answer.jobs])
         return
+    submitted = "would be submitted" if dry_run else "submitted"
     for job in answer.jobs:
-        show(f"{job.name} {'would be ' * dry_run}submitted to {job.queue or 'the cluster'}")
+        show(f"{job.name} {submitted} to {job.queue or 'the cluster'}")

@@ -149,7 +149,7 @@ class Api:
         timeout: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
         form = "strategic-merge-patch+json" if method == "PATCH" else "json"
-        url = self.host + path + f"?{urlencode(query)}" * bool(query)
+        url = self.host + path + (f"?{urlencode(query)}" if query else "")
         data = None if body is None else json.dumps(body)
 
         async def ask(**access: Any) -> aiohttp.ClientResponse:

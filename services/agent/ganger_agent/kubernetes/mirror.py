@@ -47,7 +47,8 @@ class Mirror:
         began, token = time.monotonic(), ""
         while True:
             # With no resourceVersion the list is the latest, and never older than what was seen.
-            query = [*self._filter, ("limit", str(PAGE)), *[("continue", token)] * bool(token)]
+            query = [*self._filter, ("limit", str(PAGE))]
+            query += [("continue", token)] if token else []
             page = await self._get_page(query)
             for item in page["items"] or ():
                 self._take(item)

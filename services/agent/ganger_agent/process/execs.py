@@ -30,7 +30,7 @@ class Exec:
         self._outputs: dict[int, str] = {}
         """The open ones, and the field that each is sent in."""
         self._verdict: Message | None = None
-        self._stirred = asyncio.Event()
+        self._ready = asyncio.Event()
         keeper.handler = self._hear
 
     async def run(self, inputs: AsyncIterator[ExecInput]) -> AsyncGenerator[ExecOutput, None]:
@@ -93,7 +93,7 @@ class Exec:
         self._keeper.send(
             {"exec": command.task_id, "command": [*command.command], "id": command.id}
         )
-        await self._stirred.wait()
+        await self._ready.wait()
 
     def _hear(self, message: Message | None) -> None:
         if message is not None and "pipes" in message:
@@ -105,7 +105,7 @@ class Exec:
                     self._outputs[pipe] = name
         else:
             self._verdict = self._verdict or message or {"exit_code": KILLED}
-        self._stirred.set()
+        self._ready.set()
 
     def _read(self) -> ExecOutput | None:
         output = None
@@ -130,11 +130,11 @@ class Exec:
             self._keeper.send({"close": pipe})
 
     async def _wait(self) -> None:
-        self._stirred.clear()
+        self._ready.clear()
         for descriptor in self._outputs:
-            self._loop.add_reader(descriptor, self._stirred.set)
+            self._loop.add_reader(descriptor, self._ready.set)
         try:
-            await self._stirred.wait()
+            await self._ready.wait()
         finally:
             for descriptor in self._outputs:
                 self._loop.remove_reader(descriptor)
