@@ -1,7 +1,6 @@
 """The caller's token, and the clocks that it depends on. Only the head's decides an expiry."""
 
 import asyncio
-import math
 import time
 from collections.abc import Collection
 from contextlib import suppress
@@ -57,10 +56,10 @@ def check_token(token: str, survey: Survey, roles: Collection[str], replacement:
 
 
 async def check_clock(config: ClientConfig, up: Collection[str]) -> list[Finding]:
-    """Asks the scheduler for the time if it is up. Failing that, a token may tell."""
+    """Asks the jobs service for the time if it is up. Failing that, a token may tell."""
     lead = None
     with suppress(GangerError, TimeoutError):
-        if "scheduler" in up:
+        if "jobs" in up:
             lead = await asyncio.wait_for(_heads_lead(config), ANSWER_SECONDS)
     if lead is not None and abs(lead) > SKEW_SECONDS:
         message = (
@@ -75,16 +74,9 @@ async def check_clock(config: ClientConfig, up: Collection[str]) -> list[Finding
     return []
 
 
-async def _heads_lead(config: ClientConfig) -> float | None:
-    """A usage report ends at the head's now. It is refused if it would begin after that."""
+async def _heads_lead(config: ClientConfig) -> float:
     async with AsyncClient(replace(config, retries=0)) as client:
-        for span in (SKEW_SECONDS, 3600, 2 * 86400, math.inf):
-            try:
-                return (await client.usage(max(time.time() - span, 0))).end_time - time.time()
-            except GangerError as error:
-                if error.reason is not Reason.INVALID_ARGUMENT:
-                    raise
-    return None
+        return await client.head_time() - time.time()
 
 
 def _claims(token: str) -> dict[str, Any]:
