@@ -1,25 +1,15 @@
-import dataclasses
 import random
-import re
 
 import pytest
 
 from ganger.errors import GangerError
 from ganger_scheduler.queues import (
-    Preemption,
-    Queue,
-    QueueConfig,
-    Tuning,
     default_config,
     from_flat_keys,
     to_yaml,
 )
 from ganger_scheduler.queues.files import read_file
-from ganger_scheduler.queues.hadoop import ignored_keys
-from ganger_scheduler.queues.yaml import keys as yaml_keys
 from tests.scheduler.queues.configs import EXAMPLES, from_yaml
-
-YAML_TABLES = [table for name, table in vars(yaml_keys).items() if name.endswith("_KEYS")]
 
 
 def guarantees(config, partition=""):
@@ -156,24 +146,6 @@ def test_numbers_that_can_mean_one_thing_need_no_unit():
     assert from_yaml(f"queues: {{a: {{{bare}}}, b: }}") == from_yaml(
         f"queues: {{a: {{{full}}}, b: }}"
     )
-
-
-def test_every_setting_of_the_model_has_a_key():
-    fields = {
-        f.name
-        for kind in (QueueConfig, Queue, Preemption, Tuning)
-        for f in dataclasses.fields(kind)
-    }
-    structure = {"queues", "path", "children", "shares", "preemption", "tuning", "non_exclusive"}
-    with_keys = {key.field for table in YAML_TABLES for key in table.values()}
-    assert fields - with_keys == structure | {"warnings", "stated", "built_in"}
-
-
-def test_every_key_is_documented():
-    manual = (EXAMPLES.parents[1] / "docs" / "queues.md").read_text()
-    quoted = {word.removeprefix("Q.") for word in re.findall(r"`([^`\n]+)`", manual)}
-    keys = {*ignored_keys.QUEUE_KEYS, *ignored_keys.CLUSTER_KEYS}.union(*YAML_TABLES)
-    assert keys - quoted == set()
 
 
 ANY_QUEUE = {

@@ -15,7 +15,9 @@ from ganger_scheduler.queues.hadoop.ignored_keys import unknown_key
 from ganger_scheduler.queues.hadoop.keys import read_keys
 from ganger_scheduler.queues.hadoop.properties import PREFIX, Properties
 from ganger_scheduler.queues.hadoop.values import Keys
-from ganger_scheduler.queues.model import (
+from ganger_scheduler.queues.model import Preemption, Queue, QueueConfig, Tuning
+from ganger_scheduler.queues.refresh import Refresh, refresh
+from ganger_scheduler.queues.terms import (
     ANY,
     ROOT,
     Acl,
@@ -23,14 +25,9 @@ from ganger_scheduler.queues.model import (
     Bounds,
     Calculator,
     IntraQueueOrder,
-    Preemption,
-    Queue,
-    QueueConfig,
     QueueOrder,
     Share,
-    Tuning,
 )
-from ganger_scheduler.queues.refresh import Refresh, refresh
 
 __all__ = [
     "ANY",

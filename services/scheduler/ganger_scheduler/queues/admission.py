@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from ganger.errors import GangerError, Reason
 from ganger.system.spelling import suggestion
 from ganger.units import format_amount
-from ganger_scheduler.queues.model import ANY, ROOT, Amounts, Queue, QueueConfig
+from ganger_scheduler.queues.model import Queue, QueueConfig
+from ganger_scheduler.queues.terms import ANY, ROOT, Amounts
 
 DEFAULT_QUEUE = "default"
 

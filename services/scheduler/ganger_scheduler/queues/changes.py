@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ganger_scheduler.queues.model import ANY, Queue, QueueConfig
+from ganger_scheduler.queues.model import Queue, QueueConfig
+from ganger_scheduler.queues.terms import ANY
 from ganger_scheduler.queues.values import describe, on_partition
 from ganger_scheduler.queues.yaml.keys import (
     CHILD_KEYS,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ganger.errors import GangerError, Reason
-from ganger_scheduler.queues.model import ANY, Amounts
+from ganger_scheduler.queues.terms import ANY, Amounts
 
 MAX_QUEUES = 10_000
 MAX_DEPTH = 32

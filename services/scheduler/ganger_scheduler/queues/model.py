@@ -1,165 +1,260 @@
 """A queue configuration, with everything that is inherited or defaulted already worked out.
 
-Amounts are by Ganger's resource names, with memory in MiB; times are seconds. A limit of None is
-no limit. The empty string names the partition of unlabelled nodes.
+Each setting is declared here and nowhere else: its field, its default, its keys in both file forms
+and the kinds that check them. Times are seconds, and a limit of None is no limit.
 """
+# ruff: noqa: RUF009 (`setting` makes a dataclass field)
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum, auto
 
-ROOT = "root"
-ANY = "*"
-"""Every label or every user. As a key of `Queue.shares`, every partition that is not listed."""
-
-Amounts = Mapping[str, float]
-
-
-class Calculator(StrEnum):
-    """How shares are compared. It has no say in what fits."""
-
-    DOMINANT = auto()
-    MEMORY = auto()
-
-
-class QueueOrder(StrEnum):
-    UTILIZATION = "utilization"
-    PRIORITY_UTILIZATION = "priority-utilization"
-
-
-class IntraQueueOrder(StrEnum):
-    USERLIMIT_FIRST = auto()
-    PRIORITY_FIRST = auto()
+from ganger_scheduler.policies import JOB_ORDERINGS
+from ganger_scheduler.queues.hadoop import values as xml
+from ganger_scheduler.queues.hadoop.properties import MONITOR
+from ganger_scheduler.queues.settings import Scope, Xml, setting
+from ganger_scheduler.queues.terms import (
+    ANY,
+    ROOT,
+    Acl,
+    Amounts,
+    Bounds,
+    Calculator,
+    IntraQueueOrder,
+    PriorityRule,
+    QueueMapping,
+    QueueOrder,
+    Share,
+)
+from ganger_scheduler.queues.yaml import values as yaml
 
 
 @dataclass(frozen=True)
 class Preemption:
     """The cluster's preemption settings."""
 
-    enabled: bool = True
-    grace: float = 15.0
-    intra_queue: bool = False
-    intra_queue_order: IntraQueueOrder = IntraQueueOrder.PRIORITY_FIRST
-    lazy: bool = False
-    observe_only: bool = False
+    enabled: bool = setting(
+        "enabled",
+        yaml.FLAG,
+        Xml("yarn.resourcemanager.scheduler.monitor.enable", xml.flag),
+        default=True,
+    )
+    grace: float = setting(
+        "grace",
+        yaml.DURATION,
+        Xml(f"{MONITOR}max_wait_before_kill", xml.milliseconds),
+        default=15.0,
+    )
+    intra_queue: bool = setting(
+        "intra_queue",
+        yaml.FLAG,
+        Xml(f"{MONITOR}intra-queue-preemption.enabled", xml.flag),
+        default=False,
+    )
+    intra_queue_order: IntraQueueOrder = setting(
+        "intra_queue_order",
+        yaml.choice(IntraQueueOrder),
+        Xml(
+            f"{MONITOR}intra-queue-preemption.preemption-order-policy", xml.choice(IntraQueueOrder)
+        ),
+        default=IntraQueueOrder.PRIORITY_FIRST,
+    )
+    lazy: bool = setting("lazy", yaml.FLAG, Xml("lazy-preemption-enabled", xml.flag), default=False)
+    observe_only: bool = setting(
+        "observe_only", yaml.FLAG, Xml(f"{MONITOR}observe_only", xml.flag), default=False
+    )
 
 
 @dataclass(frozen=True)
 class Tuning:
     """The figures that scheduling goes by where no rule gives one."""
 
-    starvation_after: float = 3600.0
+    starvation_after: float = setting("starvation_after", yaml.LONG_DURATION, default=3600.0)
     """How long a gang waits before younger work of every queue gives way to it."""
-    single_task_reclaim_after: float = 86400.0
+    single_task_reclaim_after: float = setting(
+        "single_task_reclaim_after", yaml.LONG_DURATION, default=86400.0
+    )
     """How long a single task waits before it may call in other queues' loans.
 
     It would stop many jobs to start one, and unlike a gang it has a chance whenever a node is free.
     """
-    reserved_gangs: int = 8
+    reserved_gangs: int = setting("reserved_gangs", yaml.COUNT, default=8)
     """In each partition. The gangs behind these get their reservations as these start."""
-    reserved_single_tasks: int = 1
-    unfed_gpu_worth: float = 0.7
+    reserved_single_tasks: int = setting("reserved_single_tasks", yaml.COUNT, default=1)
+    unfed_gpu_worth: float = setting("unfed_gpu_worth", yaml.FRACTION, default=0.7)
     """What a free GPU counts for if its node lacks the cores or memory to keep it busy."""
 
 
 @dataclass(frozen=True)
-class Share:
-    """A queue's part of one partition. `QueueConfig.bounds` turns it into amounts."""
-
-    guarantee: float | Amounts = 0.0
-    """A fraction of the parent's guarantee (weights are divided out), or absolute amounts."""
-    maximum: float | Amounts = 0.0
-    """A fraction of the parent's maximum, or absolute amounts of the resources that it caps."""
-    weight: float | None = field(default=None, compare=False)
-    """What the guarantee was worked out from, if it was a weight."""
-
-
-@dataclass(frozen=True)
-class Bounds:
-    """What a queue is guaranteed and may hold at most, of every resource of a partition."""
-
-    guarantee: Amounts
-    maximum: Amounts
-
-
-@dataclass(frozen=True)
-class Acl:
-    users: frozenset[str] = frozenset()
-    groups: frozenset[str] = frozenset()
-
-    def allows(self, user: str, groups: Collection[str]) -> bool:
-        return ANY in self.users or user in self.users or not self.groups.isdisjoint(groups)
-
-
-@dataclass(frozen=True)
-class PriorityRule:
-    """The highest priority that some people may ask for in a queue."""
-
-    who: Acl
-    maximum: int
-    default: int | None = None
-
-
-@dataclass(frozen=True)
-class QueueMapping:
-    """Sends a user's or a group's jobs to a queue. `queue` may hold %user and the like."""
-
-    who: Acl
-    queue: str
-
-
-@dataclass(frozen=True)
 class Queue:
-    """One queue. Fields marked "leaf" keep their defaults on a parent."""
+    """One queue. A setting keeps its default on a queue outside its scope."""
 
     path: str
     children: tuple[str, ...] = ()
     """Full paths, in the file's order."""
     shares: Mapping[str, Share] = field(default_factory=dict)
-    labels: frozenset[str] = frozenset({ANY})
-    default_label: str = ""
-    stopped: bool = False
-    submitters: Acl = Acl()
+
+    labels: frozenset[str] = setting(
+        "access",
+        yaml.LABELS,
+        Xml("accessible-node-labels", xml.labels),
+        Scope.CHILD,
+        inherited=True,
+        default=frozenset({ANY}),
+    )
+    stopped: bool = setting(
+        "state", yaml.STATE, Xml("state", xml.state), inherited=True, default=False
+    )
+    default_label: str = setting(
+        "default_partition",
+        yaml.NAME,
+        Xml("default-node-label-expression", xml.name),
+        inherited=True,
+        default="",
+    )
+    submitters: Acl = setting(
+        "submit", yaml.ACL, Xml("acl_submit_applications", xml.acl), default=Acl()
+    )
     """This queue's own list; an ancestor's counts too. So for `admins`."""
-    admins: Acl = Acl()
-
-    priority: int = 0
+    admins: Acl = setting("admins", yaml.ACL, Xml("acl_administer_queue", xml.acl), default=Acl())
+    priority: int = setting(
+        "queue_priority", yaml.PRIORITY, Xml("priority", xml.priority), default=0
+    )
     """Among its siblings, if the parent's `queue_order` is PRIORITY_UTILIZATION."""
-    queue_order: QueueOrder = QueueOrder.UTILIZATION
-    job_order: str = "fifo"
-    """Leaf: a key of `policies.JOB_ORDERINGS`."""
-    size_based_weight: bool = False
-    """Leaf: the fair ordering divides a job's use by log2(1 + its demand)."""
-    default_job_priority: int = 0
-    """Leaf."""
-    max_job_priority: int | None = None
-    priority_rules: tuple[PriorityRule, ...] = ()
-    """Leaf."""
-
-    minimum_user_limit_percent: float = 100.0
-    """Leaf: 0 to 100."""
-    user_limit_factor: float | None = None
-    """Leaf: a multiple of the guarantee. None lets one user reach the queue's maximum."""
-    user_weights: Mapping[str, float] = field(default_factory=dict)
+    max_job_priority: int | None = setting(
+        "max_job_priority",
+        yaml.optional(yaml.PRIORITY),
+        Xml("maximum-application-priority", xml.priority),
+        inherited=True,
+        default=None,
+    )
+    user_weights: Mapping[str, float] = setting(
+        "user_weights",
+        yaml.by_name(yaml.FACTOR),
+        Xml("user-settings.NAME.weight", xml.weights),
+        inherited=True,
+        default={},
+    )
     """A user who is not listed weighs 1."""
-
-    max_jobs: int | None = None
-    """Leaf: waiting plus running; more are rejected. So for `max_jobs_per_user`."""
-    max_jobs_per_user: int | None = None
-    max_parallel_jobs: int | None = None
+    max_parallel_jobs: int | None = setting(
+        "max_parallel_jobs",
+        yaml.LIMIT,
+        Xml("max-parallel-apps", xml.limit, is_global=True),
+        default=None,
+    )
     """Running in the whole subtree; more wait."""
-    max_coordinator_fraction: float | None = None
-    """Leaf: maximum-am-resource-percent, 0 to 1, only where the file sets it."""
-    max_allocation: Amounts = field(default_factory=dict)
+    max_allocation: Amounts = setting(
+        "max_allocation",
+        yaml.AMOUNTS,
+        Xml("maximum-allocation", xml.allocation),
+        inherited=True,
+        default={},
+    )
     """The largest task, for the resources that are listed."""
-    max_lifetime: float | None = None
-    default_lifetime: float | None = None
-
-    preemption_disabled: bool = False
-    intra_queue_preemption_disabled: bool = False
+    max_lifetime: float | None = setting(
+        "max_lifetime",
+        yaml.LIFETIME,
+        Xml("maximum-application-lifetime", xml.lifetime),
+        inherited=True,
+        default=None,
+    )
+    default_lifetime: float | None = setting(
+        "default_lifetime",
+        yaml.LIFETIME,
+        Xml("default-application-lifetime", xml.lifetime),
+        inherited=True,
+        default=None,
+    )
+    preemption_disabled: bool = setting(
+        "preemptible",
+        yaml.NEGATED,
+        Xml("disable_preemption", xml.flag),
+        inherited=True,
+        default=False,
+    )
+    intra_queue_preemption_disabled: bool = setting(
+        "intra_queue_preemptible",
+        yaml.NEGATED,
+        Xml("intra-queue-preemption.disable_preemption", xml.flag),
+        inherited=True,
+        default=False,
+    )
     """On a leaf, also true where `preemption_disabled` is."""
-    min_run_time: float = 0.0
+    min_run_time: float = setting(
+        "min_run_time",
+        yaml.LONG_DURATION,
+        Xml("minimum-run-time", xml.duration),
+        inherited=True,
+        default=0.0,
+    )
     """How long a job runs before it can be a victim."""
+
+    queue_order: QueueOrder = setting(
+        "queue_ordering",
+        yaml.choice(QueueOrder),
+        Xml("ordering-policy", xml.queue_order),
+        Scope.PARENT,
+        inherited=True,
+        default=QueueOrder.UTILIZATION,
+    )
+
+    job_order: str = setting(
+        "ordering",
+        yaml.choice(JOB_ORDERINGS),
+        Xml("ordering-policy", xml.job_order),
+        Scope.LEAF,
+        default="fifo",
+    )
+    size_based_weight: bool = setting(
+        "size_based_weight",
+        yaml.FLAG,
+        Xml("ordering-policy.fair.enable-size-based-weight", xml.flag),
+        Scope.LEAF,
+        default=False,
+    )
+    """The fair ordering divides a job's use by log2(1 + its demand)."""
+    default_job_priority: int = setting(
+        "default_job_priority",
+        yaml.PRIORITY,
+        Xml("default-application-priority", xml.priority),
+        Scope.LEAF,
+        default=0,
+    )
+    priority_rules: tuple[PriorityRule, ...] = setting(
+        "priority_rules",
+        yaml.PRIORITY_RULES,
+        Xml("acl_application_max_priority", xml.priority_rules),
+        Scope.LEAF,
+        default=(),
+    )
+    minimum_user_limit_percent: float = setting(
+        "min_user_limit",
+        yaml.USER_FLOOR,
+        Xml("minimum-user-limit-percent", xml.up_to(100.0), is_global=True),
+        Scope.LEAF,
+        default=100.0,
+    )
+    user_limit_factor: float | None = setting(
+        "user_limit_factor",
+        yaml.optional(yaml.FACTOR),
+        Xml("user-limit-factor", xml.factor, is_global=True, yarn_default=1.0),
+        Scope.LEAF,
+        default=None,
+    )
+    """A multiple of the guarantee. None lets one user reach the queue's maximum."""
+    max_jobs: int | None = setting(
+        "max_jobs", yaml.LIMIT, Xml("maximum-applications", xml.limit), Scope.LEAF, default=None
+    )
+    """Waiting plus running; more are rejected. So for `max_jobs_per_user`."""
+    max_jobs_per_user: int | None = setting(
+        "max_jobs_per_user", yaml.LIMIT, scope=Scope.LEAF, default=None
+    )
+    max_coordinator_fraction: float | None = setting(
+        "max_coordinator_share",
+        yaml.optional(yaml.FRACTION),
+        Xml("maximum-am-resource-percent", xml.up_to(1.0), is_global=True),
+        Scope.LEAF,
+        default=None,
+    )
 
     @property
     def name(self) -> str:
@@ -188,18 +283,45 @@ class QueueConfig:
 
     queues: Mapping[str, Queue]
     """By full path, parents before their children."""
-    calculator: Calculator = Calculator.DOMINANT
+    calculator: Calculator = setting(
+        "calculator",
+        yaml.choice(Calculator),
+        Xml("resource-calculator", xml.calculator),
+        default=Calculator.DOMINANT,
+    )
     preemption: Preemption = Preemption()
     tuning: Tuning = Tuning()
     non_exclusive: frozenset[str] = frozenset()
     """The partitions that lend spare room to work for unlabelled nodes."""
-    acls_enabled: bool = True
-    mappings: tuple[QueueMapping, ...] = ()
-    mappings_override: bool = False
-    max_jobs: int | None = None
+    acls_enabled: bool = setting("acls", yaml.FLAG, Xml("yarn.acl.enable", xml.flag), default=True)
+    mappings: tuple[QueueMapping, ...] = setting(
+        "mappings", yaml.MAPPINGS, Xml("queue-mappings", xml.mappings), default=()
+    )
+    mappings_override: bool = setting(
+        "mappings_override",
+        yaml.FLAG,
+        Xml("queue-mappings-override.enable", xml.flag),
+        default=False,
+    )
+    max_jobs: int | None = setting(
+        "max_jobs",
+        yaml.LIMIT,
+        Xml("maximum-applications", xml.liftable_limit, yarn_default=10_000),
+        default=None,
+    )
     """Waiting plus running in the whole cluster; more are rejected."""
-    max_parallel_jobs_per_user: int | None = None
-    max_parallel_jobs_by_user: Mapping[str, int | None] = field(default_factory=dict)
+    max_parallel_jobs_per_user: int | None = setting(
+        "max_parallel_jobs_per_user",
+        yaml.LIMIT,
+        Xml("user.max-parallel-apps", xml.limit),
+        default=None,
+    )
+    max_parallel_jobs_by_user: Mapping[str, int | None] = setting(
+        "max_parallel_jobs_by_user",
+        yaml.by_name(yaml.LIMIT),
+        Xml("user.NAME.max-parallel-apps", xml.limits),
+        default={},
+    )
 
     warnings: tuple[str, ...] = field(default=(), compare=False)
     stated: Mapping[str, bool] = field(default_factory=dict, compare=False)

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from ganger.system.spelling import suggestion
 from ganger.units import format_duration
 from ganger_scheduler.queues.admission import find_queues
 from ganger_scheduler.queues.draft import Draft, QueueDraft, invalid
-from ganger_scheduler.queues.model import ANY, ROOT, Queue, QueueConfig, QueueOrder
+from ganger_scheduler.queues.model import Queue, QueueConfig
+from ganger_scheduler.queues.settings import Scope, settings_of
 from ganger_scheduler.queues.shares import check_shares, resolve_shares
+from ganger_scheduler.queues.terms import ANY, ROOT
 
 PLACEHOLDERS = ("%user", "%primary_group", "%secondary_group")
 
@@ -38,33 +41,27 @@ def implied(parent: Queue, queue: Queue) -> Queue:
 
     Of `queue` this heeds only its place in the tree and the settings that other defaults follow.
     """
-    default_lifetime = parent.default_lifetime
+    scopes = (Scope.ALL, Scope.CHILD, Scope.LEAF if queue.is_leaf else Scope.PARENT)
+    settings: dict[str, Any] = {
+        field: getattr(parent, field)
+        for field, setting in settings_of(Queue, *scopes).items()
+        if setting.inherited
+    }
+    if queue.labels != parent.labels:
+        del settings["default_label"]
     if queue.is_leaf:
-        default_lifetime = min(filter(None, (default_lifetime, queue.max_lifetime)), default=None)
-    return Queue(
-        queue.path,
-        queue.children,
-        labels=parent.labels,
-        default_label=parent.default_label if queue.labels == parent.labels else "",
-        stopped=parent.stopped,
-        queue_order=QueueOrder.UTILIZATION if queue.is_leaf else parent.queue_order,
-        max_job_priority=parent.max_job_priority,
-        user_weights=parent.user_weights,
-        max_allocation=parent.max_allocation,
-        max_lifetime=parent.max_lifetime,
-        default_lifetime=default_lifetime,
-        preemption_disabled=parent.preemption_disabled,
-        intra_queue_preemption_disabled=parent.intra_queue_preemption_disabled
-        or (queue.is_leaf and queue.preemption_disabled),
-        min_run_time=parent.min_run_time,
-    )
+        lifetimes = (parent.default_lifetime, queue.max_lifetime)
+        settings["default_lifetime"] = min(filter(None, lifetimes), default=None)
+        settings["intra_queue_preemption_disabled"] |= queue.preemption_disabled
+    return Queue(queue.path, queue.children, **settings)
 
 
 def _resolve_queue(written: QueueDraft, parent: Queue) -> Queue:
-    settings = dict(written.settings)
-    for table in ("user_weights", "max_allocation"):
-        if table in settings:
-            settings[table] = {**getattr(parent, table), **settings[table]}
+    # A table, such as the users' weights, is inherited entry by entry.
+    settings: dict[str, Any] = {
+        field: {**getattr(parent, field), **value} if isinstance(value, dict) else value
+        for field, value in written.settings.items()
+    }
     queue = Queue(written.path, tuple(written.children))
     # Twice, as some defaults follow settings that may themselves be inherited.
     for _ in range(2):

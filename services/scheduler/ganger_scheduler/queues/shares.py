@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from ganger.units import format_amount
 from ganger_scheduler.queues.draft import Capacity, Draft, ShareDraft, Weight, invalid
-from ganger_scheduler.queues.model import ANY, ROOT, Amounts, Queue, QueueConfig, Share
+from ganger_scheduler.queues.model import Queue, QueueConfig
+from ganger_scheduler.queues.terms import ANY, ROOT, Amounts, Share
 from ganger_scheduler.queues.values import describe, on_partition
 
 SUM_TOLERANCE = 0.0005 + 1e-9

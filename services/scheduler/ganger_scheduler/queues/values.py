@@ -8,7 +8,7 @@ from typing import TypeVar
 from ganger.system.spelling import suggestion
 from ganger.units import format_resources, parse_resources
 from ganger_scheduler.queues.draft import Capacity, Weight, invalid
-from ganger_scheduler.queues.model import ANY, Acl, Amounts
+from ganger_scheduler.queues.terms import ANY, Acl, Amounts
 
 T = TypeVar("T")
 EVERYBODY = Acl(frozenset({ANY}))

@@ -5,69 +5,46 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ganger.system.spelling import likely, suggestion
-from ganger_scheduler.queues.hadoop.properties import MONITOR, PREFIX
+from ganger_scheduler.queues.hadoop.properties import PREFIX
 from ganger_scheduler.queues.hadoop.values import Keys
-from ganger_scheduler.queues.model import ROOT, QueueConfig
+from ganger_scheduler.queues.model import Preemption, Queue, QueueConfig
+from ganger_scheduler.queues.settings import Scope, Xml, settings_of
+from ganger_scheduler.queues.terms import ROOT
 
 MAX_EXPLAINED = 200
 
-LEAF_KEYS = (
-    "acl_application_max_priority",
-    "default-application-priority",
-    "maximum-am-resource-percent",
-    "maximum-applications",
-    "minimum-user-limit-percent",
-    "ordering-policy.fair.enable-size-based-weight",
-    "user-limit-factor",
-)
+
+def _declared(model: type, *scopes: Scope) -> list[Xml]:
+    found = (setting.xml for setting in settings_of(model, *scopes).values())
+    return [xml for xml in found if xml and "NAME" not in xml.key]
+
+
+_OF_CLUSTER = [xml.key for xml in _declared(QueueConfig) + _declared(Preemption)]
+
+# Beside the settings of the model stand the keys that shape the tree or feed a derived value.
+LEAF_KEYS = {xml.key for xml in _declared(Queue, Scope.LEAF)} - {
+    xml.key for xml in _declared(Queue, Scope.PARENT)
+}
 QUEUE_KEYS = (
-    *LEAF_KEYS,
-    "accessible-node-labels",
-    "acl_administer_queue",
-    "acl_submit_applications",
+    *(xml.key for xml in _declared(Queue)),
     "allow-zero-capacity-sum",
     "capacity",
-    "default-application-lifetime",
-    "default-node-label-expression",
-    "disable_preemption",
-    "intra-queue-preemption.disable_preemption",
-    "max-parallel-apps",
-    "maximum-allocation",
     "maximum-allocation-mb",
     "maximum-allocation-vcores",
-    "maximum-application-lifetime",
-    "maximum-application-priority",
     "maximum-capacity",
-    "minimum-run-time",
-    "ordering-policy",
-    "priority",
     "queues",
-    "state",
 )
 CLUSTER_KEYS = (
+    *(key for key in _OF_CLUSTER if not key.startswith("yarn.")),
+    *(xml.key for xml in _declared(Queue) if xml.is_global),
     "global-queue-max-application",
-    "lazy-preemption-enabled",
-    "max-parallel-apps",
-    "maximum-am-resource-percent",
-    "maximum-applications",
-    "minimum-user-limit-percent",
     "non-exclusive-node-labels",
-    "queue-mappings",
-    "queue-mappings-override.enable",
-    "resource-calculator",
-    "user-limit-factor",
-    "user.max-parallel-apps",
 )
 YARN_KEYS = (
-    "yarn.acl.enable",
+    *(key for key in _OF_CLUSTER if key.startswith("yarn.")),
     "yarn.cluster.max-application-priority",
-    "yarn.resourcemanager.scheduler.monitor.enable",
     "yarn.scheduler.maximum-allocation-mb",
     "yarn.scheduler.maximum-allocation-vcores",
-    f"{MONITOR}intra-queue-preemption.enabled",
-    f"{MONITOR}intra-queue-preemption.preemption-order-policy",
-    f"{MONITOR}max_wait_before_kill",
-    f"{MONITOR}observe_only",
 )
 _NO_EFFECT = {
     r"locality-(additional-)?delay|locality-full-reset": "placement never waits for locality",

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from ganger_scheduler.queues.draft import invalid
 from ganger_scheduler.queues.hadoop.values import Keys, parse_limit
-from ganger_scheduler.queues.model import ANY, ROOT, Queue, QueueConfig, Share
+from ganger_scheduler.queues.model import Queue, QueueConfig
 from ganger_scheduler.queues.shares import SUM_TOLERANCE
+from ganger_scheduler.queues.terms import ANY, ROOT, Share
 from ganger_scheduler.queues.values import EVERYBODY, describe, on_partition
 
 
@@ -51,7 +52,7 @@ def limit_jobs(config: QueueConfig, keys: Keys) -> QueueConfig:
     for_all = keys.get("global-queue-max-application", parse_limit) or None
     for leaf in config.leaves:
         key = f"{leaf.path}.maximum-applications"
-        own = keys.get(key, parse_limit)
+        own = leaf.max_jobs
         limit = for_all if own is None else own
         if limit is None and config.max_jobs is not None:
             capacity = fractions[leaf.path][0]

@@ -1,22 +1,51 @@
-"""Reading the values of capacity-scheduler keys, and remembering which keys were read."""
+"""How each kind of value is read from capacity-scheduler keys, and which keys were read."""
 
 import re
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from operator import itemgetter
 from typing import TypeVar
 
+from ganger.units import parse_duration
+from ganger_scheduler.policies import JOB_ORDERINGS
 from ganger_scheduler.queues.draft import invalid, located
 from ganger_scheduler.queues.hadoop.properties import PREFIX, Properties
-from ganger_scheduler.queues.model import ANY, Acl, Amounts, PriorityRule, QueueMapping
+from ganger_scheduler.queues.terms import (
+    ANY,
+    Acl,
+    Amounts,
+    Calculator,
+    PriorityRule,
+    QueueMapping,
+    QueueOrder,
+)
 from ganger_scheduler.queues.values import (
     make_acl,
+    make_labels,
+    one_of,
+    parse_amounts,
     parse_integer,
     parse_maximum,
+    parse_number,
     parse_priority,
     quoted,
     split,
 )
 
 T = TypeVar("T")
+
+NO_LIMIT = object()
+"""What a key gives that lifts a limit, where one that is not set would inherit it."""
+
+_JOB_ORDER_ALIASES = {
+    "fifoorderingpolicy": "fifo",
+    "fifo-with-partitions": "fifo",
+    "fifo-for-pending-apps": "fifo",
+    "fairorderingpolicy": "fair",
+}
 
 
 class Keys:
@@ -48,6 +77,20 @@ class Keys:
             k for k, value in self._properties.raw.items() if k not in self.read and value.strip()
         ]
 
+    def names(self, before: str, after: str) -> list[str]:
+        """What stands between these two in each key that has both, in the file's order."""
+        start = bisect_left(self._sorted, (before,))
+        following = (self._sorted[i] for i in range(start, len(self._sorted)))
+        near = takewhile(lambda each: each[0].startswith(before), following)
+        rests = (key.removeprefix(before) for key, _ in sorted(near, key=itemgetter(1)))
+        return [
+            rest.removesuffix(after) for rest in rests if rest.endswith(after) and rest != after
+        ]
+
+    @cached_property
+    def _sorted(self) -> list[tuple[str, int]]:
+        return sorted((key, position) for position, key in enumerate(self.short_keys))
+
     def text(self, key: str) -> str | None:
         """The value as it is, spaces and all."""
         full = key if key.startswith("yarn.") else PREFIX + key
@@ -63,11 +106,6 @@ class Keys:
         with located(key):
             return parse(text)
 
-    def first(self, parse: Callable[[str], T], *keys: str) -> T | None:
-        """The value of the first of these keys that is set."""
-        values = [self.get(key, parse) for key in keys]
-        return next((value for value in values if value is not None), None)
-
     def flag(self, key: str) -> bool | None:
         text = self.get(key, str.lower)
         if text not in (None, "true", "false"):
@@ -75,16 +113,31 @@ class Keys:
             return None
         return None if text is None else text == "true"
 
-    def acl(self, key: str) -> Acl | None:
-        text = self.text(key)
-        if text is None:
-            return None
-        users, _, groups = text.partition(" ")
-        acl = make_acl(split(users), split(groups))
-        if acl.groups and (users.endswith(",") or users.isspace()):
-            names = ", ".join(sorted(acl.groups))
-            self.warnings.append(f"{key}: what follows the first space is read as groups: {names}")
-        return acl
+
+@dataclass(frozen=True)
+class Entry:
+    """One setting of one queue, or with no path, of the cluster."""
+
+    keys: Keys
+    path: str
+    setting: str
+    is_global: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.path}.{self.setting}" if self.path else self.setting
+
+    def get(self, parse: Callable[[str], T]) -> T | None:
+        own = self.keys.get(self.key, parse)
+        for_all = self.keys.get(self.setting, parse) if self.is_global else None
+        return for_all if own is None else own
+
+    def by_name(self, parse: Callable[[str], T]) -> dict[str, T | None]:
+        before, _, after = self.key.rpartition("NAME")
+        return {
+            name: self.keys.get(before + name + after, parse)
+            for name in self.keys.names(before, after)
+        }
 
 
 def parse_limit(text: str) -> int | None:
@@ -127,3 +180,127 @@ def parse_priority_rules(text: str) -> tuple[PriorityRule, ...]:
         )
         rules.append(PriorityRule(who, parse_priority(fields["max_priority"]), default))
     return tuple(rules)
+
+
+def parsed(parse: Callable[[str], T]) -> Callable[[Entry], T | None]:
+    return lambda entry: entry.get(parse)
+
+
+def choice(options: Iterable[str]) -> Callable[[Entry], str | None]:
+    return parsed(one_of({str(option): option for option in options}))
+
+
+def flag(entry: Entry) -> bool | None:
+    return entry.keys.flag(entry.key)
+
+
+def name(entry: Entry) -> str | None:
+    """A single space is the empty name."""
+    text = entry.keys.text(entry.key)
+    return None if text is None else text.strip()
+
+
+def labels(entry: Entry) -> frozenset[str] | None:
+    text = name(entry)
+    return None if text is None else make_labels(split(text))
+
+
+def acl(entry: Entry) -> Acl | None:
+    text = entry.keys.text(entry.key)
+    if text is None:
+        return None
+    users, _, groups = text.partition(" ")
+    found = make_acl(split(users), split(groups))
+    if found.groups and (users.endswith(",") or users.isspace()):
+        names = ", ".join(sorted(found.groups))
+        entry.keys.warnings.append(
+            f"{entry.key}: what follows the first space is read as groups: {names}"
+        )
+    return found
+
+
+def liftable_limit(entry: Entry) -> object:
+    count = entry.get(parse_integer)
+    return NO_LIMIT if count is not None and count < 0 else count
+
+
+def factor(entry: Entry) -> object:
+    number = entry.get(parse_number)
+    return NO_LIMIT if number is not None and number < 0 else number
+
+
+def up_to(most: float) -> Callable[[Entry], float | None]:
+    def read(entry: Entry) -> float | None:
+        value = entry.get(parse_number)
+        if value is None or 0 <= value <= most:
+            return value
+        held = f"{entry.setting} {value:g} is held within 0 to {most:g}"
+        entry.keys.warnings.append(f"queue {entry.path}: {held}")
+        return min(max(value, 0.0), most)
+
+    return read
+
+
+def milliseconds(entry: Entry) -> float | None:
+    count = entry.get(parse_limit)
+    return None if count is None else count / 1000
+
+
+def lifetime(entry: Entry) -> object:
+    seconds = entry.get(parse_limit)
+    return None if seconds is None else float(seconds) or NO_LIMIT
+
+
+def weights(entry: Entry) -> dict[str, float] | None:
+    found = entry.by_name(parse_number)
+    return {user: weight for user, weight in found.items() if weight is not None} or None
+
+
+def limits(entry: Entry) -> dict[str, int | None]:
+    return entry.by_name(parse_limit)
+
+
+def memory_and_vcores(keys: Keys, stem: str) -> dict[str, float]:
+    """The older keys for a largest task, one for each resource."""
+    found = {
+        "memory": keys.get(f"{stem}-mb", parse_limit),
+        "vcores": keys.get(f"{stem}-vcores", parse_limit),
+    }
+    return {resource: float(amount) for resource, amount in found.items() if amount is not None}
+
+
+def allocation(entry: Entry) -> Amounts | None:
+    return {**memory_and_vcores(entry.keys, entry.key), **(entry.get(parse_amounts) or {})} or None
+
+
+def _known_job_order(entry: Entry) -> str | None:
+    word = (entry.get(str.lower) or "").rpartition(".")[2]
+    word = _JOB_ORDER_ALIASES.get(word, word)
+    return word if word in JOB_ORDERINGS else None
+
+
+def job_order(entry: Entry) -> str | None:
+    return _known_job_order(entry) or choice(JOB_ORDERINGS)(entry)
+
+
+def queue_order(entry: Entry) -> str | None:
+    if word := _known_job_order(entry):
+        rule = f"ordering-policy {word} orders jobs, and a parent has none"
+        raise invalid(f"{rule}: remove the key, or move it to the leaves", entry.path)
+    return choice(QueueOrder)(entry)
+
+
+limit = parsed(parse_limit)
+priority = parsed(parse_priority)
+duration = parsed(parse_duration)
+mappings = parsed(parse_mappings)
+priority_rules = parsed(parse_priority_rules)
+state = parsed(one_of({"RUNNING": False, "STOPPED": True}))
+calculator = parsed(
+    one_of(
+        {
+            "DominantResourceCalculator": Calculator.DOMINANT,
+            "DefaultResourceCalculator": Calculator.MEMORY,
+        }
+    )
+)

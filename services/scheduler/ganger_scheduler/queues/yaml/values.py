@@ -16,7 +16,7 @@ from ganger.units import (
 )
 from ganger_scheduler.queues import values
 from ganger_scheduler.queues.draft import Capacity, invalid
-from ganger_scheduler.queues.model import ANY, Acl, Amounts, PriorityRule, QueueMapping
+from ganger_scheduler.queues.terms import ANY, Acl, Amounts, PriorityRule, QueueMapping
 from ganger_scheduler.queues.values import EVERYBODY, exact, make_acl, make_labels, one_of, quoted
 
 NONE = "none"
@@ -235,6 +235,7 @@ NEGATED = Kind(lambda value: not _flag(value), lambda value: not value)
 STATE = Kind(lambda value: _stopped(scalar(value)), lambda value: "stopped" if value else "running")
 NAME = Kind(name)
 COUNT = Kind(_not_negative(values.parse_integer))
+LIMIT = optional(COUNT)
 FACTOR = Kind(_not_negative(values.parse_number), _plain)
 PRIORITY = Kind(lambda value: values.parse_priority(scalar(value)))
 DURATION = Kind(lambda value: float(parse_duration(scalar(value))), _write_duration)

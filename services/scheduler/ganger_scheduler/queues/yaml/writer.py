@@ -5,17 +5,9 @@ from typing import Any
 
 import yaml
 
-from ganger_scheduler.queues.model import (
-    ANY,
-    ROOT,
-    Acl,
-    Preemption,
-    Queue,
-    QueueConfig,
-    Share,
-    Tuning,
-)
+from ganger_scheduler.queues.model import Preemption, Queue, QueueConfig, Tuning
 from ganger_scheduler.queues.resolve import implied
+from ganger_scheduler.queues.terms import ANY, ROOT, Acl, Share
 from ganger_scheduler.queues.values import EVERYBODY
 from ganger_scheduler.queues.yaml import values as kinds
 from ganger_scheduler.queues.yaml.keys import (
