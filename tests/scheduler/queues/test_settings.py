@@ -7,7 +7,7 @@ import pytest
 
 from ganger_scheduler.queues import Preemption, Queue, QueueConfig, Tuning
 from ganger_scheduler.queues.hadoop import ignored_keys
-from ganger_scheduler.queues.hadoop.properties import MONITOR
+from ganger_scheduler.queues.kinds.properties import MONITOR
 from ganger_scheduler.queues.settings import Scope, settings_of
 from ganger_scheduler.queues.yaml import keys as yaml_keys
 from tests.scheduler.queues.configs import EXAMPLES

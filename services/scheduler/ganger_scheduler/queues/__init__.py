@@ -13,8 +13,8 @@ from ganger_scheduler.queues.changes import list_changes
 from ganger_scheduler.queues.draft import located
 from ganger_scheduler.queues.hadoop.ignored_keys import unknown_key
 from ganger_scheduler.queues.hadoop.keys import read_keys
-from ganger_scheduler.queues.hadoop.properties import PREFIX, Properties
-from ganger_scheduler.queues.hadoop.values import Keys
+from ganger_scheduler.queues.kinds.properties import PREFIX, Properties
+from ganger_scheduler.queues.kinds.xml import Keys
 from ganger_scheduler.queues.model import Preemption, Queue, QueueConfig, Tuning
 from ganger_scheduler.queues.refresh import Refresh, refresh
 from ganger_scheduler.queues.terms import (

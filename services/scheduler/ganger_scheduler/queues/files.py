@@ -9,7 +9,7 @@ from ganger_scheduler.queues import from_text, is_xml
 from ganger_scheduler.queues.draft import located
 from ganger_scheduler.queues.hadoop import xml as hadoop_xml
 from ganger_scheduler.queues.hadoop.keys import read_keys
-from ganger_scheduler.queues.hadoop.values import Keys
+from ganger_scheduler.queues.kinds.xml import Keys
 from ganger_scheduler.queues.model import QueueConfig
 
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ganger_scheduler.policies import JOB_ORDERINGS
-from ganger_scheduler.queues.hadoop import values as xml
-from ganger_scheduler.queues.hadoop.properties import MONITOR
+from ganger_scheduler.queues.kinds import xml, yaml
+from ganger_scheduler.queues.kinds.properties import MONITOR
 from ganger_scheduler.queues.settings import Scope, Xml, setting
 from ganger_scheduler.queues.terms import (
     ANY,
@@ -25,7 +25,6 @@ from ganger_scheduler.queues.terms import (
     QueueOrder,
     Share,
 )
-from ganger_scheduler.queues.yaml import values as yaml
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from enum import Enum, auto
 from functools import cache, partial
 from typing import Any, TypeVar
 
-from ganger_scheduler.queues.hadoop.values import Entry
-from ganger_scheduler.queues.yaml.values import Kind
+from ganger_scheduler.queues.kinds.xml import Entry
+from ganger_scheduler.queues.kinds.yaml import Kind
 
 T = TypeVar("T")
 

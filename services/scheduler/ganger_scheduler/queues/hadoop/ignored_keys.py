@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ganger.system.spelling import likely, suggestion
-from ganger_scheduler.queues.hadoop.properties import PREFIX
-from ganger_scheduler.queues.hadoop.values import Keys
+from ganger_scheduler.queues.kinds.properties import PREFIX
+from ganger_scheduler.queues.kinds.xml import Keys
 from ganger_scheduler.queues.model import Preemption, Queue, QueueConfig
 from ganger_scheduler.queues.settings import Scope, Xml, settings_of
 from ganger_scheduler.queues.terms import ROOT

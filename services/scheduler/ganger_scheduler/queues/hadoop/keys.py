@@ -11,7 +11,7 @@ from ganger.units import format_amount, parse_amount, resource_name
 from ganger_scheduler.queues.draft import Draft, QueueDraft, ShareDraft, invalid
 from ganger_scheduler.queues.hadoop.ignored_keys import explain_unread
 from ganger_scheduler.queues.hadoop.rules import acl_warnings, check_modes, limit_jobs
-from ganger_scheduler.queues.hadoop.values import (
+from ganger_scheduler.queues.kinds.xml import (
     NO_LIMIT,
     Entry,
     Keys,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from ganger_scheduler.queues.draft import invalid
-from ganger_scheduler.queues.hadoop.values import Keys, parse_limit
+from ganger_scheduler.queues.kinds.xml import Keys, parse_limit
 from ganger_scheduler.queues.model import Queue, QueueConfig
 from ganger_scheduler.queues.shares import SUM_TOLERANCE
 from ganger_scheduler.queues.terms import ANY, ROOT, Share

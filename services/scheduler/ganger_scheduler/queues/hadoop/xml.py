@@ -15,7 +15,7 @@ from defusedxml.ElementTree import DefusedXMLParser
 from ganger.errors import GangerError, Reason
 from ganger.limits import MAX_FILE_BYTES
 from ganger_scheduler.queues.draft import located
-from ganger_scheduler.queues.hadoop.properties import Properties
+from ganger_scheduler.queues.kinds.properties import Properties
 
 MAX_NESTING = 32
 MAX_ELEMENTS = 200_000

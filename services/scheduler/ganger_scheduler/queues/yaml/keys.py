@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from ganger_scheduler.queues.kinds import yaml as kinds
+from ganger_scheduler.queues.kinds.yaml import Kind
 from ganger_scheduler.queues.model import Preemption, Queue, QueueConfig, Tuning
 from ganger_scheduler.queues.settings import Scope, settings_of
-from ganger_scheduler.queues.yaml import values as kinds
-from ganger_scheduler.queues.yaml.values import Kind
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import Any
 from ganger.system.spelling import suggestion
 from ganger_common.documents import load_documents
 from ganger_scheduler.queues.draft import Draft, QueueDraft, ShareDraft, invalid, located
+from ganger_scheduler.queues.kinds import yaml as kinds
 from ganger_scheduler.queues.model import Preemption, QueueConfig, Tuning
 from ganger_scheduler.queues.resolve import resolve
 from ganger_scheduler.queues.terms import ANY, ROOT
 from ganger_scheduler.queues.values import EVERYBODY
-from ganger_scheduler.queues.yaml import values as kinds
 from ganger_scheduler.queues.yaml.keys import (
     AT_TOP,
     CHILD_KEYS,

@@ -13,8 +13,8 @@ import yaml
 from ganger.errors import GangerError
 from ganger.units import BARE_MEMORY
 from ganger_common.documents import load_documents
+from ganger_scheduler.queues.kinds import yaml as kinds
 from ganger_scheduler.queues.values import EVERYBODY
-from ganger_scheduler.queues.yaml import values as kinds
 from ganger_scheduler.queues.yaml.keys import AT_TOP, IN_QUEUE, PREEMPTION_KEYS, SHARE_KEYS
 from ganger_scheduler.queues.yaml.reader import read_yaml
 

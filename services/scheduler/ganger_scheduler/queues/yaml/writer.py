@@ -5,11 +5,11 @@ from typing import Any
 
 import yaml
 
+from ganger_scheduler.queues.kinds import yaml as kinds
 from ganger_scheduler.queues.model import Preemption, Queue, QueueConfig, Tuning
 from ganger_scheduler.queues.resolve import implied
 from ganger_scheduler.queues.terms import ANY, ROOT, Acl, Share
 from ganger_scheduler.queues.values import EVERYBODY
-from ganger_scheduler.queues.yaml import values as kinds
 from ganger_scheduler.queues.yaml.keys import (
     CHILD_KEYS,
     CLUSTER_KEYS,

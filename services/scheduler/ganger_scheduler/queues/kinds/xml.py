@@ -12,7 +12,7 @@ from typing import TypeVar
 from ganger.units import parse_duration
 from ganger_scheduler.policies import JOB_ORDERINGS
 from ganger_scheduler.queues.draft import invalid, located
-from ganger_scheduler.queues.hadoop.properties import PREFIX, Properties
+from ganger_scheduler.queues.kinds.properties import PREFIX, Properties
 from ganger_scheduler.queues.terms import (
     ANY,
     Acl,

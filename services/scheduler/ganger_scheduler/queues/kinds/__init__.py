@@ -1,0 +1,1 @@
+"""The kinds of value that settings take, as each file form spells them."""
