@@ -42,9 +42,9 @@ class ServiceSettings:
     address: str
     """Where others reach it."""
     listen: str = ""
-    """What it binds, if not `address`."""
+    """What the service binds, if not `address`."""
     metrics: str = ""
-    """What its Prometheus endpoint binds, if it has one."""
+    """What the service's Prometheus endpoint binds, if it has one."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class JobsSettings(ServiceSettings):
     evaluator_wait_seconds: float = 1800
     """How long an evaluator may go on after its job has succeeded."""
     rank_wait_seconds: float = 1800
-    """How long its other ranks may, which can still be saving their shards."""
+    """How long ranks may go on after their job has succeeded, to save their shards."""
     queue_admins_may_exec: bool = False
     """A command in a job runs under its owner's Unix account, and reaches all their files."""
     finished_jobs_kept: int = 100_000

@@ -21,6 +21,8 @@ _SECONDS_PER_DEMAND = 0.002
 
 
 class SchedulerCalls:
+    """Asks the scheduler whether it would admit jobs, why one waits, and who administers queues."""
+
     def __init__(self, channel: grpc.aio.Channel, metadata: Metadata) -> None:
         self.stub = scheduler_pb2_grpc.SchedulerServiceStub(channel)
         self._metadata = metadata

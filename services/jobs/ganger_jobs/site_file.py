@@ -21,6 +21,8 @@ _read_site = lru_cache(maxsize=1)(read_site)
 
 
 class SiteFile:
+    """Reads the cluster's `site.yaml`, and keeps it closed to other users."""
+
     def __init__(self, directory: Path) -> None:
         self._path = directory.absolute() / SITE_FILE
         # Editors, `cp` and `>` keep the mode of a file that is there, whatever the umask.

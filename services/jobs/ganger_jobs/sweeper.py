@@ -17,6 +17,8 @@ _PAUSE_SECONDS = 0.2
 
 
 class Sweeper:
+    """The background task that finds finished jobs to delete, and has the core delete them."""
+
     def __init__(self, kept: int) -> None:
         self._kept = kept
         self._work = asyncio.Event()

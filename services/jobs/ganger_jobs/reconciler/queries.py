@@ -23,7 +23,7 @@ class JobQueries:
         self.find = registry.find
 
     def not_live(self, refs: Iterable[jobs_pb2.JobRef]) -> list[jobs_pb2.JobRef]:
-        """Those that `find` needs the archive's rows for."""
+        """The references for which `find` needs the archive's rows."""
         return [ref for ref in refs if not self._registry.is_live(ref)]
 
     def with_replicas(self, entry: ListedJob) -> job_pb2.Job | None:

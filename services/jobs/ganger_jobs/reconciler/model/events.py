@@ -7,7 +7,7 @@ from ganger.v1 import grant_pb2, job_pb2, jobs_pb2, task_pb2
 
 MAX_EVENTS = 200
 FIRST_EVENTS = 20
-"""These always stay, as does the event of the job's first failure."""
+"""How many of a job's first events always stay. So does the event of its first failure."""
 SCHEDULED, OMITTED = "Scheduled", "Omitted"
 _STOP_REASONS = {
     grant_pb2.STOP_CAUSE_PREEMPTED: "Preempted",
@@ -20,6 +20,8 @@ _STOP_REASONS = {
 
 @dataclass
 class Events:
+    """One job's events, of which the first and the latest are kept."""
+
     kept: jobs_pb2.ListEventsResponse = field(default_factory=jobs_pb2.ListEventsResponse)
     dropped: int = 0
     """How many have made way. One event with the reason OMITTED stands for them."""

@@ -15,7 +15,7 @@ from ganger.v1.job_pb2 import (
 from ganger_common.core.transitions import Transitions
 
 ACTIVE = (JOB_STATE_PENDING, JOB_STATE_RUNNING, JOB_STATE_RESTARTING)
-"""These follow from a job's replicas, in any order."""
+"""The states that follow from a job's replicas, in any order."""
 FINISHED = (JOB_STATE_SUCCEEDED, JOB_STATE_FAILED)
 OVER = (*FINISHED, JOB_STATE_DELETED)
 
@@ -51,7 +51,7 @@ PHASES: Transitions[str] = Transitions(
         # A server has done its part when its job succeeds, though it still runs.
         Phase.LIVE: {Phase.ENDED, Phase.SUCCEEDED},
         Phase.ENDED: {Phase.WAITING, *DONE},
-        # Only when its whole collective restarts.
+        # A replica that is done waits again only when its whole collective restarts.
         Phase.SUCCEEDED: {Phase.WAITING},
         Phase.FAILED: {Phase.WAITING},
     },
