@@ -7,6 +7,7 @@ RELEASED := 40a41a5
 PEERS ?= .peers
 UV := .tools/python3.15/bin/uv --quiet
 MINIMUM := .tools/minimum
+MPI := .tools/openmpi5/bin/mpirun .tools/mpich/bin/mpirun
 CORE_TESTS := tests/common tests/dashboard tests/scheduler/queues \
 	tests/agent/test_host.py tests/imru/test_cluster.py tests/imru/test_links.py \
 	tests/integration/test_command.py::test_submit_wait_get_logs_list_and_delete \
@@ -19,7 +20,7 @@ OLD_SQLITE = LD_PRELOAD=".tools/sqlite/lib/libsqlite3.so.0 $$(ls /usr/lib/*/libs
 # A cluster is many short Python processes, and compiling is most of their start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: peers bench bench-docs bench-memory install demo test lint test-system test-minimum test-long test-extremes protos screenshot
+.PHONY: peers bench bench-docs bench-memory install demo test lint test-system test-frameworks test-minimum test-long test-extremes protos screenshot
 
 install: .venv/.installed
 
@@ -40,7 +41,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.frameworks: .venv/.tensorflow
-	$(PIP) --editable '.[browser,frameworks,kubernetes,released]'
+	$(PIP) --editable '.[browser,frameworks,kubernetes,launchers,released]'
 	touch $@
 
 .tools/bin/grpcurl:
@@ -63,12 +64,22 @@ $(BIN)/pip:
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/sqlite" --channel conda-forge \
 		--no-deps sqlite=3.26.0
 
+.tools/openmpi5/bin/mpirun: | .tools/bin/grpcurl
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/openmpi5" --channel conda-forge openmpi=5
+
+.tools/mpich/bin/mpirun: | .tools/bin/grpcurl
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/mpich" --channel conda-forge mpich
+
 demo: .venv/.tensorflow
 	$(BIN)/python examples/demo.py
 
 test-system: .venv/.frameworks .tools/bin/grpcurl .tools/kubernetes/bin/kubelet \
-		.tools/python3.12/bin/python .tools/python3.15/bin/python
+		.tools/python3.12/bin/python .tools/python3.15/bin/python $(MPI)
 	$(BIN)/pytest tests/system
+
+# Every launcher in every form. CI has time for a sample, which is in tests/system.
+test-frameworks: .venv/.frameworks $(MPI)
+	$(BIN)/pytest tests/frameworks
 
 # The core of the tests, on the oldest version of each dependency that pyproject.toml allows.
 test-minimum: .tools/python3.15/bin/python .tools/sqlite/lib/libsqlite3.so.0
@@ -91,7 +102,7 @@ test-extremes: .venv/.installed
 	$(BIN)/python -m tests.extremes --seconds 3600
 
 test: .venv/.installed
-	$(BIN)/pytest --numprocesses 3 --ignore tests/system
+	$(BIN)/pytest --numprocesses 3 --ignore tests/system --ignore tests/frameworks
 
 lint: .venv/.linters
 	$(BIN)/ruff check
