@@ -105,7 +105,7 @@ class Objects:
             except ApiError as error:
                 if error.status != 409:
                     raise
-                found = await self._service(task.pod.namespace, metadata["name"])
+                found = await self._service(task.pod.namespace, service["metadata"]["name"])
                 if found and found["metadata"].get("labels", {}).get(AGENT_LABEL) != self.owner:
                     raise
                 if found is None or found["metadata"].get("ownerReferences") != [owner]:

@@ -7,6 +7,7 @@ So a task with no pod either never began, or has a result, or was lost: none sta
 
 import asyncio
 import contextlib
+import json
 import math
 import time
 from collections.abc import Callable
@@ -338,10 +339,11 @@ class Run:
             log.warning("cannot remove a pod", pod=self.path, cause=str(error))
         if self._service is not None:
             self._service.cancel()
+        service = self.task.pod.service
         await self._context.objects.delete_rest(
             self.task.id,
             self.task.pod.namespace,
-            service=self.task.name if self.task.pod.service else "",
+            service=json.loads(service)["metadata"]["name"] if service else "",
             secret=secret_name(self.task.id) if self.task.files else "",
         )
 

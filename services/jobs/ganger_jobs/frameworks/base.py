@@ -13,6 +13,8 @@ from ganger_jobs.frameworks.network import Network
 from ganger_jobs.model.spec import JobSpec, ReplicaGroup, ReplicaId, RestartPolicy
 
 NOBODY: frozenset[ReplicaId] = frozenset()
+JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
+"""Has the job's name, on the pods of a job that has a `Framework.subdomain`."""
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -34,7 +36,7 @@ class Framework:
     api_versions: ClassVar[tuple[str, ...]] = ("kubeflow.org/v1",)
     specs_field: ClassVar[str]
     types: ClassVar[tuple[str, ...]]
-    """In the order in which they join the gang."""
+    """In the order in which they join the gang. If there are none, the manifest names them."""
     other_types_allowed: ClassVar[bool] = False
     default_counts: ClassVar[Mapping[str, int]] = {}
     """Where it is not 1."""
@@ -69,6 +71,15 @@ class Framework:
         """Such as `mnist-worker-0`."""
         return f"{self.spec.name}-{replica.type.lower()}-{replica.index}"
 
+    @property
+    def subdomain(self) -> str:
+        """In Kubernetes, the one Service of all its replicas. If empty, each has its own."""
+        return ""
+
+    def host_name(self, replica: ReplicaId) -> str:
+        """The name by which its peers would dial it in Kubernetes."""
+        return ".".join(filter(None, (self.replica_name(replica), self.subdomain)))
+
     @cached_property
     def collective(self) -> frozenset[ReplicaId]:
         """The replicas that restart together. Any other restarts alone; it may be empty."""
@@ -93,6 +104,10 @@ class Framework:
 
     def starts_after(self, replica: ReplicaId) -> frozenset[ReplicaId]:
         """The replicas that must be running before this one starts."""
+        return NOBODY
+
+    def follows(self, replica: ReplicaId) -> frozenset[ReplicaId]:
+        """The replicas that must have succeeded before this one starts."""
         return NOBODY
 
     @cached_property

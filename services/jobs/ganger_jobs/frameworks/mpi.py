@@ -11,7 +11,6 @@ from ganger_jobs.frameworks.base import NOBODY, Framework, Settings, require_one
 from ganger_jobs.frameworks.network import AGENT_PYTHON, TASK_DIR, Network
 from ganger_jobs.model.spec import ReplicaGroup, ReplicaId
 
-_LAUNCHER = ReplicaId("Launcher", 0)
 _SHELL = f"{TASK_DIR}/kubexec.sh"
 _HOSTFILE = f"{TASK_DIR}/hostfile"
 _HYDRA_HOSTFILE = f"{TASK_DIR}/hostfile.hydra"
@@ -50,7 +49,10 @@ class Mpi(Framework):
     name_is_dns_label = False
     injects_into_all_containers = False
     moved_paths: ClassVar[Mapping[str, str]] = {"/etc/mpi": TASK_DIR}
-    commander = "Launcher"
+    launcher: ClassVar[ReplicaId] = ReplicaId("Launcher", 0)
+    worker_type: ClassVar[str] = "Worker"
+    """A TrainJob has other names for both."""
+    commander = launcher.type
     image_needs: ClassVar[Mapping[str, str]] = {
         "Launcher": "a python3 with ganger installed, through which mpirun reaches the workers"
     }
@@ -61,7 +63,7 @@ class Mpi(Framework):
     def read_settings(
         cls, spec: Fields, groups: Mapping[str, Fields], counts: Mapping[str, int]
     ) -> MpiSettings:
-        require_one("Launcher", spec, groups, counts)
+        require_one(cls.launcher.type, spec, groups, counts)
         spec.choice("launcherCreationPolicy", ["AtStartup", "WaitForWorkersReady"])
         implementation = spec.choice("mpiImplementation", ["OpenMPI", "Intel", "MPICH"])
         return MpiSettings(
@@ -78,30 +80,30 @@ class Mpi(Framework):
         if shell := _SHELL_PREFIX.match(script):
             script = script[shell.end() :]
         waits = all(_WAITING.fullmatch(step.strip()) for step in re.split(r"[;&|\n]", script))
-        return _SLEEP if replica_type == "Worker" and waits else ()
+        return _SLEEP if replica_type == cls.worker_type and waits else ()
 
     def replica_name(self, replica: ReplicaId) -> str:
-        if replica == _LAUNCHER:
+        if replica == self.launcher:
             return f"{self.spec.name}-launcher"
         return super().replica_name(replica)
 
     def starts_after(self, replica: ReplicaId) -> frozenset[ReplicaId]:
-        return self._workers if replica == _LAUNCHER else NOBODY
+        return self._workers if replica == self.launcher else NOBODY
 
     def serves(self, replica: ReplicaId) -> bool:
-        return replica != _LAUNCHER
+        return replica != self.launcher
 
     def needs_credentials(self, replica: ReplicaId) -> bool:
-        return replica == _LAUNCHER and bool(self._hosts)
+        return replica == self.launcher and bool(self._hosts)
 
     def ports_needed(self, group: ReplicaGroup) -> int:
         return 0
 
     def is_coordinator(self, group: ReplicaGroup) -> bool:
-        return group.type == "Launcher" and bool(self._workers) and not self._launcher_works
+        return group.type == self.commander and bool(self._workers) and not self._launcher_works
 
     def variables(self, replica: ReplicaId, network: Network) -> dict[str, str]:
-        if replica != _LAUNCHER or not self._hosts:
+        if replica != self.launcher or not self._hosts:
             return {}
         folder = TASK_DIR if network.on_hosts else "/etc/mpi"
         return {
@@ -111,7 +113,7 @@ class Mpi(Framework):
 
     def host_defaults(self, replica: ReplicaId, network: Network) -> dict[str, str]:
         defaults = super().host_defaults(replica, network)
-        if replica != _LAUNCHER:
+        if replica != self.launcher:
             return defaults if network.own_machines else defaults | _WORKER_DEFAULTS
         defaults |= _LAUNCHER_DEFAULTS
         if self._hosts:
@@ -121,7 +123,7 @@ class Mpi(Framework):
         return defaults
 
     def files(self, replica: ReplicaId) -> list[task_pb2.TaskFile]:
-        if replica != _LAUNCHER:
+        if replica != self.launcher:
             return []
         slots = self.settings.slots
         hydra = "".join(f"{host}:{slots}\n" for host in self._hosts)
@@ -139,33 +141,33 @@ class Mpi(Framework):
 
     def labels(self, replica: ReplicaId) -> dict[str, str]:
         labels = super().labels(replica)
-        if replica == _LAUNCHER:
+        if replica == self.launcher:
             del labels["training.kubeflow.org/replica-index"]
         return labels
 
     def dialled_by(self, replica_type: str) -> frozenset[ReplicaId]:
-        return self._workers if replica_type == "Launcher" else NOBODY
+        return self._workers if replica_type == self.launcher.type else NOBODY
 
     def _launcher_excludes_interfaces(self) -> bool:
-        main = self.spec.group("Launcher").pod.containers[0]
+        main = self.spec.group(self.launcher.type).pod.containers[0]
         words = [*main.command, *main.site_env, *(variable.name for variable in main.env)]
         return any("if_exclude" in word for word in words)
 
     @cached_property
     def _workers(self) -> frozenset[ReplicaId]:
-        return frozenset(self.spec.replicas_of("Worker"))
+        return frozenset(self.spec.replicas_of(self.worker_type))
 
     @cached_property
     def _launcher_works(self) -> bool:
-        resources = self.spec.group("Launcher").resources
+        resources = self.spec.group(self.launcher.type).resources
         has_gpus = any("gpu" in name and amount for name, amount in resources.items())
         return has_gpus or self.settings.launcher_works
 
     @cached_property
     def _hosts(self) -> list[str]:
         """With no workers there are none, and mpirun starts its ranks in the launcher."""
-        types = self.types if self._launcher_works and self._workers else ("Worker",)
-        return [self.replica_name(replica) for replica in self.spec.replicas_of(*types)]
+        first = [self.launcher] if self._launcher_works and self._workers else []
+        return list(map(self.replica_name, [*first, *self.spec.replicas_of(self.worker_type)]))
 
 
 _LAUNCHER_DEFAULTS = {

@@ -78,7 +78,7 @@ def _replica_types(kind: type[Framework], body: Fields) -> dict[str, Fields]:
     written = body.child(kind.specs_field, required=True)
     if len(written.data) > MAX_REPLICA_TYPES:
         raise written.error(f"has more than the limit of {MAX_REPLICA_TYPES} replica types")
-    usual = {name.lower(): name for name in kind.types}
+    usual = {name.lower(): name for name in kind.types or written.data}
     groups: dict[str, Fields] = {}
     for key, group in written.entries():
         folded = key.strip().lower()

@@ -11,7 +11,7 @@ def render_job(spec: JobSpec) -> dict[str, Any]:
     """Ready for JSON. It has only the injected variables, and so no secrets."""
     spec = spec.named(spec.name or spec.generate_name + "x" * NAME_SUFFIX_LENGTH)
     framework = framework_of(spec)
-    network = Network(spec, framework.replica_name, placements={})
+    network = Network(spec, framework.host_name, placements={})
     replicas = [
         {
             "name": framework.replica_name(replica),

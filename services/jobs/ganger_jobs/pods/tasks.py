@@ -41,7 +41,7 @@ class TaskBuilder:
         self._job_uid = job_uid
         placements = {} if self._spec.dials_by_name else placements
         self._network = Network(
-            framework.spec, framework.replica_name, placements, own_machines=self.own_machines
+            framework.spec, framework.host_name, placements, own_machines=self.own_machines
         )
 
     def build(self, replica: ReplicaId, attempt: int, credentials: bytes = b"") -> task_pb2.Task:

@@ -89,7 +89,8 @@ def launch(job: Job, credentials: Credentials, now: float) -> bool:
         sample = next(iter(startable)).id
         framework = job.framework
         known = framework.peers(sample).isdisjoint(job.unplaced)
-        if known and framework.starts_after(sample) <= job.started:
+        has_turn = framework.follows(sample) <= job.succeeded
+        if known and has_turn and framework.starts_after(sample) <= job.started:
             ready += startable
     if not ready:
         return False

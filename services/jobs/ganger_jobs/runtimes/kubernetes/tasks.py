@@ -7,6 +7,7 @@ from typing import Any
 
 from ganger.v1 import task_pb2
 from ganger_jobs.frameworks import Framework
+from ganger_jobs.frameworks.base import JOB_SET_LABEL
 from ganger_jobs.frameworks.network import AGENT_PYTHON, TASK_DIR, Network
 from ganger_jobs.model.spec import Container, Origin, ReplicaId
 from ganger_jobs.pods.tasks import LAUNCHER_DEFAULTS, TaskBuilder
@@ -61,12 +62,18 @@ class _PodBuilder:
             self._fill(written[container.name], container, identity)
         self._set_ports(spec, main)
         spec["terminationGracePeriodSeconds"] = math.ceil(task.grace_seconds)
+        if framework.subdomain:
+            spec |= {"hostname": task.name, "subdomain": framework.subdomain}
         labels = framework.labels(self._replica)
         metadata = {"name": task.name, "labels": pod.labels | labels}
         manifest = {"metadata": metadata | {"annotations": pod.annotations}, "spec": spec}
         task.pod.namespace, task.pod.main_container = framework.spec.namespace, main["name"]
         task.pod.manifest = json.dumps(manifest)
-        if framework.default_port is not None:
+        if framework.subdomain and self._replica == framework.first:
+            # DNS gives a pod a name in a subdomain only if that Service selects it.
+            selector = {JOB_SET_LABEL: framework.spec.name}
+            task.pod.service = json.dumps(_service(framework.subdomain, selector, main))
+        elif framework.default_port is not None and not framework.subdomain:
             task.pod.service = json.dumps(_service(task.name, labels, main))
 
     def _mount_files(self, spec: Json, main: Json) -> None:
