@@ -24,6 +24,8 @@ def read_page_token(token: str) -> int:
 
 
 class Archive:
+    """The queries that read jobs from the database."""
+
     def __init__(self, shell: Shell[JobsCore]) -> None:
         self._shell = shell
         self._query = shell.reader.query
@@ -88,7 +90,7 @@ class Archive:
         if not rows:
             return ""
         document = json.loads(rows[0][0])
-        document["metadata"]["name"] = entry.job.name  # It may have had only `generateName`.
+        document["metadata"]["name"] = entry.job.name  # The manifest may have only `generateName`.
         return json.dumps(document)
 
     async def replicas(self, entry: ListedJob) -> Sequence[job_pb2.Replica]:

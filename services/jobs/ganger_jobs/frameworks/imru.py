@@ -22,6 +22,8 @@ _KEY_FILE = "imru.key"
 
 
 class Imru(Framework):
+    """The rules of an IMRUJob, whose replicas restart alone."""
+
     kind = "IMRUJob"
     api_versions = ("ganger/v1",)
     specs_field = "replicaSpecs"

@@ -30,7 +30,7 @@ class VolumeMount(NamedTuple):
     fields: Fields
     mount: Mount
     has_files: bool
-    """It is the task's own copy of a config map or a secret."""
+    """Whether the volume is the task's own copy of a config map or a secret."""
 
 
 class VolumeReader:
@@ -50,7 +50,7 @@ class VolumeReader:
         self._roots: dict[str, str | None] = {}
         for volume in pod.children("volumes"):
             name = volume.word("name", required=True)
-            volume.skip(*volume.data)  # It matters only if it is mounted.
+            volume.skip(*volume.data)  # A volume matters only if it is mounted.
             if self._volumes.setdefault(name, volume) is not volume:
                 volume.obstacle(f"another volume is named {name!r} too", "name")
 

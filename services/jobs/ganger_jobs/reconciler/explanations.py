@@ -25,7 +25,7 @@ def explain_end(job: job_pb2.Job) -> Explanation:
 
 
 def explain(job: Job, now: float) -> Explanation | None:
-    """None if it waits for room, which is for the scheduler to explain."""
+    """Why the job waits, or None if it waits for room, which the scheduler explains."""
     ending = (each for each in (job.predecessor or job).live if each.running or not each.wanted)
     if held := next((each for each in ending if each.status.message), None):
         return Explanation(
