@@ -60,6 +60,8 @@ class EnvVar:
     name: str
     value: str = field(repr=False)
     origin: Origin = Origin.TEMPLATE
+    submitted: bool = False
+    """Given with `--env`, so it also overrides what the job's kind injects."""
 
 
 @dataclass(frozen=True)
