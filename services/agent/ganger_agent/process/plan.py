@@ -27,6 +27,8 @@ CREATING = "ganger-create"
 PYTHON = "{GANGER_PYTHON}"
 VOLUMES_CONTAINER = "ganger-volumes"
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+PYTHON_STARTUP = str(Path(__file__).parent.with_name("python_startup"))
+"""Its `sitecustomize` tells launchers about the job, if the job sets GANGER_ADAPT_LAUNCHERS=1."""
 _MAX_NAME_BYTES = 255
 
 
@@ -76,6 +78,8 @@ def prepare(
         own = account if container.name == VOLUMES_CONTAINER else account_of(container, submitter)
         given = container.env
         env = {name: fill(text) if "{" in (text := given[name]) else text for name in given}
+        if env.get("GANGER_ADAPT_LAUNCHERS") == "1":
+            env["PYTHONPATH"] = ":".join(filter(None, [PYTHON_STARTUP, env.get("PYTHONPATH")]))
         start, limits = fill(container.working_directory), container.limits
         if start and not start.startswith("/"):
             start = os.path.join(own.home, start)  # noqa: PTH118
