@@ -42,4 +42,4 @@ MAX_SCRIPT_MENTIONS = 512
 MAX_TASK_FILES = 4096
 """The agent does nothing else while it writes them."""
 MAX_TASK_BYTES = 7 * 2**19
-"""With its grant it fits the smallest `limits.message_mib`."""
+"""A task of this size, with its grant, fits the smallest `limits.message_mib`."""

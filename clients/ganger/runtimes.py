@@ -13,5 +13,5 @@ USER_LABEL = "ganger/user"
 class Runtime(StrEnum):
     PROCESS = "process"
     PODMAN = "podman"
-    """Such a node runs plain processes too."""
+    """A podman node runs plain processes too."""
     KUBERNETES = "kubernetes"

@@ -41,7 +41,7 @@ _STATUSES = {Reason.BAD_TOKEN: 401, Reason.FORBIDDEN: 403, Reason.INVALID_ARGUME
 
 
 class Dashboard:
-    """It knows where the cluster is, and has no token of its own."""
+    """The web application. It knows where the cluster is, and has no token of its own."""
 
     def __init__(self, cluster: ClientConfig) -> None:
         self.passes = Passes()

@@ -23,6 +23,8 @@ _FINAL = (Reason.BAD_TOKEN, Reason.FORBIDDEN, Reason.INVALID_ARGUMENT)
 
 
 class Viewer:
+    """What a feed works with: a browser's socket, and a client with that viewer's token."""
+
     def __init__(self, socket: web.WebSocketResponse, client: AsyncClient) -> None:
         self.client = client
         self._socket = socket

@@ -11,7 +11,7 @@ class UserCodeError(JobFailed):
     def __init__(self, task: str, remote_traceback: str) -> None:
         super().__init__(task, remote_traceback)
         self.task = task
-        """Such as "mapper-2"."""
+        """The task that raised, such as "mapper-2"."""
         self.remote_traceback = remote_traceback
 
     def __str__(self) -> str:

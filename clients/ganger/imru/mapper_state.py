@@ -33,7 +33,7 @@ class States:
     """Of some mappers, after one round."""
 
     by_rank: dict[int, Sequence[Buffer]] = field(default_factory=dict)
-    """Only those that have changed anything."""
+    """The changes of each mapper that has any."""
     whole: bool = True
     """False if a mapper has what cannot be saved."""
     seconds: float = 0
@@ -57,6 +57,8 @@ class States:
 
 
 class TrackedMapper:
+    """A mapper, and the digests of its first attributes, which show what it has changed."""
+
     def __init__(self, mapper: Mapper[Any, Any], rank: int) -> None:
         self._mapper = mapper
         self._rank = rank
@@ -116,7 +118,7 @@ class TrackedMapper:
         return kept | {_SELF: self._mapper}
 
     def _digest(self, value: Any) -> bytes | None:
-        """None if it may have a state, and cannot be pickled."""
+        """The value's digest, or None if it may have a state and cannot be pickled."""
         if isinstance(value, _LOCKS) or (isinstance(value, io.IOBase) and not _is_read(value)):
             return _NO_STATE
         try:
@@ -145,7 +147,7 @@ def _is_read(file: io.IOBase) -> bool:
 
 
 class _DigestPickler(pickling.Pickler):
-    """Its pickles are only compared, within one process."""
+    """Makes pickles that are never loaded, and only compared within one process."""
 
     def __init__(self, mapper: object) -> None:
         super().__init__()

@@ -34,7 +34,7 @@ _loaded: list[Any] = []
 def dumps(value: Any, known: Container[str] = _definitions) -> list[Buffer]:
     """The pickle, then its large buffers, uncopied. `known` has the tokens that the reader has."""
     if is_numeric_array(value) and value.flags.writeable:
-        # It has no code to look for, and looking would take most of the time.
+        # An array has no code to look for, and looking would take most of the time.
         buffers = _Buffers()
         return [pickle.dumps(value, 5, buffer_callback=buffers.offer), *buffers.large]
     pickler = Pickler(known)
@@ -96,14 +96,14 @@ def _is_array(value: Any) -> bool:
 
 
 class _Buffers:
-    """Those that travel beside a pickle."""
+    """The large buffers that travel beside a pickle."""
 
     def __init__(self) -> None:
         self.large: list[Buffer] = []
         self._originals: dict[pickle.PickleBuffer, pickle.PickleBuffer] = {}
 
     def offer(self, buffer: pickle.PickleBuffer) -> bool:
-        """Whether it should go in the pickle after all."""
+        """Whether the buffer should go in the pickle after all."""
         raw = self._originals.get(buffer, buffer).raw()
         if raw.nbytes > _IN_BAND_BYTES:
             self.large.append(raw)

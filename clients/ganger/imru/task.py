@@ -101,6 +101,8 @@ def _report(reports: Link, outcome: Outcome) -> None:
 
 
 class Task:
+    """One task of a job, which takes the caller's orders and works as a mapper or the updater."""
+
     def __init__(self, listener: Listener, rank: int, number: int) -> None:
         self._listener = listener
         self._rank = rank

@@ -112,7 +112,7 @@ class Reducer:
             return output
         pieces = iter(output.pieces)
         whole = self._chunks.join(output.layout, pieces)
-        # This also reads the end marker, if `join` stopped at the last piece.
+        # The loop also reads the end marker, if `join` stopped at the last piece.
         for _ in pieces:
             raise ValueError(f"{type(self._chunks).__name__}.join left pieces unread")
         return whole

@@ -12,7 +12,7 @@ from ganger.v1.task_pb2 import Script
 _MAX_SENT_BYTES = 16 * 2**20
 _START_BYTES = 8192
 _DESCRIPTORS = ("/dev/stdin", "/dev/fd/", "/proc/")
-"""These stand for another file in each process."""
+"""Paths that stand for another file in each process."""
 
 
 def add_scripts(request: SubmitJobsRequest, wanted: Iterable[str]) -> None:

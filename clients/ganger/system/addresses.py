@@ -8,7 +8,7 @@ class Address(NamedTuple):
     host: str
     """Without the brackets of an IPv6 address."""
     port: str
-    """As it was written, so perhaps empty or not a number."""
+    """The port as it was written, so perhaps empty or not a number."""
 
 
 def split_address(address: str) -> Address:

@@ -28,6 +28,6 @@ def output_is_journal() -> bool:
 
 
 def _output_mode() -> int:
-    with suppress(OSError, AttributeError):  # It may be closed, or no file at all.
+    with suppress(OSError, AttributeError):  # Standard output may be closed, or no file at all.
         return os.fstat(sys.stdout.fileno()).st_mode
     return 0

@@ -13,9 +13,9 @@ from ganger_cli.local.supervisor import NOTICE_SECONDS, WAITING_FOR_TASKS
 from ganger_common.process.stopping import FORCE_SIGNAL, STOP_SIGNALS
 
 LOCK_FILE = "up.lock"
-"""`ganger up` holds it while it runs, and writes its pid there."""
+"""`ganger up` locks this file while it runs, and writes its pid there."""
 PID_SECONDS = 0.5
-"""One that has only just taken the lock has yet to write its pid."""
+"""How long to wait for the pid of an `up` that has only just taken the lock."""
 
 
 def detach() -> None:

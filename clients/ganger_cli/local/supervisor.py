@@ -52,7 +52,7 @@ class Supervisor:
         """`forced` may be set meanwhile, and takes the tasks' grace periods away."""
         self._stopping = True
         os.close(self._held_end)
-        self._signal_all(signal.SIGCONT)  # One that is stopped would be waited for for ever.
+        self._signal_all(signal.SIGCONT)  # A stopped child would never exit.
         loop = asyncio.get_running_loop()
         timers = [loop.call_later(NOTICE_SECONDS, _say, WAITING_FOR_TASKS)]
         services = [each for name, each in self._keepers.items() if not name.startswith("agent")]

@@ -59,7 +59,7 @@ async def run_to_the_end(
 
     with tempfile.TemporaryDirectory(prefix="ganger-") as directory:
         async with fitted_cluster(Path(directory), files, site) as client:
-            # It has only the one queue and the one node, whatever a manifest names.
+            # This cluster has one queue and one node, whatever a manifest names.
             files = [for_any_node(file) for file in files]
             return await _run(
                 client, files, keywords | {"queue": "default"}, signals, standing=False

@@ -14,7 +14,7 @@ from ganger_dashboard.viewer import Json, ThrottledEvent, Viewer, together
 
 FINISHED_JOBS = 1000
 EXPLAINED_JOBS = 10
-"""Those that have waited longest."""
+"""How many waiting jobs get an explanation, starting with the oldest."""
 POLL_SECONDS = 2
 """Nothing announces a new queue file, or a new reason to wait."""
 
@@ -48,6 +48,8 @@ async def cluster_feed(viewer: Viewer, request: Json) -> None:
 
 
 class _ClusterFeed:
+    """Sends one viewer the cluster's queues, nodes and jobs, and then their changes."""
+
     def __init__(self, viewer: Viewer) -> None:
         self._viewer = viewer
         self._client = viewer.client

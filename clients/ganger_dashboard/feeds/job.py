@@ -15,7 +15,7 @@ POLL_SECONDS = 2
 
 
 async def job_feed(viewer: Viewer, request: Json) -> None:
-    """It follows the name, so a job that replaces another takes over its page."""
+    """Follow a job by its name, so that a job that replaces it takes over its page."""
     name = JobRef(namespace=text_field(request, "namespace"), name=text_field(request, "name"))
     stale = ThrottledEvent()
 

@@ -18,6 +18,8 @@ START_BYTES = 10_000
 
 @dataclass(frozen=True)
 class _Log:
+    """Reads parts of one attempt's log for a viewer."""
+
     connection: Connection
     uid: str
     replica: str
@@ -43,7 +45,7 @@ class _Log:
         return offset if offset and (await self._chunk_at(offset)).data else 0
 
     async def start(self) -> bytes:
-        """Its first lines."""
+        """The log's first lines."""
         data = (await self._chunk_at(0)).data[:START_BYTES]
         return data[: data.rfind(b"\n") + 1] or data
 

@@ -24,6 +24,8 @@ log = structlog.get_logger()
 
 
 class Calls:
+    """The log reads and commands that the agent is serving for the nodes service."""
+
     def __init__(self, runtime: Driver, dial: Callable[[], Stream]) -> None:
         self._runtime = runtime
         self._dial = dial

@@ -33,7 +33,7 @@ class Left:
 
 
 class AgentCore:
-    """Its effects are the runtime's `Order`s, each `Call` that came, and `Left`."""
+    """The agent's decisions. Its effects are the runtime's `Order`s, each `Call`, and `Left`."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class AgentCore:
             self.out.note("attached", tasks=len(update.assignments))
             listed = {assignment.task.id for assignment in update.assignments}
             removed |= {id_: None for id_ in self._records if id_ not in listed}
-            # This completes the registration.
+            # The first ping completes the registration.
             self._fence.ping(self.out.changes(link, AgentUpdate), now)
         # Before the lease, which would let a task that has been replaced run again.
         for task_id in removed:
@@ -103,7 +103,7 @@ class AgentCore:
 
     @property
     def needs_lease(self) -> bool:
-        """It has tasks, and no stream on which to ask for their lease."""
+        """Whether the agent has tasks, and no stream on which to ask for their lease."""
         return bool(self._live) and self._peers.link(NODES) is None
 
     def saw_nodes_down(self, since: float, now: float) -> None:
@@ -186,7 +186,7 @@ class AgentCore:
             cause=grant_pb2.STOP_CAUSE_OWNER, message="the cluster no longer wants the task"
         )
         if not self._fence.holds(now):
-            stop.grace_seconds = 0  # Its replacement may be running.
+            stop.grace_seconds = 0  # The task's replacement may be running.
         self._stop(record, stop, now)
 
     def _stop(self, record: Record, stop: Stop, now: float) -> None:

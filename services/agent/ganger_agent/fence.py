@@ -13,6 +13,8 @@ PINGS_PER_LEASE = 6
 
 
 class Fence:
+    """Keeps the agent's lease: when to ping, and until when its tasks may run."""
+
     def __init__(self, out: Outbox) -> None:
         self.seconds: float | None = None
         """The length of the last lease."""

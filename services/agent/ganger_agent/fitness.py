@@ -21,6 +21,8 @@ log = structlog.get_logger()
 
 
 class Fitness:
+    """Checks that the agent can store and start tasks, and reports the fault if it cannot."""
+
     def __init__(self, changed: Callable[[], None]) -> None:
         self.fault = ""
         self._changed = changed

@@ -24,6 +24,8 @@ _KEEP_ICMP_ERRORS = {
 
 
 class Outages:
+    """Probes the head while the agent has no stream, and tells the core if the service is down."""
+
     def __init__(self, shell: Shell[AgentCore], config: ClientConfig) -> None:
         self._shell = shell
         self._config = config

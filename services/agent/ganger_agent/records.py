@@ -32,6 +32,8 @@ SCHEMA = Schema(
 
 @dataclass(eq=False, slots=True)
 class Record:
+    """The agent's stored record of one task: its assignment, any stop, and its status."""
+
     assignment: Assignment
     """Emptied at the task's end, for it may hold secrets."""
     status: task_pb2.TaskStatus

@@ -21,7 +21,7 @@ class Adopt:
 
     assignment: Assignment
     may_start: bool
-    """If it provably never began: start it under the next lease, rather than report it LOST."""
+    """Whether a task that provably never began starts under the next lease, or is LOST."""
 
 
 @dataclass(frozen=True)
@@ -85,16 +85,16 @@ class Ended:
     end_time: float | None = None
     out_of_memory: bool = False
     signalled: bool = False
-    """It was asked to end before it did."""
+    """Whether the task was asked to end before it did."""
     killed: bool = False
-    """It had not ended when its grace period did."""
+    """Whether the task had not ended when its grace period did."""
     port_taken: bool = False
 
 
 @dataclass(frozen=True)
 class NodesChanged:
     nodes: Sequence[NodeReport]
-    """Those that are new, differ or are removed."""
+    """The nodes that are new, differ or are removed."""
 
 
 Event = Waiting | Running | Ended | NodesChanged
@@ -117,7 +117,7 @@ class Driver(Protocol):
         """Neither waits nor raises: a failure comes back as an `Ended`. Orders may repeat."""
 
     async def check(self, *, thorough: bool) -> str:
-        """Why it cannot run tasks now, if it cannot. Unless `thorough`, this costs little."""
+        """Why the runtime cannot run tasks now, if it cannot. Cheap unless `thorough`."""
 
     async def tend(self) -> None:
         """Background work, begun once all stored tasks are adopted. Runs until cancelled."""

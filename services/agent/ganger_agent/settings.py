@@ -16,7 +16,7 @@ class AgentSettings:
     address: str = ""
     """Where other tasks reach this host. By default, the address that it dials the cluster from."""
     resources: Mapping[str, float] = field(default_factory=dict)
-    """Those left out are detected."""
+    """The node's size. Resources that are left out are detected."""
     partition: str = ""
     rack: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)

@@ -269,7 +269,7 @@ class _Composer:
             self._is_plain(event)
         if len(self._open) > MAX_DEPTH:
             raise self._refusal(event, _TOO_DEEP, Reason.TOO_LARGE)
-        # Until it is whole nothing may refer to it, so no value can contain itself.
+        # Nothing may refer to a value until it is whole, so no value can contain itself.
         self._anchors.pop(event.anchor, None)
         self._open.append(_Open(value, event.anchor, self._values, self._characters))
         self._values += 1

@@ -38,6 +38,8 @@ class News:
 
 
 class ReplicaRelay:
+    """Finds a replica's task for a permitted caller, and relays its log or a command."""
+
     def __init__(
         self, shell: Shell[JobsCore], news: News, channel: grpc.aio.Channel, metadata: Metadata
     ) -> None:

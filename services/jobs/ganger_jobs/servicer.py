@@ -27,6 +27,8 @@ from ganger_jobs.scheduler_calls import SchedulerCalls
 
 
 class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
+    """Answers the calls of `JobsService` from the core and the archive."""
+
     def __init__(
         self,
         shell: Shell[JobsCore],

@@ -31,6 +31,8 @@ class _Line:
 
 
 class AgentCalls:
+    """The log reads and commands that wait for an agent's answering stream."""
+
     def __init__(self, shell: Shell[NodesCore]) -> None:
         self._shell = shell
         self._unanswered: dict[str, _Line] = {}

@@ -23,6 +23,8 @@ W = TypeVar("W", bound=Write)
 
 
 class NodesServicer(nodes_pb2_grpc.NodesServiceServicer):
+    """Answers the calls of `NodesService`, and joins its streams to the core."""
+
     def __init__(self, shell: Shell[NodesCore], agent_calls: AgentCalls) -> None:
         self._shell = shell
         self._agent_calls = agent_calls

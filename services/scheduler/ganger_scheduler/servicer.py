@@ -25,6 +25,8 @@ _CLIENTS = (*PEOPLE, Role.SERVICE)
 
 
 class SchedulerServicer(SchedulerServiceServicer):
+    """Answers the calls of `SchedulerService`, and joins its streams to the core."""
+
     def __init__(self, shell: Shell[SchedulerCore]) -> None:
         self._shell = shell
         self._previewing = asyncio.Lock()

@@ -23,7 +23,7 @@ _MAGIC = b"ganger imru checkpoint 1\n"
 class Checkpoint:
     rounds: int
     results: int
-    """How many those rounds gave."""
+    """How many results those rounds gave."""
     by_rank: Mapping[int, Sequence[Buffer]]
 
 

@@ -65,7 +65,7 @@ class Host(Protocol):
 
 
 class Driver:
-    """All its decisions are made on one thread, from a queue of events."""
+    """Steers a job's tasks. All decisions are made on one thread, from a queue of events."""
 
     def __init__(self, program: Program, settings: Merged, host: Host, progress: Progress) -> None:
         self.name = host.name

@@ -49,7 +49,7 @@ class Evaluator:
         self.process = process
         self.idle = False
         self.restored = False
-        """It has been told to go back to the last checkpoint, and has done no round since."""
+        """The task was told to go back to the last checkpoint, and has done no round since."""
         self._credentials = credentials
         self._dialler = dialler
         self._observer = observer

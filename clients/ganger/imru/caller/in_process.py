@@ -33,6 +33,8 @@ class _Edge:
 
 
 class InProcessExecution:
+    """One run of a job, whose tasks take turns in the calling thread."""
+
     def __init__(self, program: Program, settings: Merged, progress: Progress) -> None:
         self.name = settings.job.name or "imru"
         self.retries = Retries(settings.max_retries)

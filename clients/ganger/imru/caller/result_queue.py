@@ -9,6 +9,8 @@ _OVERHEAD_BYTES = 512
 
 
 class Outbox:
+    """A bounded queue of results, from the driver's thread to the caller's."""
+
     def __init__(self) -> None:
         self.complete = False
         """The final result has come, so nothing that goes wrong now matters."""
@@ -21,7 +23,7 @@ class Outbox:
         self._failure: BaseException | None = None
 
     def put(self, result: list[memoryview], *, last: bool = False, wait: bool = True) -> bool:
-        """False if it came too late."""
+        """Add a result. Return False if it came too late."""
         with self._changed:
             if self._ended:
                 return False

@@ -234,7 +234,7 @@ def agent(
 
 
 def _flags_to_keep() -> list[str]:
-    """This command's own, but for those that are done with."""
+    """The flags for the agent's unit: this command's, less `--join` and `--systemd`."""
     kept, words = [], iter(sys.argv[2:])
     for word in words:
         if word == "--join":

@@ -30,7 +30,7 @@ log = structlog.get_logger()
 @dataclass
 class Survey:
     gpus: list[Gpu] = field(default_factory=list)
-    """Those that answer, in bus order."""
+    """The GPUs that answer, in bus order."""
     devices: dict[int, Device] = field(default_factory=dict)
     """Of each of those, by its index."""
     files: dict[Device, str] = field(default_factory=dict)
@@ -132,7 +132,7 @@ def _has_driver() -> bool:
 
 
 def offered_gpus(survey: Survey, visible: str | None, declared: int | None) -> list[Gpu]:
-    """Those that the agent's own CUDA_VISIBLE_DEVICES leaves it, cut or filled to a number."""
+    """The GPUs that the agent's CUDA_VISIBLE_DEVICES allows, cut or filled to `declared`."""
     found = survey.gpus
     gpus = sorted(found if visible is None else _visible(found, visible), key=lambda gpu: gpu.index)
     # A job on a made-up GPU in place of a broken one would fail, or train on the CPU.

@@ -46,7 +46,7 @@ class Reading:
 
 
 def read_memory(cgroups: Iterable[Cgroup]) -> Reading:
-    """It has no pools on a system that does not tell."""
+    """Read the host's memory. The reading has no pools on a system that does not tell."""
     machine = Counter(sizes("/proc/meminfo"))
     if "MemAvailable" not in machine:
         return Reading([], 0)

@@ -27,6 +27,8 @@ log = structlog.get_logger()
 
 
 class Host:
+    """The agent's own machine as a node: its resources, cgroups and health."""
+
     def __init__(self, settings: AgentSettings) -> None:
         self._settings = settings
         self.boot_id = linux.boot_id() or str(round(psutil.boot_time()))

@@ -22,7 +22,7 @@ class OomKill:
     """None where the kernel's log cannot be read."""
     held: int = 0
     for_host: bool = False
-    """Whether it is known to have been killed because the host ran short."""
+    """Whether the process is known to have been killed because the host ran short."""
 
 
 class OomKills:

@@ -24,7 +24,7 @@ FROZEN_SECONDS = 1.0
 
 
 def keepers() -> list[int]:
-    """Those in this process's cgroups, and their fork servers."""
+    """The pids of the keepers in this process's cgroups, and of their fork servers."""
     own, found = linux.read("/proc/self/cgroup"), []
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):

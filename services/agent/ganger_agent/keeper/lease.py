@@ -12,6 +12,8 @@ _MOST_ROUNDS = 1000
 
 
 class Lease:
+    """The time until which a keeper's task may run, and the processes frozen after it."""
+
     def __init__(self, since: float, seconds: float) -> None:
         self._seconds = seconds
         self.expire_time = since + seconds
@@ -34,7 +36,7 @@ class Lease:
             if not new and not any(map(processes.is_running, self._stopped.alive())):
                 return
             seen.add(new)
-            # One that its user has stopped is left stopped afterwards.
+            # A process that its user has stopped is left stopped afterwards.
             self._stopped.add(pid for pid in new if not processes.is_stopped(pid))
             for pid in new:
                 processes.send(pid, signal.SIGSTOP)

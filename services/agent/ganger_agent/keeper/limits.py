@@ -21,6 +21,8 @@ def cgroup_prefix(keeper: str) -> str:
 
 
 class Limits:
+    """Holds one container to its limits, with cgroups or else a watchdog."""
+
     def __init__(self, amounts: Message, cgroups: Message, name: str) -> None:
         """`cgroups` has a "version", and the parent for each of "memory" and "cpu" that has one.
 

@@ -13,6 +13,8 @@ _BEGUN = encode({"begun": True})
 
 
 class Journal:
+    """Appends to a task's journal, from which a restarted agent learns what the task did."""
+
     def __init__(self, directory: str) -> None:
         """Record that the task has begun. If this raises, it must not."""
         self._file = os.open(f"{directory}/{JOURNAL}", os.O_WRONLY | os.O_APPEND)

@@ -9,6 +9,8 @@ from ganger_agent.keeper.wire import Inbox, Message, encode
 
 
 class PersistentExec:
+    """The pipes of one command, which the keeper lends to one caller after another."""
+
     def __init__(self, tree: Tree, command: list[str]) -> None:
         self.caller: Inbox | None = None
         self._exit: Message | None = None

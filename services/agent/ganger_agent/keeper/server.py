@@ -24,6 +24,8 @@ SWEEP_SECONDS = 0.05
 
 
 class ForkServer:
+    """Forks keepers for the agent, and kills the processes of any keeper that dies."""
+
     def __init__(self, channel: int, open_files: int) -> None:
         self._channel: socket.socket | None = socket.socket(fileno=channel)
         self._open_files = open_files

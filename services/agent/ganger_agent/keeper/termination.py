@@ -26,7 +26,7 @@ _LAUNCHERS = {
     *("mpirun", "mpiexec", "mpirun.openmpi", "mpiexec.openmpi", "orterun", "prterun", "prte"),
     *("mpirun.mpich", "mpiexec.mpich", "mpiexec.hydra", "timeout"),
 }
-"""These pass the signal on to whole process groups, or kill their children soon after it."""
+"""Launchers that pass the signal to whole process groups, or kill their children soon after."""
 _MPI_DAEMONS = {"orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy"}
 _REMOTE_SHELL = "ganger.rsh"
 PARENT_SECONDS = 0.5
@@ -46,6 +46,8 @@ class _Parent:
 
 
 class Termination:
+    """Sends SIGTERM through one container's processes, each when its turn comes."""
+
     def __init__(self, roots: Iterable[int]) -> None:
         self._asked = Processes()
         self._spared = Processes()
@@ -83,7 +85,7 @@ class Termination:
         catches = processes.catches(pid, signal.SIGTERM)
         if name == _REMOTE_SHELL:
             self._spared.add([pid])
-            return [pid]  # It stands for the ranks on another node.
+            return [pid]  # The remote shell stands for the ranks on another node.
         if processes.executable(pid) in _SHELLS:
             # First, or it would go on to its next command.
             self._terminate(pid)

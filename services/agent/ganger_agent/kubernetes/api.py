@@ -57,6 +57,8 @@ class Backoff:
 
 
 class Api:
+    """A client of the Kubernetes API server, which sends and returns plain JSON."""
+
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         self.host = credentials.settings.host or ""
@@ -88,7 +90,7 @@ class Api:
         await self._call("PATCH", path, body=body, accept=_ONLY_METADATA)
 
     async def delete(self, path: str, uid: str | None = None, grace: int | None = None) -> None:
-        """It is no error if the object has gone, or if another with its name has its place."""
+        """Delete an object. It is no error if it has gone, or another has taken its name."""
         options: Json = {"preconditions": {"uid": uid}} if uid else {}
         if grace is not None:
             options["gracePeriodSeconds"] = grace

@@ -20,6 +20,8 @@ class Access(NamedTuple):
 
 
 class Credentials:
+    """The agent's credentials for the API server, loaded again when they are refused."""
+
     settings: Configuration
     _tls: ssl.SSLContext
 

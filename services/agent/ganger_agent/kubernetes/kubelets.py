@@ -18,7 +18,7 @@ SILENCE_SECONDS = 60.0
 class Kubelet(NamedTuple):
     ready: bool = False
     written_off: bool = True
-    """Its Node is gone, or an admin has said that the machine is off."""
+    """Whether the kubelet's Node is gone, or an admin has said that the machine is off."""
     boot_id: str = ""
 
 

@@ -101,6 +101,8 @@ class _Source:
 
 
 class LogCopy:
+    """Follows the containers of one pod, and writes their output to its task's log."""
+
     def __init__(
         self, api: Api, pod_path: str, directory: str, limit: int, changed: Callable[[], None]
     ) -> None:

@@ -20,6 +20,8 @@ log = structlog.get_logger()
 
 
 class Mirror:
+    """Lists and then watches one kind of Kubernetes object, and reports each change."""
+
     def __init__(
         self,
         api: Api,

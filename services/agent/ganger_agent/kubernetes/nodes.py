@@ -24,6 +24,8 @@ Thousandths = Counter[str]
 
 
 class Nodes:
+    """Makes a report for each Kubernetes Node, from the Node and the pods on it."""
+
     def __init__(self, settings: AgentSettings, listener: Listener) -> None:
         self._settings = settings
         self._listener = listener
@@ -52,7 +54,7 @@ class Nodes:
             self._touch(name)
 
     def count_pod(self, pod: Json) -> None:
-        """One that is no task's."""
+        """Take the requests of a pod that is no task's off its node's size."""
         uid, node = pod["metadata"]["uid"], pod["spec"].get("nodeName")
         if not node or pod.get("status", {}).get("phase") in ("Succeeded", "Failed"):
             self.discount_pod(uid)
@@ -93,7 +95,7 @@ class Nodes:
             if name in self._nodes:
                 report = self._reports[name] = self._report(self._nodes[name], before)
             elif self._grants[name]:
-                # Its tasks may run on, and must still be heard of.
+                # The node's tasks may run on, and must still be heard of.
                 report = self._reports[name] = NodeReport()
                 report.CopyFrom(before or self._report({"metadata": {"name": name}}, None))
                 report.fault = _LEFT

@@ -29,6 +29,8 @@ class Orphan:
 
 
 class Orphans:
+    """Stops and removes the pods that have this agent's label but belong to no task."""
+
     def __init__(
         self, objects: Objects, kubelets: Kubelets, tasks: Container[str], background: TaskSet
     ) -> None:

@@ -49,6 +49,8 @@ log = structlog.get_logger()
 
 
 class KubernetesRuntime:
+    """The `Driver` that runs each task as a pod."""
+
     def __init__(self, settings: AgentSettings, api: Api, listener: Listener) -> None:
         self.boot_id = linux.boot_id()
         self._listener = listener
@@ -171,7 +173,7 @@ class KubernetesRuntime:
         try:
             journal = self._logs.journal(task.id)
         except OSError:
-            return {"begun": True}  # It may have, and none starts twice.
+            return {"begun": True}  # The task may have, and none may start twice.
         if journal.get("damaged"):
             journal["begun"] = True
         # A task that cannot be written of will not begin.
@@ -188,7 +190,7 @@ class KubernetesRuntime:
                 try:
                     result = await run.live(may_start, before)
                 except Exception as error:
-                    # Its pod may be running, so its end cannot be reported yet.
+                    # The task's pod may be running, so its end cannot be reported yet.
                     log.error("lost hold of a task", task=task_id, exc_info=error)
                     run.fail(f"the agent failed: {error!r}")
                     await asyncio.sleep(RETRY_SECONDS)

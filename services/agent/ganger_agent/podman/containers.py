@@ -165,7 +165,7 @@ class Containers:
         if account.ids is not None or os.geteuid() != 0:
             env["HOME"] = "/tmp"
         env |= {name: self._fill(value) for name, value in container.env.items()}
-        # It sees only its own devices, numbered from 0, whatever its image asks for.
+        # The container sees only its own devices, numbered from 0, whatever its image asks for.
         env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(len(self._grant.gpus))))
         env["NVIDIA_VISIBLE_DEVICES"] = "void"
         path, lines = self._private / f"{number}.env", []

@@ -57,6 +57,8 @@ class PodmanError(Exception):
 
 
 class PodmanRuntime(ProcessRuntime):
+    """The `Driver` that runs tasks in Podman containers, or as processes if they have no image."""
+
     def __init__(self, settings: AgentSettings, host: Host, listener: Listener, podman: Podman):
         super().__init__(settings, host, listener)
         self._podman = podman
@@ -164,7 +166,7 @@ class PodmanRuntime(ProcessRuntime):
 
     async def _remove_files(self, folder: Path) -> None:
         if secrets := [path.stem for path in folder.glob(f"*{SECRET_SUFFIX}")]:
-            # It removes those that exist, and complains of any that were never made.
+            # Podman removes the secrets that exist, and complains of any that were never made.
             with contextlib.suppress(PodmanError):
                 await _ask(self._podman, "secret", "rm", *secrets)
         shutil.rmtree(folder, ignore_errors=True)

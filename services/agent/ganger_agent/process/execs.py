@@ -21,6 +21,8 @@ _END_OF_INPUT = b"\x04"
 
 
 class Exec:
+    """Carries the input and output of one command, between its caller and its pipes."""
+
     def __init__(self, command: ExecCommand, keeper: Connection) -> None:
         self._command = command
         self._keeper = keeper

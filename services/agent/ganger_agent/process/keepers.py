@@ -20,7 +20,7 @@ from ganger_agent.keeper.wire import NAME_BYTES, Inbox, Message, encode
 IDLE_SECONDS = 5.0
 """How long a keeper waits for another task. Using one again costs far less than a fork."""
 RESERVE, RESERVE_SECONDS = 8, 120.0
-"""This many wait longer, so that the next gang starts as fast as the last."""
+"""How many keepers wait longer, and how long, so that the next gang starts fast too."""
 _MANY_FILES = 65536
 _MOST_LOG_BYTES = 2**20
 _REQUEST_SECONDS = 5.0
@@ -31,6 +31,8 @@ Handler = Callable[[Message | None], None]
 
 
 class Connection:
+    """The agent's socket to one keeper, which carries messages and file descriptors."""
+
     def __init__(self, name: str, connection: socket.socket) -> None:
         self.name = name
         self.handler: Handler = lambda message: None
@@ -45,7 +47,7 @@ class Connection:
         return self._socket.fileno() < 0
 
     def take_descriptors(self) -> list[int]:
-        """Those that have come with messages."""
+        """The file descriptors that have come with messages."""
         taken, self._inbox.descriptors = self._inbox.descriptors, []
         return taken
 
@@ -89,6 +91,8 @@ class Connection:
 
 
 class Keepers:
+    """Hands out keepers: idle ones if there are any, or else new ones from the fork server."""
+
     def __init__(self, directory: Path, place_server: Callable[[int], None]) -> None:
         self._directory = directory
         self._place_server = place_server

@@ -59,6 +59,8 @@ log = structlog.get_logger()
 
 
 class ProcessRuntime:
+    """The `Driver` that runs each task as plain processes, under a keeper."""
+
     def __init__(self, settings: AgentSettings, host: Host, listener: Listener) -> None:
         self._settings = settings
         self._host = host
@@ -80,7 +82,7 @@ class ProcessRuntime:
         self._unleased: dict[str, bool] = {}
         """Tasks that wait for a lease to start, each with whether its log may exist."""
         self._slow: set[TaskHandle] = set()
-        """Those that had a keeper and had not started, at the last check."""
+        """The tasks that had a keeper and had not started, at the last check."""
         self._unprobed = True
         self._keeper_kills = KeeperKills()
         self._background = TaskSet()
@@ -184,7 +186,7 @@ class ProcessRuntime:
         """Let go of the tasks, which run on."""
         for task in self._tasks.values():
             if self._settings.stop_tasks_on_exit:
-                task.tell(_kill_message(0))  # It is frozen, or the core could not record a stop.
+                task.tell(_kill_message(0))  # The task is frozen, or its stop went unrecorded.
             if task.keeper is not None:
                 task.keeper.close()
         await self._background.aclose()

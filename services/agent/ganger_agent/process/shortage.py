@@ -49,6 +49,8 @@ log = structlog.get_logger()
 
 
 class MemoryWatcher:
+    """Watches the host's memory, and in a shortage kills the task most over its request."""
+
     def __init__(
         self,
         cgroups: Collection[Cgroup],
@@ -86,7 +88,7 @@ class MemoryWatcher:
             return
         if not self._busy.is_set():
             self._busy.set()
-            self._kernel.news(())  # What it killed while no task ran concerns none.
+            self._kernel.news(())  # Kills from before any task ran concern no task.
             self._unclaimed.clear()
         score = plan["oom_score"] = weighing.first_score(_request(task), self._total)
         for program in plan["init_containers"] if task.assignment.task.use_images else ():

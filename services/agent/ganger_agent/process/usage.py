@@ -31,7 +31,7 @@ class Usage:
     sizes: Mapping[int, int] = field(default_factory=dict)
     """Of each process, by pid, as the kernel scores it."""
     cgroup: Path | None = None
-    """That of its largest process."""
+    """The cgroup of the task's largest process."""
 
     @property
     def excess(self) -> int:

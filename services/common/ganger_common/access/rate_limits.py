@@ -77,7 +77,7 @@ class Allowance:
         held, in_parts = 0, "frame" in kind.DESCRIPTOR.fields_by_name
         try:
             async for data in stream:
-                # One that goes too fast is slowed, since to end it would cost a snapshot.
+                # A stream that goes too fast is slowed, since to end it would cost a snapshot.
                 while not self._take_request():
                     await asyncio.sleep(max(1 / self._rate, 0.01))
                 weight, message = self._weigh(data, kind), _parse(data, kind)

@@ -35,6 +35,8 @@ class _Reply(NamedTuple):
 
 
 class Replies:
+    """Keeps the answer to each recent write by its `request_id`, and gives it to a repeat."""
+
     def __init__(self, stored: Stored, out: Outbox) -> None:
         self._out = out
         rows = sorted(stored.rows(REPLIES), key=lambda row: row[1])

@@ -11,6 +11,8 @@ MAX_SERIALS_KEPT = 10_000
 
 
 class Peers:
+    """Admits each peer's newest stream, and refuses a peer that brings another database."""
+
     def __init__(self, stored: Stored, out: Outbox) -> None:
         self._database_id = stored.database_id
         self._out = out

@@ -68,7 +68,7 @@ _lines = _Lines()
 
 
 class _FromLibraries(logging.Handler):
-    """Such as asyncio's report of a callback that failed."""
+    """Passes on what libraries log, such as asyncio's report of a callback that failed."""
 
     def emit(self, record: logging.LogRecord) -> None:
         say = log.error if record.levelno >= logging.ERROR else log.warning

@@ -28,13 +28,15 @@ T = TypeVar("T")
 
 
 class Stalls:
+    """Counts each user's relayed streams that wait for a reader, and ends those past the limit."""
+
     def __init__(self) -> None:
         self._waiting: Counter[Hashable] = Counter()
 
     def log(
         self, reader: Identity, chunks: AsyncGenerator[LogChunk, None]
     ) -> AsyncGenerator[LogChunk, None]:
-        if reader.role is Role.SERVICE:  # It reads for many users, and counts for each.
+        if reader.role is Role.SERVICE:  # A service counts for each of its own users.
             return chunks
         return self._passed_on((reader.account, "log"), chunks, LOG_SECONDS, _log_pieces)
 

@@ -17,7 +17,7 @@ class Schema:
     """SQL scripts. A file at version N has had the first N, so a released one never changes."""
     tables: Sequence[Table]
     functions: Sequence[Callable[..., Any]] = ()
-    """Those that the scripts call, by their Python names."""
+    """The functions that the scripts call, by their Python names."""
 
 
 class Reader(Protocol):

@@ -20,6 +20,8 @@ _LOOK_BACK = 48
 
 
 class HostNames:
+    """Finds replicas' host names in one job's commands and variables, and replaces them."""
+
     def __init__(self, spec: JobSpec, name_of: Callable[[ReplicaId], str]) -> None:
         self._spec = spec
         self._name_of = name_of

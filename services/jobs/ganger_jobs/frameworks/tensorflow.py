@@ -19,6 +19,8 @@ class TensorFlowSettings(Settings, frozen=True):
 
 
 class TensorFlow(Framework):
+    """The rules of a TFJob: a collective, or workers around parameter servers."""
+
     kind = "TFJob"
     specs_field = "tfReplicaSpecs"
     types = ("Chief", "Master", "PS", "Worker", "Evaluator")

@@ -9,6 +9,8 @@ from ganger_jobs.model.spec import ReplicaGroup, ReplicaId
 
 
 class XGBoost(Framework):
+    """The rules of an XGBoostJob, whose workers dial the master's tracker."""
+
     kind = "XGBoostJob"
     specs_field = "xgbReplicaSpecs"
     types = ("Master", "Worker")

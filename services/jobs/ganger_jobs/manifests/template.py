@@ -129,7 +129,7 @@ class TemplateReader:
         environment = EnvironmentReader(self._sources, self._namespace, template.amounts)
         volumes = self._volumes(template.pod, environment)
         check_runtime_class(template.pod)
-        template.pod.child("dnsConfig")  # Its options are harmless, unlike its servers.
+        template.pod.child("dnsConfig")  # DNS options are harmless, unlike DNS servers.
 
         def read_container(name: str, fields: Fields) -> Container:
             container = self._container(template, name, fields, environment)

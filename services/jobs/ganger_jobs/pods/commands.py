@@ -16,7 +16,7 @@ _SHELL = re.compile(r"(a|ba|c|da|k|tc|z)?sh")
 _PYTHON = re.compile(r"(i?python|pypy)[\d.]*t?")
 _INTERPRETERS = {"Rscript", "julia", "lua", "node", "perl", "ruby"}
 _LAUNCHERS = {"accelerate", "colossalai", "deepspeed", "fabric", "torchrun"}
-"""They take a script, or a module after `-m`."""
+"""Launchers that take a script, or a module after `-m`."""
 _WRAPPERS = {
     *("command", "env", "exec", "ionice", "nice", "nohup", "numactl", "setsid", "stdbuf"),
     *("taskset", "time", "timeout", "xvfb-run", "ncu", "nsys", "srun"),
@@ -57,6 +57,8 @@ def find_scripts(command: Sequence[str], directory: str) -> Found:
 
 
 class _Finder:
+    """Walks a command, through shells and launchers, and collects the scripts that it runs."""
+
     def __init__(self, shell_texts: list[str]) -> None:
         self._shell_texts = shell_texts
 
@@ -176,7 +178,7 @@ def _is_known(name: str) -> bool:
 
 
 def _is_installed(path: str, directory: str) -> bool:
-    """Such a program is the host's, and may rightly differ from the submitter's."""
+    """Whether the program is installed on the host, and so may differ from the submitter's."""
     own = not path.startswith("/") or (directory and path.startswith(f"{directory}/"))
     return not own and posixpath.basename(posixpath.dirname(path)) in ("bin", "sbin")
 

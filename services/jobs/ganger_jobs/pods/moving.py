@@ -22,7 +22,7 @@ _BENEATH = r"""(?:/[^\s:,;|&<>'"`]*)?"""
 
 
 class MovingVolumeReader(VolumeReader):
-    # It is there to make shared memory large, which the host's own is.
+    # A volume at /dev/shm only makes shared memory large, and the host's own already is.
     _scratch_left_alone = ("/dev/shm",)
     _has_memory_volumes = False
 

@@ -24,7 +24,7 @@ class Support(NamedTuple):
     passes_pods_on: bool = False
     """Whether Kubernetes gets the template whole, so that fields unknown to agents hold too."""
     has_kubernetes_nodes: bool = False
-    """Whether its nodes have taints, and the labels that a kubelet gives."""
+    """Whether the runtime's nodes have taints, and the labels that a kubelet gives."""
     least_ports: int = 0
     """What each replica is granted even if its framework needs none."""
 

@@ -17,6 +17,8 @@ from ganger_nodes.core.relay import Relay
 
 
 class Admin:
+    """Applies admins' requests to resize, label, drain and remove nodes."""
+
     def __init__(self, inventory: Inventory, relay: Relay, agents: Agents) -> None:
         self._inventory = inventory
         self._relay = relay

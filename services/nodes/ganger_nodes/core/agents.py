@@ -32,6 +32,8 @@ STEADY_SECONDS = 5.0
 
 
 class Agents:
+    """Handles the agents' streams, and gives up or quarantines their nodes."""
+
     def __init__(
         self,
         out: Outbox,
@@ -246,7 +248,7 @@ class Agents:
 
     def _count_faults(self, node: Node, status: TaskStatus, now: float) -> None:
         if node.reported.fault:
-            return  # Its agent knows, and will say when it is mended.
+            return  # The node's agent knows, and will say when it is mended.
         if status.port_taken:
             node.ports_taken_in_a_row += 1
         elif status.outcome == task_pb2.TASK_OUTCOME_NODE_FAULT:

@@ -11,6 +11,8 @@ from ganger_nodes.core.tables import GRANT_ENDS
 
 
 class Grants:
+    """The live grants, by id and by node, and their ends until the scheduler has heard."""
+
     def __init__(self, stored: Stored, out: Outbox, inventory: Inventory) -> None:
         self.scheduler: Link | None = None
         self.changed_nodes: dict[str, None] = {}

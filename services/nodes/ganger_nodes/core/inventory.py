@@ -11,6 +11,8 @@ from ganger_nodes.core.tables import NODES
 
 
 class Inventory:
+    """Finds, stores and removes nodes, and notes which have changed."""
+
     def __init__(self, stored: Stored, out: Outbox) -> None:
         self._out = out
         self._nodes = {row[0]: Node.from_row(row) for row in stored.rows(NODES)}

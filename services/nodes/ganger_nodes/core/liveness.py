@@ -31,6 +31,8 @@ _HEAD_CUT_OFF = (
 
 
 class Liveness:
+    """Times the absence of each node's agent, and says when the node is lost."""
+
     def __init__(
         self, inventory: Inventory, lease_seconds: float, own_addresses: Container[str]
     ) -> None:
@@ -54,7 +56,7 @@ class Liveness:
         self.wait_again(node, now)
 
     def still_away(self, node: Node, now: float) -> None:
-        """Its agent has dialled, and was given no lease."""
+        """Note that the node's agent has dialled, and was given no lease."""
         if not node.gone and node.name not in self._deadlines:
             self.went_away(node, now)
 
@@ -91,7 +93,7 @@ class Liveness:
         self._explain(node, "")
 
     def is_overdue(self, node: Node, now: float) -> bool:
-        """Whether its tasks have been frozen by now, if they can be."""
+        """Whether the node's tasks have been frozen by now, if they can be."""
         return self._deadlines.get(node.name, now) <= now
 
     def lost(self, now: float, has_tasks: Callable[[str], object]) -> Iterator[Node]:

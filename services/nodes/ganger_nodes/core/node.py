@@ -31,11 +31,13 @@ class Overrides:
     drain_reason: str | None = None
     drain_time: float | None = None
     to_remove: bool = False
-    """It is forgotten as soon as its tasks can no longer run, unless its agent comes back."""
+    """Whether to forget the node once its tasks cannot run, unless its agent comes back."""
 
 
 @dataclass
 class Node:
+    """A node's report and overrides, from which its size and state are derived."""
+
     name: str
     overrides: Overrides = field(default_factory=Overrides)
     report: NodeReport | None = None
@@ -49,9 +51,9 @@ class Node:
     ping_time: float | None = None
     cleaning: bool = False
     kept_because: str = ""
-    """Why it is not lost, though its agent has been away for long."""
+    """Why the node is not lost, though its agent has been away for long."""
     unsteady: bool = False
-    """Its agent keeps dialling without completing its registration, and so counts as away."""
+    """Whether the node's agent keeps dialling without registering, and so counts as away."""
     faults_in_a_row: int = 0
     ports_taken_in_a_row: int = 0
     quarantine: str = ""
@@ -125,7 +127,7 @@ class Node:
         return traits
 
     def state(self) -> tuple[nodes_pb2.NodeState.ValueType, str]:
-        """Its state, and why it takes no work."""
+        """The node's state, and why it takes no work."""
         if self.removed:
             return nodes_pb2.NODE_STATE_REMOVED, "an admin removed it"
         if self.report is None:

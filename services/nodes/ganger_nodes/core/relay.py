@@ -33,6 +33,8 @@ _UNWANTED = Stop(cause=grant_pb2.STOP_CAUSE_OWNER, message="its owner no longer 
 
 @dataclass(eq=False)
 class Run:
+    """One task as the nodes service holds it, with its owner, status and grant."""
+
     owner: str
     task: Task
     status: TaskStatus
@@ -40,7 +42,7 @@ class Run:
     """Set when the task is assigned."""
     wanted: bool = True
     size: int = 0
-    """What its task counts for in its owner's quota."""
+    """What the task counts for in its owner's quota."""
 
     @classmethod
     def from_row(cls, row: Row) -> "Run":
@@ -63,6 +65,8 @@ class Run:
 
 
 class Relay:
+    """Holds all tasks, assigns each to its grant's node, and passes its states to its owner."""
+
     def __init__(
         self,
         stored: Stored,
@@ -94,7 +98,7 @@ class Relay:
         try:
             run = Run.from_row(row)
         except DecodeError:
-            # Its agent is told that it is unwanted, and its owner sends it again.
+            # The task's agent is told that it is unwanted, and its owner sends it again.
             self._out.note("a stored task cannot be read", task=row[0])
             self._out.delete(TASKS, row[0])
             return
@@ -247,7 +251,7 @@ class Relay:
     def _end(self, run: Run, status: TaskStatus) -> None:
         self._unindex(run)
         status.state = task_pb2.TASK_STATE_ENDED
-        # What it ran is no longer needed, and may hold secrets.
+        # The task's commands and files are no longer needed, and may hold secrets.
         run.task = Task(id=run.task.id, grant_id=run.task.grant_id, keep_grant=run.task.keep_grant)
         self.quota.count(run.owner, 0, -run.size)
         run.size = 0

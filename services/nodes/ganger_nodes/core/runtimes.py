@@ -11,6 +11,8 @@ from ganger_nodes.core.node import Node
 
 
 class Runtimes:
+    """Keeps a summary of the kinds of node, and sends it to watchers when it changes."""
+
     def __init__(self, out: Outbox, inventory: Inventory) -> None:
         self._out = out
         self._watchers: dict[Link, None] = {}

@@ -44,20 +44,22 @@ DEMAND_STATES = Transitions(
 
 @dataclass(eq=False, slots=True)
 class DemandRecord:
+    """One owner's demand, with its verdict and what has become of its slots."""
+
     serial: int
     """Owners choose their own ids, so the engine and the tables know a demand by this."""
     owner: str
     of_service: bool
     body: Demand
-    """Without its lists of done slots; of a demand that made no sense, only the id and user."""
+    """The demand without its done slots, or only the id and user of one that made no sense."""
     verdict: Verdict
     started: bool = False
     set_aside: bool = False
-    """Its owner is away, and the engine does not know it for now."""
+    """Whether the demand is kept out of the engine because its owner is away."""
     start_time: float | None = None
-    """When it had its first grant."""
+    """When the demand had its first grant."""
     wait_time: float | None = None
-    """When it last lost all its room and went back to wait."""
+    """When the demand last lost all its room and went back to wait."""
     wait_record: engine.WaitRecord | None = None
     done: dict[str, set[int]] = field(default_factory=dict)
     times_unused: dict[tuple[str, int], int] = field(default_factory=dict)
@@ -97,6 +99,8 @@ class DemandRecord:
 
 
 class Demands:
+    """Stores the owners' demands, and keeps the engine's jobs in step with them."""
+
     def __init__(
         self,
         stored: Stored,
@@ -114,9 +118,9 @@ class Demands:
         self._by_owner: dict[str, dict[str, DemandRecord]] = {}
         self._quota = Quota()
         self.touched: set[DemandRecord] = set()
-        """Those whose grants may have been revoked since the core last emptied this."""
+        """The demands whose grants may have been revoked since the core last emptied this."""
         self.failed: list[DemandRecord] = []
-        """Those that `fail` has ended, until the core tells their owners."""
+        """The demands that `fail` has ended, until the core tells their owners."""
         self.closed = ""
         """Why no new demand is taken, if none is."""
         self._unsaved: dict[DemandRecord, None] = {}
@@ -148,7 +152,7 @@ class Demands:
         state = bool(started), bool(set_aside), times[0], times[1]
         self._index(record := DemandRecord(serial, owner, bool(of_service), *messages, *state))
         if started and record.start_time is None:
-            # It started before such times were kept.
+            # The demand started before such times were kept.
             record.start_time = record.body.create_time
         if wait_record is not None:
             with suppress(msgspec.DecodeError, TypeError):  # The engine estimates one.
@@ -156,7 +160,7 @@ class Demands:
         self._fix_lifetime(record)
 
     def _fix_lifetime(self, record: DemandRecord) -> None:
-        """One that was admitted before verdicts had a lifetime keeps the one that it has now."""
+        """A demand admitted before verdicts had a lifetime keeps the one that it has now."""
         leaf = self._engine.config.queues.get(record.verdict.queue)
         if leaf and record.accepted and not record.verdict.HasField("lifetime_seconds"):
             timed = record.body.HasField("time_limit_seconds")

@@ -28,6 +28,8 @@ class _Record:
 
 
 class Grants:
+    """Stores the engine's grants, announces their changes, and expires unused ones."""
+
     def __init__(
         self,
         stored: Stored,
@@ -74,7 +76,7 @@ class Grants:
         return [record.decided for record in self._records.values()]
 
     def epoch_of(self, node: str) -> int:
-        """As its grants have it."""
+        """The node's epoch, as its grants record it."""
         bodies = (record.body for record in self._records.values())
         return next((grant.node_epoch for grant in bodies if grant.node == node), 0)
 
@@ -160,7 +162,7 @@ class Grants:
         self._expiries.set(decided.id, None)
         self._out.delete(GRANTS, decided.id)
         if self._restate(record, decided):
-            # This is the owner's only chance to hear why it went.
+            # This update is the owner's only chance to hear why the grant went.
             for update in self._updates(owner):
                 update.grants.append(grant)
         for update in self._updates(owner, NODES_PEER):

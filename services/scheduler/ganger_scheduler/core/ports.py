@@ -34,6 +34,8 @@ class _Address:
 
 
 class Ports:
+    """Picks port numbers for grants, and divides an address's ports between its nodes."""
+
     def __init__(self, seed: str) -> None:
         """`seed` fixes where each rotation starts."""
         self._seed = seed

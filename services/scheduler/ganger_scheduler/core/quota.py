@@ -8,6 +8,8 @@ LIMITS = {"demands": 10_000, "slots": 200_000, "bytes of demands": 16 * 2**20}
 
 
 class Quota:
+    """Counts each user's demands, slots and bytes against the limits."""
+
     def __init__(self) -> None:
         self._held: dict[str, list[int]] = {}
 

@@ -36,6 +36,8 @@ class _Work(NamedTuple):
 
 
 class Recovery:
+    """Rebuilds the engine after an exception, without the item that caused it."""
+
     def __init__(
         self,
         out: Outbox,
@@ -60,7 +62,7 @@ class Recovery:
             return act()
         except Exception as error:
             report(self._out, what, error)
-        # It may only have met what another item left behind, so it gets a second try.
+        # The item may only have met what another item left behind, so it gets a second try.
         self.recover()
         try:
             return act()
@@ -85,7 +87,7 @@ class Recovery:
         nodes = list(self._capacity.nodes)
         while self._trial(nodes, work := self._work()):
             if self._learnt.rows:
-                self._learnt.forget()  # It may have been learnt from the culprit.
+                self._learnt.forget()  # The mix may have been learnt from the culprit.
             else:
                 self._remove_culprit(nodes, work)
         self._restore()

@@ -41,7 +41,7 @@ class Demand:
     """Unique in the engine. A service with many owners puts the owner's name into it."""
     requests: tuple[Request, ...]
     create_time: float
-    """Its age in the queue, and where its schedule timeout and lifetime count from."""
+    """The time from which the demand's age, schedule timeout and lifetime count."""
     attempt: int = 0
     name: str = ""
     user: str = ""
@@ -61,7 +61,7 @@ class Node:
 
     name: str
     resources: Mapping[str, float]
-    """Its "gpu" is ignored: `gpus` says how many there are."""
+    """The node's size. Its "gpu" is ignored: `gpus` says how many there are."""
     gpus: tuple[int, ...] = ()
     ports: int = 0
     """How many ports its grants may hold at once. The caller picks the numbers."""

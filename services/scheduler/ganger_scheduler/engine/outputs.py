@@ -63,15 +63,15 @@ class Grant:
     """How many."""
     create_time: float
     borrowed: bool = False
-    """It asked for the default partition and runs on a non-exclusive one."""
+    """Whether the task asked for the default partition and runs on a non-exclusive one."""
     loan: bool = False
-    """It went ahead of a waiting gang, which may call it in."""
+    """Whether the task went ahead of a waiting gang, which may call it in."""
     state: GrantState = GrantState.ACTIVE
     stop: Stop | None = None
     decided_at_grant: int = 0
     """The last grant id when its place was decided, or 0 for its own."""
     run_since: float = 0
-    """When its job last went from no room to some. A time limit counts from there."""
+    """When the grant's job last went from no room to some. A time limit counts from there."""
 
     def in_state(self, state: GrantState, stop: Stop | None) -> "Grant":
         """A copy. `dataclasses.replace` is too slow for thousands of victims."""
@@ -174,9 +174,9 @@ class StoredDemand:
     demand: Demand
     verdict: Verdict
     started: bool = False
-    """It has had a grant at some time, so its schedule timeout is over."""
+    """Whether the demand has had a grant at some time, so its schedule timeout is over."""
     wait_time: float | None = None
-    """When it last lost all its room and went back to wait, if it ever has."""
+    """When the demand last lost all its room and went back to wait, if it ever has."""
     wait_record: WaitRecord | None = None
     """Without one, it is estimated from `wait_time` and the grants."""
 

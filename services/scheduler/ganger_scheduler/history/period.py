@@ -40,6 +40,8 @@ WITH all_demands AS (
 
 @dataclass(frozen=True)
 class Period:
+    """The parameters with which the history's queries select one stretch of time."""
+
     start: float
     end: float
     """No later than the snapshot."""

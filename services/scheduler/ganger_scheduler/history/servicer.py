@@ -23,6 +23,8 @@ _Request = pb.GetUsageSeriesRequest | pb.GetUsageRequest | pb.ReadHistoryRequest
 
 
 class HistoryServicer(HistoryServiceServicer):
+    """Answers the calls of `HistoryService`, from stored rows and what still runs."""
+
     def __init__(self, shell: Shell[SchedulerCore]) -> None:
         self._shell = shell
         # However many ask, one thread at most competes with scheduling for the interpreter.

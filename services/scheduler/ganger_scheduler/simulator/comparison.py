@@ -20,7 +20,7 @@ class Fate(NamedTuple):
 
     queue: str
     wait: float
-    """Until it started, or else until it was withdrawn or the period ended."""
+    """The wait until the job started, or else until it was withdrawn or the period ended."""
     started: bool
     refusal: str = ""
 

@@ -27,7 +27,7 @@ class PastJob:
     """Negative if it was there before."""
     started: float | None
     gone: float
-    """When it stopped waiting if it never started: the period's end at the latest."""
+    """When the job stopped waiting, if it never started: the period's end at the latest."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def _job_events(name: str, past: PastDemand, runs: list[PastRun], start: float) 
         submit["duration"] = held / sum(request.count for request in demand.requests)
         over = None
     else:
-        # It was withdrawn while it waited, so nobody knows how much work it had.
+        # The job was withdrawn while it waited, so nobody knows how much work it had.
         over = past.end_time
     if over is not None:
         yield {"at": max(over - start, at), "finish": name}

@@ -58,6 +58,8 @@ class SimulatedJob:
 
 
 class Simulation:
+    """Plays one scenario through the engine, on a virtual clock."""
+
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         self.engine = Engine(scenario.config, signal_victims=False)

@@ -21,6 +21,8 @@ _KERNELS = ("/dev", "/proc", "/sys")
 
 
 class Layout:
+    """One container's mounts, which are first staged and then put in their places."""
+
     def __init__(
         self, rights: Rights, staging: str, task_directory: str, users_own: Sequence[str]
     ) -> None:

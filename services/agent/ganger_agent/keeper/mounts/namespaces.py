@@ -22,6 +22,8 @@ _KINDS = ("users", "memory", "mounts")
 
 
 class Namespaces:
+    """Makes the mount namespaces of one task's containers, and holds them open."""
+
     def __init__(self, plan: Message) -> None:
         self._plan = plan
         self._shared: dict[str, int] = {}

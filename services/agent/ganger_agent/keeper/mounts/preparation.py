@@ -18,6 +18,8 @@ from ganger_agent.keeper.wire import Message
 
 
 class Preparation:
+    """Makes one container's namespaces, mounts and scripts, in a forked child."""
+
     def __init__(self, plan: Message, program: Message, shared: dict[str, int]) -> None:
         """`shared` has the task's "users" and "memory" namespaces, as far as they are made."""
         self._plan, self._program, self._shared = plan, program, shared
@@ -25,11 +27,11 @@ class Preparation:
         self._account: Message | None = program.get("account", plan["account"])
         self._isolated: bool = program["isolated"]
         self.namespaces: dict[str, int] = {}
-        """Those that it has made. The container's is "mounts"."""
+        """The descriptors of the namespaces made so far. The container's is "mounts"."""
         self.outcome: Message = {"copies": [], "insertions": [], "confined": False}
         self._digest = None
         if any(script["sha256"] for script in program["scripts"]):
-            from hashlib import file_digest  # It is large, and every keeper would carry it.
+            from hashlib import file_digest  # Late, or every keeper would carry hashlib.
 
             self._digest = file_digest
         sys.meta_path.clear()
@@ -120,7 +122,7 @@ class Preparation:
                 make_source(mount)
                 source = layout.stage(open_path(mount["source"]), read_only=mount["read_only"])
             staged.append((mount["target"], source, what))
-        # It has the task's own files, and others that the keeper writes beside them later.
+        # `tasks` has the task's own files, and others that the keeper writes beside them later.
         tasks, sealed = self._plan["task_directory"].rpartition("/")[0], self._program["sealed"]
         if sealed or any(is_within(tasks, os.path.realpath(each[0])) for each in staged):
             with contextlib.suppress(OSError):

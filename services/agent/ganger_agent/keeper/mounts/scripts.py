@@ -17,6 +17,8 @@ EDITING_SECONDS = 3.0
 
 
 class Script:
+    """A script as it was submitted, compared with the file that is at its path now."""
+
     def __init__(self, plan: Message) -> None:
         self.path: str = plan["path"]
         self.content: bytes = plan["content"].encode("latin-1")

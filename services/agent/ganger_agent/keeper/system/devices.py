@@ -13,7 +13,7 @@ _BPF_CALLS = {"x86_64": 321, "aarch64": 280, "riscv64": 280, "ppc64le": 361, "s3
 _PROG_LOAD, _PROG_ATTACH = 5, 8
 _PROG_TYPE_CGROUP_DEVICE, _ATTACH_CGROUP_DEVICE = 15, 6
 _ALLOW_MULTI = 2
-"""It holds beside the programs of systemd above, and of container runtimes below."""
+"""The flag that lets our filter hold beside systemd's above, and container runtimes' below."""
 _CHARACTER_DEVICE = 2
 _LOAD_WORD, _AND, _SKIP_UNLESS_EQUAL, _SET, _EXIT = 0x61, 0x57, 0x55, 0xB7, 0x95
 _VERDICT, _CONTEXT, _KIND, _MAJOR, _MINOR = range(5)

@@ -18,6 +18,8 @@ def uptime() -> float:
 
 
 class Events:
+    """A small event loop's wait: for descriptors to be ready, a signal, or a timeout."""
+
     def __init__(self, on_signal: Callable[[int], None]) -> None:
         self._poll = select.poll()
         self._handlers: dict[int, Callable[[], object]] = {}

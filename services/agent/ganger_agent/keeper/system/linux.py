@@ -80,7 +80,7 @@ def children(pid: int) -> list[int]:
 
 
 def family(roots: Iterable[int]) -> list[int]:
-    """These processes and all their descendants, parents first."""
+    """The `roots` and all their descendants, parents first."""
     found = list(roots)
     for pid in found:
         found += children(pid)

@@ -86,7 +86,7 @@ def is_within(path: str, directory: str) -> bool:
 
 
 def sealing_flags(point: int) -> int:
-    """Those that make an open mount read-only. A remount clears any that it leaves out."""
+    """The flags that make an open mount read-only. A remount clears any that it leaves out."""
     kept = os.fstatvfs(point).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
     return REMOUNT | BIND | READ_ONLY | kept
 

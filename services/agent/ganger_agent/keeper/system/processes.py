@@ -9,6 +9,8 @@ from ganger_agent.keeper.system import linux
 
 
 class Processes:
+    """A set of processes that does not take a reused pid for a member."""
+
     def __init__(self, pids: Iterable[int] = ()) -> None:
         self._start_ticks: dict[int, int] = {}
         self.add(pids)

@@ -30,6 +30,8 @@ _TOO_LONG = "its node keeps only the start and the end of a long or old log"
 
 
 class Logs:
+    """The log directories of all the tasks on this agent."""
+
     def __init__(self, directory: Path, budget: int) -> None:
         directory.mkdir(mode=0o700, exist_ok=True)
         self._directory = directory
@@ -137,7 +139,7 @@ class Logs:
         before = self._held.copy()
         sizes = await asyncio.to_thread(lambda: {id_: self.weigh(id_) for id_ in before})
         for task_id, size in sizes.items():
-            if self._held.get(task_id) == before[task_id]:  # Or its end has told a later size.
+            if self._held.get(task_id) == before[task_id]:  # Else the task's end gave a newer size.
                 self.hold(task_id, size)
 
     def _task_ids(self) -> Iterator[str]:

@@ -68,7 +68,7 @@ def halt(job: Job, whom: Halt, why: str, *, excused: bool) -> bool:
 
 
 def excuse_the_rest(job: Job, gone: Iterable[Replica]) -> None:
-    """These replicas were taken away, so any other that runs now may well die of it."""
+    """Excuse the failures of the replicas that run now, which may die of losing those `gone`."""
     needed = [replica for replica in gone if not job.framework.lingers(replica.id)]
     if not needed:
         return
@@ -76,7 +76,7 @@ def excuse_the_rest(job: Job, gone: Iterable[Replica]) -> None:
     if len(needed) == 1:
         needed[0].stored.interruptions += 1
         job.changed(needed[0])
-    # Those that restart alone are charged at once, so their failure may have been reported first.
+    # A replica that restarts alone is charged at once, so its failure may have been reported first.
     for replica in [each for each in job.backing_off if not each.in_collective]:
         job.view.retries -= 1
         replica.stored.streak, replica.stored.retry_time = replica.stored.streak - 1, None
@@ -124,7 +124,7 @@ def _judge_alone(job: Job, replica: Replica, now: float) -> Result | None:
 
 
 def _fatal(job: Job, replica: Replica) -> bool:
-    """Whether its exit code is the framework's way to say that no restart can help."""
+    """Whether the replica's exit code is the framework's way to say that no restart can help."""
     exited = replica.status.outcome == task_pb2.TASK_OUTCOME_EXITED
     return exited and replica.status.exit_code in job.framework.fatal_exit_codes
 

@@ -26,6 +26,8 @@ def weight_of(spec: JobSpec, stored_bytes: int) -> int:
 
 
 class Quota:
+    """Counts the memory of each user's unfinished jobs, and refuses a job past the limit."""
+
     def __init__(self, most_mib: int) -> None:
         self._most_mib = most_mib
         self._held: Counter[str] = Counter()

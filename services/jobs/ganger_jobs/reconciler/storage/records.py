@@ -41,6 +41,8 @@ class _Rows(NamedTuple):
 
 
 class Records:
+    """Writes jobs to their tables, and loads them at a start."""
+
     def __init__(self, out: Outbox) -> None:
         self._out = out
         self._saved: dict[int, Row] = {}
@@ -62,7 +64,7 @@ class Records:
                 job = _read_job(rows, submitter, read_spec(spec), tasks)
                 job.weight = weight_of(job.spec, len(spec))
             except Exception as error:
-                # Not its message, which may quote the job's secrets.
+                # The error's message is left out, since it may quote the job's secrets.
                 self.unreadable.append((rows, type(error).__name__))
                 self._task_ids = list(tasks)
             else:

@@ -123,7 +123,7 @@ class Registry:
         self._leaving.append(entry.job.uid)
 
     def keep_result(self, entry: ListedJob, now: float) -> None:
-        """For one who submits a short job with a short TTL, and only then begins to wait."""
+        """Keep a deleted job's result, for a client that begins to wait after a short TTL."""
         self._expired[entry.job.name] = now + RESULT_KEPT_SECONDS, entry
         self._expired.move_to_end(entry.job.name)
 
@@ -138,7 +138,7 @@ class Registry:
             self._expired.popitem(last=False)
 
     def _forget(self, uids: list[str]) -> None:
-        # One that was filed and then deleted is here twice, and the later mention counts.
+        # A job that was filed and then deleted is here twice, and the later mention counts.
         for uid in uids:
             self._mentions[uid] -= 1
             if not self._mentions[uid]:

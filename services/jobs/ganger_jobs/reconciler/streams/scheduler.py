@@ -64,6 +64,8 @@ def _needs_room(job: Job, replica: Replica) -> bool:
 
 
 class SchedulerStream:
+    """Sends the scheduler each job's demand, and applies the verdicts and grants."""
+
     def __init__(self, registry: Registry, peers: Peers, out: Outbox) -> None:
         self._registry = registry
         self._peers = peers
@@ -180,7 +182,7 @@ def _revoked(grant: grant_pb2.Grant) -> bool:
 
 
 def _note_run(job: Job, grant: grant_pb2.Grant) -> None:
-    """Its time limit starts again with a new run, as the scheduler's plan for it does."""
+    """The job's time limit starts again with a new run, as the scheduler's plan for it does."""
     progress, run = job.progress, grant.run_start_time
     if run and run != progress.run and not _revoked(grant):
         # A job from before runs were stored is in the same one if that began before its launch.

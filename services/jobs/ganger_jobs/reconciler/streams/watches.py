@@ -20,6 +20,8 @@ TaskHandle = tuple[str, bool]
 
 
 class Watches:
+    """The open watches, each of which gets a snapshot and then the jobs that change."""
+
     def __init__(self, registry: Registry, out: Outbox) -> None:
         self._registry = registry
         self._out = out

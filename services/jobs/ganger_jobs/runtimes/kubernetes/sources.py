@@ -19,6 +19,8 @@ _KINDS = {"configMap": SourceKind.CONFIG_MAP, "secret": SourceKind.SECRET}
 
 
 class PodEnvironmentReader(EnvironmentReader):
+    """Reads a pod's variables, and leaves those from unknown sources to Kubernetes."""
+
     def left_to_kubernetes(self, container: Fields) -> list[dict[str, Any]]:
         """The container's `envFrom`, less what `read` has turned into variables."""
         return [each.data for each in container.children("envFrom") if not self._has(each, "Ref")]
@@ -42,6 +44,8 @@ class PodEnvironmentReader(EnvironmentReader):
 
 
 class PodVolumes:
+    """Reads a pod's volumes, and collects the files that its task's Secret must carry."""
+
     def __init__(self, sources: Sources, namespace: str) -> None:
         self.files: list[VolumeFile] = []
         """For the task's Secret: each `path` is a key."""

@@ -35,6 +35,8 @@ _NOT_LOST = (StopCause.OWNER, StopCause.EXPIRED)
 
 
 class HistoryWriter:
+    """Writes the history's rows as demands, grants and states of nodes end."""
+
     def __init__(
         self, stored: Stored, out: Outbox, settings: SchedulerSettings, now: float
     ) -> None:

@@ -14,6 +14,8 @@ SLACK, SLACK_PER_NODE = 2000, 10
 
 
 class Cleanup:
+    """Sweeps the engine's state now and then for entries that no job needs."""
+
     def __init__(self, cluster: ClusterState, demands: DemandChanges) -> None:
         self._cluster = cluster
         self._demands = demands

@@ -20,6 +20,8 @@ MAX_PASSES = 8
 
 
 class Cycle:
+    """Runs the steps of one call of `Engine.advance`."""
+
     def __init__(self, cluster: ClusterState, demands: DemandChanges) -> None:
         self._cluster = cluster
         self._demands = demands
@@ -142,7 +144,7 @@ class Cycle:
         if not self._demands.expiries:
             return
         for job in self._demands.pop_due(self._demands.expiries):
-            # Its owner ends the run at its time limit. This bounds an owner that does not.
+            # The job's owner ends the run at its time limit. This bounds an owner that does not.
             latest = job.run_since + job.lifetime
             if (
                 job.is_running
@@ -163,7 +165,7 @@ class Cycle:
             return
         for job in demands.pop_due(demands.timeouts):
             if job.claims:
-                # Its victims have had notice, and must not have had it for nothing.
+                # The job's victims have had notice, and must not have had it for nothing.
                 heapq.heappush(demands.timeouts, (self._cluster.now + 1, job.serial, job))
             elif not job.started:
                 waited = format_duration(job.demand.schedule_timeout or 0)

@@ -14,6 +14,8 @@ from ganger_scheduler.engine.state.state_table import Floats, Ints, StateTable
 
 
 class UsableGpuScorer(NodeScorer):
+    """Prefers the node where a task takes the least GPU that typical tasks could use."""
+
     def __init__(self, table: StateTable) -> None:
         super().__init__(table)
         columns, kinds = table.columns, table.kinds

@@ -22,7 +22,7 @@ class IdealShares:
         self._least: dict[Account, float] = {}
         self._most: dict[Account, float] = {}
         self._children: defaultdict[Account | None, list[Account]] = defaultdict(list)
-        """Only those that have or want something, since the rest get nothing."""
+        """Each account's children that have or want something. The rest get nothing."""
         least, most = self._least, self._most
         for account in reversed(partition.accounts.values()):
             use, guarantee = (

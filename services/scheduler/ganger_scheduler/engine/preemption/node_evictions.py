@@ -101,7 +101,7 @@ class NodeEvictions:
             for task in running:
                 self._add_victim(task, stop)
         elif not pressed:
-            # It can only become over-committed by being put again.
+            # The node cannot become over-committed until its size is set again.
             del self._watched[node]
 
     def _fewest(self, room: FreeResources, tasks: list[GrantedTask]) -> list[GrantedTask]:

@@ -25,7 +25,7 @@ class Victim(NamedTuple):
     lead: GrantedTask
     """The task that is in the way."""
     whole: bool
-    """It belongs to its job's minimum, so every task of the job goes."""
+    """Whether the victim belongs to its job's minimum, so every task of the job goes."""
     reason: EvictionReason
     tasks: list[GrantedTask]
 

@@ -27,7 +27,7 @@ class Forecast(NamedTuple):
     """Infinite if it waits for work that has no time limit."""
     reserved_rooms: list[ReservedRoom]
     ceilings: dict[Usage, dict[str, int]]
-    """What its queues and user may hold now, for the gang to be within their limits then."""
+    """What the gang's queues and user may hold now, for it to be within their limits when due."""
 
 
 def breaks_ceilings(cluster: ClusterState, job: Job, unit: PlacementUnit, start: Forecast) -> bool:

@@ -38,7 +38,7 @@ class Shape:
         gpu = amounts.get(GPU, 0)
         self.devices = -(-gpu // ONE)
         self.device_share = min(gpu, ONE)
-        """What it takes of each device: part of one, or all of several."""
+        """What a task takes of each device: part of one, or all of several."""
         amounts[GPU] = self.devices * self.device_share
         self.ask: Ask = tuple((name, amount) for name, amount in amounts.items() if amount)
         self.need: Ask = self.ask + (((PORTS, request.ports * ONE),) if request.ports else ())
@@ -78,7 +78,7 @@ class PlacementUnit:
         """The total, by partition."""
         self.coordinator_asks = {name: tuple(ask.items()) for name, ask in coordinators.items()}
         self.partition = max(self.members, key=lambda member: member[1])[0].partition
-        """Where it takes its turn."""
+        """The partition in which the unit takes its turn."""
 
 
 def _hardest_first(shape: Shape) -> tuple[object, ...]:

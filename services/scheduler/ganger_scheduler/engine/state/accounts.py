@@ -10,6 +10,8 @@ from ganger_scheduler.queues import Calculator, Queue, QueueConfig
 
 
 class Usage:
+    """The resources that a queue or user holds now, and will hold once evictions are over."""
+
     def __init__(self) -> None:
         self.used = tally()
         self.pending_change = tally()
@@ -77,11 +79,11 @@ class Account(Usage):
         self.users: defaultdict[str, Usage] = defaultdict(Usage)
         self.coordinators = Usage()
         self.borrowed_here = Usage()
-        """Its borrowers on this partition. They are outside its limits and its guarantee."""
+        """The queue's borrowers on this partition, which are outside its limits and guarantee."""
         self.borrowed_elsewhere = Usage()
         """On the default partition: what it has borrowed from others."""
         self.tiers: dict[tuple[bool, int], dict[int, None]] = {}
-        """Its grant ids, oldest first, by whether the job is rigid and by priority."""
+        """The account's grant ids, oldest first, by whether the job is rigid and by priority."""
         self.splits_users = queue.minimum_user_limit_percent < 100 or bool(queue.user_weights)
         """Whether one user's limit depends on what the others do."""
 
@@ -104,7 +106,7 @@ class Account(Usage):
         return max([amount / (size[name] or amount) for name, amount in ask], default=0.0)
 
     def load(self, *, with_borrowed: bool = False) -> list[float]:
-        """Its shares of the partition, the dominant one first."""
+        """The account's shares of the partition, the dominant one first."""
         size = self.partition_size
         names = (MEMORY,) if self._by_memory and size[MEMORY] else size
         return sorted(

@@ -4,6 +4,8 @@ from ganger_scheduler.engine.outputs import Decisions, Grant, GrantState
 
 
 class DecisionLog:
+    """The grants that have changed or gone since the last `flush`."""
+
     def __init__(self) -> None:
         self.granted: dict[int, Grant] = {}
         self.decisions = Decisions()

@@ -40,11 +40,11 @@ class SchedulerNode:
 
     def __init__(self, spec: Node) -> None:
         self.row = -1
-        """Its place in the partition's arrays."""
+        """The node's place in the partition's arrays."""
         self.tasks: dict[int, TaskPlacement] = {}
         """By grant id."""
         self.leaving: dict[int, TaskPlacement] = {}
-        """Those that are revoked, or marked for a claim."""
+        """The tasks that are revoked, or marked for a claim."""
         self.held_for_claims: list[TaskPlacement] = []
         """Room that is held for claimants."""
         self.describe(spec)

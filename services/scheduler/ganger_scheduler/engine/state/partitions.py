@@ -44,7 +44,7 @@ class Partition:
         self._described: dict[SchedulerNode, None] = {}
         self.mix = RequestMix()
         self._label_keys: set[str] = set()
-        """Those that tell states apart: GPU tasks select by them, and some node has them."""
+        """The labels that tell states apart: GPU tasks select by them, and some node has them."""
         self._labels: Counter[str] = Counter()
         """How many nodes have each key."""
         self._labelled: dict[str, dict[str, list[int]]] = {}

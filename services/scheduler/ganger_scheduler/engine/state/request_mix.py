@@ -15,7 +15,7 @@ MEMORY_SPAN = 20_000
 
 ClassKey = tuple[int, float, Selector]
 Class = tuple[int, dict[str, int], Selector]
-"""Its count, its mean ask and its selector."""
+"""A class of requests: its count, its mean ask and its selector."""
 
 
 class RequestMix:
@@ -33,7 +33,7 @@ class RequestMix:
         self.changed: dict[ClassKey, None] = {}
         """The classes whose figures have yet to be stored."""
         self.rewritten = False
-        """All of it has yet to be stored."""
+        """Whether the whole mix has yet to be stored."""
 
     def observe(self, shape: Shape, count: int) -> None:
         if not shape.devices or not count or shape.weight > MAX_WEIGHT:

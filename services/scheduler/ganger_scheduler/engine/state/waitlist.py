@@ -31,7 +31,7 @@ class Stage(IntEnum):
 
 class WaitEntry(NamedTuple):
     rank: tuple[float, ...]
-    """Its place in the leaf's order. No two are equal."""
+    """The entry's place in the leaf's order. No two are equal."""
     job: Job
     members: Members
     wait_class: WaitClass
@@ -53,7 +53,7 @@ class WaitClass:
         self.obstacle: Obstacle | None = None
         """What stopped its head last, for `explain/reasons.py`. It is not stored."""
         self.never_fits = False
-        """It could not start even on an idle cluster."""
+        """Whether the class could not start even on an idle cluster."""
         self.fit_checked_epoch = -1
         """The cluster's epoch when `never_fits` was worked out."""
         self.called_in_for: Job | None = None

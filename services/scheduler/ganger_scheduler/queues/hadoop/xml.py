@@ -72,6 +72,8 @@ class _BoundedBuilder(TreeBuilder):
 
 
 class _Reader:
+    """Reads the properties of one XML file and of the files that it includes."""
+
     def __init__(self, properties: Properties) -> None:
         self.properties = properties
         self._room = MAX_FILE_BYTES
