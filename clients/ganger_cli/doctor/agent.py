@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ganger.config import ClientConfig
-from ganger.errors import GangerError
+from ganger.errors import GangerError, Reason
 from ganger_agent.public.maintenance import SCHEMA
 from ganger_cli.admin.join import CONFIG_FILE
 from ganger_cli.admin.systemd import AGENT_UNIT, TASKS_UNIT, UNIT_DIRECTORY
@@ -33,7 +33,9 @@ class Agent:
             path = home / CONFIG_FILE
             self.config = ClientConfig.load(path if path.exists() else None)
         except GangerError as error:
-            yield problem("settings", error.message.partition(": use ")[0], JOIN_AGAIN)
+            absent = error.reason is Reason.UNREACHABLE
+            cause = "no cluster is configured" if absent else error.message
+            yield problem("settings", cause, JOIN_AGAIN)
         if (home / DATABASE).exists():
             fix = "stop its tasks, move the file away, and start the agent again"
             yield check_database(home / DATABASE, SCHEMA, if_damaged=fix)

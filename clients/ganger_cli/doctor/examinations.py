@@ -11,7 +11,7 @@ from ganger.errors import GangerError, Reason
 from ganger_cli.admin.directories import usual_directories
 from ganger_cli.doctor.credentials import check_clock, check_token
 from ganger_cli.doctor.files import account, quoted
-from ganger_cli.doctor.findings import Finding, Level, ok, problem, within
+from ganger_cli.doctor.findings import Finding, Level, Remedy, ok, problem, within
 from ganger_cli.doctor.services import Survey, check_answers, check_streams
 from ganger_common.config.cluster_dir import KEY_FILE, SETTINGS_FILE
 from ganger_common.identity import PEOPLE, Identity, Role
@@ -113,7 +113,7 @@ async def _examine_agent(directory: Path) -> list[Finding]:
     answers, survey = await check_answers(config, ["nodes"]), Survey()
     await survey.take(config, _answering(answers))
     answer = answers["nodes"]
-    if "ganger login" in answer.fix:
+    if answer.remedy is Remedy.LOG_IN_AGAIN:
         answer = replace(answer, fix=f"with a new --dir, {JOIN_AGAIN}")
     token = check_token(config.token, survey, [Role.AGENT], JOIN_AGAIN)
     return [*found, answer, *await check_clock(config, ()), token]

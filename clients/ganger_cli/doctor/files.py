@@ -8,10 +8,9 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ganger.errors import GangerError
 from ganger.units import MIB, format_amount
 from ganger_cli.doctor.findings import Finding, ok, problem, warning
-from ganger_common.storage.disks import require_local_disk
+from ganger_common.storage.disks import network_file_system
 
 FULL_BYTES = 8 * MIB
 LOW_BYTES = 512 * MIB
@@ -29,10 +28,8 @@ def account(uid: int) -> str:
 
 
 def check_disk(directory: Path) -> Finding:
-    try:
-        require_local_disk(directory)
-    except GangerError as error:
-        cause = error.message.rpartition(": ")[0]
+    if name := network_file_system(directory):
+        cause = f"{directory} is on {name}, where a database can be corrupted"
         return problem("disk", cause, "move the directory to a local disk, and give that as --dir")
     system = os.statvfs(directory)
     if system.f_flag & os.ST_RDONLY:

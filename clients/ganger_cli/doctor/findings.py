@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from enum import StrEnum, auto
+from enum import Enum, StrEnum, auto
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -18,6 +18,13 @@ class Level(StrEnum):
     PROBLEM = auto()
 
 
+class Remedy(Enum):
+    """A kind of fix that suits only a user's machine, and that other places word anew."""
+
+    LOOK_ON_THE_HEAD = auto()
+    LOG_IN_AGAIN = auto()
+
+
 @dataclass(frozen=True)
 class Finding:
     level: Level
@@ -27,6 +34,7 @@ class Finding:
     fix: str = ""
     out_of_reach: bool = False
     """It means that the cluster, or a service of it, does not answer."""
+    remedy: Remedy | None = None
 
 
 def ok(check: str, message: str) -> Finding:

@@ -27,19 +27,21 @@ def check_nodes(nodes: Sequence[nodes_pb2.Node]) -> Iterator[Finding]:
     idle = defaultdict(list)
     for node in nodes:
         if node.state in _STATES:
-            idle[node.state, node.state_reason].append(node.name)
+            unhealthy = node.state == nodes_pb2.NODE_STATE_UNHEALTHY
+            quarantined = unhealthy and not node.reported.fault
+            idle[node.state, node.state_reason, quarantined].append(node.name)
     ready = len(nodes) - sum(map(len, idle.values()))
     if ready:
         count = f"{ready:,} of {len(nodes):,} nodes" if len(nodes) > 1 else "the one node"
         yield ok("hosts", f"{count} {'is' if ready == 1 else 'are'} ready")
     else:
         yield problem("hosts", "no node is ready, so nothing can start", "see the lines below")
-    for (state, reason), names in sorted(idle.items())[:MAX_KINDS]:
+    for (state, reason, quarantined), names in sorted(idle.items())[:MAX_KINDS]:
         level, fix = _STATES[state]
-        if reason.startswith("quarantined"):
+        if quarantined:
             fix = "mend that; then `ganger nodes undrain {}`"
         word = nodes_pb2.NodeState.Name(state).removeprefix("NODE_STATE_").lower()
-        message = f"{_listed(names)} {word}" + f": {reason}" * bool(reason)
+        message = f"{_listed(names)} {word}" + (f": {reason}" if reason else "")
         yield Finding(level, "hosts", message, fix.format(names[0] if len(names) == 1 else "NODE"))
     addresses = {node.name: node.reported.address for node in nodes if node.reported.address}
     hidden = [name for name, host in addresses.items() if is_loopback(host)]
@@ -49,5 +51,5 @@ def check_nodes(nodes: Sequence[nodes_pb2.Node]) -> Iterator[Finding]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 3:,} more" * (len(names) > 3)
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
     return f"{', '.join(names[:3])}{more} {'is' if len(names) == 1 else 'are'}"

@@ -116,7 +116,7 @@ def last_complaint(name: str, log: Path | None) -> str:
             break
         elif entry.get("level") != "info":
             cause = entry.get("cause") or str(entry.get("exception", "")).rpartition("\n")[2]
-            return (f"{entry.get('event')}" + f": {cause}" * bool(cause))[:MAX_COMPLAINT]
+            return (f"{entry.get('event')}" + (f": {cause}" if cause else ""))[:MAX_COMPLAINT]
     return ""
 
 

@@ -63,7 +63,8 @@ async def _answers(config: ClientConfig, name: str) -> Finding:
             with suppress(TimeoutError):
                 look = partial(find_fault, address, config.ca_certificate)
                 fault = await within(2 * STEP_SECONDS + 0.5, look)
-    return problem(name, f"no answer at {address}: {fault.cause}", fault.fix, out_of_reach=True)
+    found = problem(name, f"no answer at {address}: {fault.cause}", fault.fix, out_of_reach=True)
+    return replace(found, remedy=fault.remedy)
 
 
 async def _is_serving(config: ClientConfig, name: str, what: str) -> bool:
