@@ -16,7 +16,7 @@ class Violation(AssertionError):
 
 def require(condition, promise, *details):
     if not condition:
-        raise Violation(" ".join([promise + ":" * bool(details), *map(show, details)]))
+        raise Violation(" ".join([f"{promise}:" if details else promise, *map(show, details)]))
 
 
 def show(value):

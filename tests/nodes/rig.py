@@ -85,7 +85,7 @@ class Rig:
         self, tasks=(), database="agent-db", name="n", real_gpus=False, scope="", **fields
     ):
         link = Link(AGENT, Identity(name, Role.AGENT, scope=scope or "n"))
-        gpus = [Gpu(index=index, uuid=f"GPU-{index}" * real_gpus) for index in range(4)]
+        gpus = [Gpu(index=index, uuid=f"GPU-{index}" if real_gpus else "") for index in range(4)]
         report = NodeReport(name=name, resources={"vcores": 8, "gpu": 4}, gpus=gpus, **fields)
         self.send(
             link, AgentUpdate(frame=snapshot(database), agent=name, nodes=[report], tasks=tasks)

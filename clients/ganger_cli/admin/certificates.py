@@ -29,7 +29,8 @@ def read_hosts(texts: Sequence[str]) -> list[str]:
         address = _ip_address(host)
         if address.is_unspecified if address else not _HOST_NAME.fullmatch(host):
             message = f"{text[:80]!r} is not a name or an IP address that hosts can dial"
-            raise GangerError(Reason.INVALID_ARGUMENT, message + " (give no port)" * (":" in host))
+            hint = " (give no port)" if ":" in host else ""
+            raise GangerError(Reason.INVALID_ARGUMENT, message + hint)
         hosts.append(str(address or host))
     return list(dict.fromkeys(hosts))
 

@@ -51,4 +51,5 @@ class Identity:
 
     def owner_name(self, owner: str) -> str:
         """The name on the grants and tasks of this caller's `owner`; no other caller has it."""
-        return f"{SERVICE_OWNER_PREFIX * (self.role is Role.SERVICE)}{self.user}/{owner}"
+        prefix = SERVICE_OWNER_PREFIX if self.role is Role.SERVICE else ""
+        return f"{prefix}{self.user}/{owner}"

@@ -40,7 +40,7 @@ def doctor(
         print_table(
             ["RESULT", "CHECK", "FINDING"], (row for each in findings for row in _rows(each))
         )
-        advice = " Mend the first: the rest may follow from it." * (len(problems) > 1)
+        advice = " Mend the first: the rest may follow from it." if len(problems) > 1 else ""
         show("", f"Problems: {len(problems)}.{advice}" if problems else "No problem found.")
     if problems:
         away = any(each.out_of_reach for each in problems)
