@@ -34,10 +34,12 @@ class Reason(StrEnum):
 class GangerError(Exception):
     """A refusal or failure, with a message that is fit to show to a person."""
 
-    def __init__(self, reason: Reason, message: str) -> None:
+    def __init__(self, reason: Reason, message: str, detail: str = "") -> None:
         super().__init__(reason, message)
         self.reason = reason
         self.message = message
+        self.detail = detail
+        """A word that narrows the reason, where `errors.proto` lists any."""
 
     def __str__(self) -> str:
         return self.message

@@ -106,7 +106,10 @@ def status_of(error: GangerError) -> grpc.Status:
     more = "..." if len(text) > MAX_ERROR_BYTES else ""
     message = text[:MAX_ERROR_BYTES].decode(errors="ignore") + more
     status = status_pb2.Status(code=STATUS_CODES[error.reason].value[0], message=message)
-    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=ERROR_DOMAIN))
+    info = error_details_pb2.ErrorInfo(reason=error.reason, domain=ERROR_DOMAIN)
+    if error.detail:
+        info.metadata["detail"] = error.detail
+    status.details.add().Pack(info)
     return rpc_status.to_status(status)
 
 
@@ -116,7 +119,7 @@ def error_from(failure: grpc.aio.AioRpcError) -> GangerError:
     for detail in status_pb2.Status.FromString(packed).details if isinstance(packed, bytes) else ():
         info = error_details_pb2.ErrorInfo()
         if detail.Unpack(info) and info.reason in Reason.__members__:
-            return GangerError(Reason(info.reason), message)
+            return GangerError(Reason(info.reason), message, info.metadata.get("detail", ""))
     return GangerError(_BARE_REASONS.get(failure.code(), Reason.INTERNAL), message)
 
 

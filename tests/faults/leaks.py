@@ -14,7 +14,7 @@ from tests.faults.clock import require
 
 MAX_ALARMS = 50
 LASTING_TABLES = {
-    *("peers", "replies", "counters", "queue_file", "nodes", "learnt"),
+    *("peers", "replies", "counters", "queue_file", "nodes", "learnt", "revocations"),
     *("past_demands", "past_runs", "past_nodes"),
     *("jobs", "manifests", "histories"),
 }

@@ -87,6 +87,7 @@ def test_a_restore_keeps_what_runs_and_reruns_nothing_unasked(tmp_path):
 
 def test_the_three_databases_are_copied_at_one_instant(tmp_path):
     command("init", "--dir", tmp_path)
+    (tmp_path / "nodes.db").unlink()
     paths, done = [*map(ClusterDir.load(tmp_path).database, SERVICES)], threading.Event()
     writers = [sqlite3.connect(path, check_same_thread=False, timeout=60) for path in paths]
     for writer in writers:

@@ -69,9 +69,9 @@ BREAKAGES = {
         lambda home: (home / "tokens.db").write_text("x" * 5000),
         *("tokens.db", "file is not a database", "delete it"),
     ),
-    "no tokens": (
-        lambda home: [path.unlink() for path in home.glob("tokens*.db")],
-        *("tokens.db", "it is missing", "ganger tokens recover"),
+    "no mark": (
+        lambda home: (home / "tokens.mark").unlink(),
+        *("tokens.mark", "it is missing", "ganger tokens recover"),
     ),
     "missing": (
         lambda home: (home / "nodes.db").unlink(),

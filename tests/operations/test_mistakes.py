@@ -1,5 +1,7 @@
 """What an operator gets wrong is refused with its cause, and changes nothing."""
 
+import asyncio
+import importlib
 import os
 import pty
 import shutil
@@ -15,9 +17,10 @@ from ganger import Reason
 from ganger.invitations import read_invitation
 from ganger_cli.admin.invitation_input import take_invitation
 from ganger_cli.admin.join import join
-from ganger_cli.admin.missing_files import require_database
 from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.settings import SERVICES
+from ganger_common.storage.copies import read_rows
+from ganger_nodes.public.maintenance import TOKENS
 from ganger_scheduler.service import running
 from tests.cluster import until
 from tests.operations.head import command, refused, six_free_ports
@@ -60,23 +63,40 @@ async def test_a_bad_certificate_is_not_taken_for_a_busy_port(home):
             pass
 
 
-def test_no_service_starts_afresh_in_a_cluster_that_has_known_it(archive, tmp_path):
-    command("restore", archive, "--dir", tmp_path)
-    cluster = ClusterDir.load(tmp_path)
-    for name in SERVICES:
-        cluster.database(name).rename(tmp_path / "away")
+async def start_and_stop(name, home):
+    async with importlib.import_module(f"ganger_{name}.service").running(ClusterDir.load(home)):
+        pass
+
+
+@pytest.mark.parametrize("name", SERVICES)
+@pytest.mark.parametrize("lost", ["{}.db", "{}.*", "{}.db started/* *.commits"])
+def test_no_service_starts_afresh_in_a_cluster_that_has_known_it(home, name, lost):
+    asyncio.run(start_and_stop(name, home))
+    for pattern in lost.format(name).split():
+        for path in home.glob(pattern):
+            path.unlink()
+    for _ in range(2):
         with refused(Reason.WRONG_DATABASE, f"{name}.db is missing"):
-            require_database(cluster, name)
-        (tmp_path / "away").rename(cluster.database(name))
-        require_database(cluster, name)
+            asyncio.run(start_and_stop(name, home))
+
+
+def test_a_first_start_or_a_restore_that_failed_is_no_lost_database(home):
+    with refused(Reason.INVALID_FILE):
+        command("restore", __file__, "--dir", home, "--replace")
+    (home / "jobs.db-journal").mkdir()
+    with refused(Reason.STORAGE_FAILED):
+        asyncio.run(start_and_stop("jobs", home))
+    (home / "jobs.db-journal").rmdir()
+    asyncio.run(start_and_stop("jobs", home))
+    assert (home / "jobs.db").stat().st_size
 
 
 def test_a_restore_over_another_cluster_says_so_and_takes_none_of_its_tokens(archive, home):
-    theirs = {each.claims.id for each in ClusterDir.load(home).ledger.tokens()}
+    theirs = {row[0] for row in read_rows(home / "nodes.db", TOKENS)}
     said = command("restore", archive, "--dir", home, "--replace").stderr
     assert "another cluster" in said
     command("tokens", "recover", "--keep=all", "--dir", home)
-    assert theirs.isdisjoint(each.claims.id for each in ClusterDir.load(home).ledger.tokens())
+    assert theirs.isdisjoint(row[0] for row in read_rows(home / "nodes.db", TOKENS))
 
 
 def test_a_restore_that_fails_leaves_no_directory(tmp_path):

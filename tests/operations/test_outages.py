@@ -166,7 +166,8 @@ def test_a_scheduler_that_is_down_and_then_back_with_another_database(bare, monk
     found = examine(bare.directory, expect=3)
     assert found.fix("scheduler") == f"ganger serve scheduler --dir {bare.directory}"
 
-    (bare.directory / "scheduler.db").unlink()
+    for name in ("scheduler.db", "scheduler.lock", "started/scheduler"):
+        (bare.directory / name).unlink()
     bare.start("scheduler")
     monkeypatch.setattr(services, "REDIAL_SECONDS", 0.2)
     found = examine(bare.directory, expect=2)

@@ -1,5 +1,6 @@
 import dataclasses
 import getpass
+import itertools
 import json
 import shutil
 import stat
@@ -29,7 +30,7 @@ def is_refused(config, service):
         try:
             ONE_CALL_EACH[service](client)
         except ganger.GangerError as error:
-            assert "revoked" in error.message
+            assert error.detail == "revoked"
             return True
     return False
 
@@ -82,7 +83,8 @@ async def test_a_repeated_request_gets_the_same_token(head):
         call = client.connection.call
         first, second = [await call(client.connection.tokens.IssueToken, request) for _ in "12"]
     assert first == second
-    assert first.text.encode() not in (head.directory / "tokens.db").read_bytes()
+    stored = b"".join(path.read_bytes() for path in head.directory.glob("nodes.db-wal"))
+    assert first.token.id.encode() in stored and first.text.encode() not in stored
 
 
 async def test_a_revocation_ends_streams_and_spares_later_tokens(head):
@@ -128,6 +130,26 @@ def test_expiry_ends_a_stream_but_not_a_job(head, tmp_path):
     head.until_state(job, JOB_STATE_RUNNING)
     (tmp_path / "go").touch()
     assert ganger.succeeded(head.client.wait(job))
+
+
+def test_a_service_that_missed_a_revocation_takes_no_call_until_it_has_heard(tmp_path, monkeypatch):
+    monkeypatch.setattr("ganger_nodes.tokens_servicer.CONFIRM_SECONDS", 0.1)
+    with Head(tmp_path) as head:
+        eve, ada = (dataclasses.replace(head.config_for(u), retries=0) for u in ("eve", "ada"))
+        head.stop("scheduler", "jobs")
+        assert head.client.revoke_tokens(users=["eve"]).unreached_services == ["scheduler", "jobs"]
+        head.stop("nodes")
+        head.start("scheduler", "jobs")
+        for service, config in itertools.product(("scheduler", "jobs"), (eve, ada)):
+            with ganger.Client(config) as client, refused(Reason.UNREACHABLE, "missed a revoc"):
+                ONE_CALL_EACH[service](client)
+        head.start("nodes")
+        patient = dataclasses.replace(eve, retries=50)
+        assert all(is_refused(patient, service) for service in ONE_CALL_EACH)
+        head.stop("nodes")
+        head.restart("scheduler", "jobs")
+        for service in ("scheduler", "jobs"):
+            assert is_refused(eve, service) and not is_refused(ada, service)
 
 
 def test_a_service_with_a_directory_of_its_own_hears_late_and_remembers(tmp_path):

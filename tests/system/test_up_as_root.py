@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
 def test_another_users_task_reaches_its_files_and_no_secret():
     with tempfile.TemporaryDirectory() as home:
-        secrets = "signing.key client.toml jobs.db tokens.db agents/node-0/agent.toml"
+        secrets = "signing.key client.toml jobs.db nodes.db tokens.mark agents/node-0/agent.toml"
         script = "id -un; cat $OMPI_MCA_orte_default_hostfile; "
         script += (
             f"cd {home}; for file in {secrets}; do test -e $file -a ! -r $file || exit 1; done"

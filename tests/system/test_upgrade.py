@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+import shutil
 import subprocess
 from contextlib import ExitStack
 
@@ -12,6 +13,7 @@ import ganger
 from ganger.jobs.status import state_name
 from tests.cluster import GANGER, REPOSITORY, alive, environment, run_ganger, until
 from tests.operations.head import six_free_ports
+from tests.operations.test_tokens import is_refused
 
 [RELEASED] = re.findall(r"^RELEASED := (\w+)$", (REPOSITORY / "Makefile").read_text(), re.M)
 SERVICES = ("scheduler", "nodes", "jobs")
@@ -134,6 +136,92 @@ def test_a_directory_a_backup_and_running_tasks_come_through(released, tmp_path)
         assert log(client, "waiting") == "hello\n"
         assert json.loads(site.ganger({}, "usage", "--json"))
     assert not [path for path in tmp_path.glob("*.log") if "Traceback" in path.read_text()]
+
+
+@pytest.fixture
+def old_tokens(released, tmp_path):
+    """A released cluster that runs, a backup, and tokens that were revoked before and after it."""
+    with ExitStack() as stack:
+        site = Site(tmp_path, stack)
+        site.ganger(released, "init", f"--dir={site.head}", f"--port={six_free_ports()}")
+        for name in SERVICES:
+            site.start(released, name)
+        admin = ganger.ClientConfig.load(site.head / "client.toml")
+        site.admin = admin = dataclasses.replace(admin, retries=200)
+        site.client = client = stack.enter_context(ganger.Client(admin))
+        site.ada, site.early, site.late = (
+            dataclasses.replace(admin, token=client.issue_token(user).text)
+            for user in ("ada", "early", "late")
+        )
+        client.list_jobs(), client.list_queues()
+        client.revoke_tokens(users=["early"])
+        site.ganger(released, "backup", "old.tar.gz", f"--dir={site.head}")
+        client.revoke_tokens(users=["late"])
+        yield site
+
+
+def check_tokens(site, *services):
+    for service in services:
+        assert is_refused(site.early, service) and is_refused(site.late, service)
+        assert not is_refused(site.ada, service)
+
+
+def test_tokens_move_in_a_rolling_upgrade_and_again_after_a_crash(old_tokens, tmp_path):
+    site, client, old = old_tokens, old_tokens.client, old_tokens.head / "tokens.db"
+    shutil.copy(old, stale := tmp_path / "stale.db")
+    site.start({}, "scheduler")
+    check_tokens(site, "scheduler")
+    eve = dataclasses.replace(site.admin, token=client.issue_token("eve").text)
+    assert not client.revoke_tokens(users=["eve"]).unreached_services
+    assert is_refused(eve, "scheduler")
+    listed = client.list_tokens()
+    shutil.copy(old, tmp_path / "last.db")
+    site.start({}, "nodes")
+    assert client.list_tokens() == listed and not old.exists()
+    site.start({}, "jobs")
+    check_tokens(site, *SERVICES)
+
+    # A crash after the commits, before the mark; and a second file that is behind the first.
+    site.stop(*SERVICES)
+    shutil.copy(tmp_path / "last.db", old)
+    shutil.copy(stale, site.head / "tokens-copy.db")
+    (site.head / "tokens.mark").unlink()
+    site.start({}, "nodes")
+    assert client.list_tokens() == listed and not list(site.head.glob("tokens*.db"))
+    site.stop("nodes")
+    site.start({}, "jobs")
+    assert is_refused(eve, "jobs")
+    check_tokens(site, "jobs")
+
+
+@pytest.mark.parametrize("where", ["in place", "with the list", "bare", "backed up anew"])
+def test_a_released_backup_brings_no_token_back(old_tokens, tmp_path, where):
+    site, archive, restore = old_tokens, "old.tar.gz", []
+    if where == "backed up anew":
+        site.ganger({}, "backup", archive := "new.tar.gz", f"--dir={site.head}")
+    site.stop(*SERVICES)
+    if where == "in place":
+        restore = ["--replace"]
+    else:
+        old = site.head.rename(tmp_path / "old head")
+    if where == "with the list":
+        site.head.mkdir()
+        shutil.copy(old / "tokens.db", site.head)
+    site.ganger({}, "restore", archive, f"--dir={site.head}", *restore)
+    for name in SERVICES:
+        site.start({}, name)
+    for service in SERVICES:
+        assert is_refused(site.early, service) and is_refused(site.late, service)
+        assert is_refused(site.ada, service) is (where in ("bare", "backed up anew"))
+    listed = json.loads(site.ganger({}, "tokens", "list", "--json"))
+    assert {"ada", "early", "late"} <= {token["user"] for token in listed}
+
+
+def test_a_released_directory_that_lacks_a_database_is_refused(old_tokens):
+    old_tokens.stop(*SERVICES)
+    (old_tokens.head / "jobs.db").unlink()
+    said = run_ganger("serve", "jobs", f"--dir={old_tokens.head}", expect=None, timeout=60).stderr
+    assert "jobs.db is missing or empty, but this cluster has had one" in said
 
 
 def test_a_local_cluster_resumes(released, tmp_path):

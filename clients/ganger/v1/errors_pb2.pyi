@@ -65,7 +65,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call failed. Every error carries a google.rpc.ErrorInfo in its status details, with the
     domain "ganger" and one of these names, less its prefix, as the reason. Each comment starts
-    with the status code that goes with it.
+    with the status code that goes with it. For a token that was once good, the metadata of a
+    BAD_TOKEN has "detail": "expired" or "revoked".
     """
 
 ERROR_REASON_UNSPECIFIED: ErrorReason.ValueType  # 0

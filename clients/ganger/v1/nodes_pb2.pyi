@@ -7,6 +7,7 @@ from collections import abc as _abc
 from ganger.v1 import agent_pb2 as _agent_pb2
 from ganger.v1 import stream_pb2 as _stream_pb2
 from ganger.v1 import task_pb2 as _task_pb2
+from ganger.v1 import tokens_pb2 as _tokens_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -833,6 +834,7 @@ class TasksWanted(_message.Message):
     OWNER_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
     REMOVED_TASKS_FIELD_NUMBER: _builtins.int
+    REVOCATIONS_FIELD_NUMBER: _builtins.int
     owner: _builtins.str
     """In a snapshot: as in `OwnerUpdate.owner`."""
     @_builtins.property
@@ -843,6 +845,10 @@ class TasksWanted(_message.Message):
     def removed_tasks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Tasks whose end the owner has stored. One that still runs is stopped, and not reported again."""
 
+    @_builtins.property
+    def revocations(self) -> _containers.RepeatedCompositeFieldContainer[_tokens_pb2.Revocation]:
+        """From a service: those that it has stored. Ignored from any other owner."""
+
     def __init__(
         self,
         *,
@@ -850,10 +856,11 @@ class TasksWanted(_message.Message):
         owner: _builtins.str = ...,
         tasks: _abc.Iterable[_task_pb2.Task] | None = ...,
         removed_tasks: _abc.Iterable[_builtins.str] | None = ...,
+        revocations: _abc.Iterable[_tokens_pb2.Revocation] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "owner", b"owner", "removed_tasks", b"removed_tasks", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "owner", b"owner", "removed_tasks", b"removed_tasks", "revocations", b"revocations", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -867,19 +874,25 @@ class TaskStates(_message.Message):
 
     FRAME_FIELD_NUMBER: _builtins.int
     TASKS_FIELD_NUMBER: _builtins.int
+    REVOCATIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def frame(self) -> _stream_pb2.Frame: ...
     @_builtins.property
     def tasks(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.TaskStatus]: ...
+    @_builtins.property
+    def revocations(self) -> _containers.RepeatedCompositeFieldContainer[_tokens_pb2.Revocation]:
+        """To a service only."""
+
     def __init__(
         self,
         *,
         frame: _stream_pb2.Frame | None = ...,
         tasks: _abc.Iterable[_task_pb2.TaskStatus] | None = ...,
+        revocations: _abc.Iterable[_tokens_pb2.Revocation] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "tasks", b"tasks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "revocations", b"revocations", "tasks", b"tasks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

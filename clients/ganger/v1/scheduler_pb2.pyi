@@ -8,6 +8,7 @@ from ganger.v1 import demand_pb2 as _demand_pb2
 from ganger.v1 import grant_pb2 as _grant_pb2
 from ganger.v1 import queue_pb2 as _queue_pb2
 from ganger.v1 import stream_pb2 as _stream_pb2
+from ganger.v1 import tokens_pb2 as _tokens_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -96,6 +97,7 @@ class GrantUpdate(_message.Message):
     REMOVED_GRANTS_FIELD_NUMBER: _builtins.int
     VERDICTS_FIELD_NUMBER: _builtins.int
     LAST_GRANT_ID_FIELD_NUMBER: _builtins.int
+    REVOCATIONS_FIELD_NUMBER: _builtins.int
     last_grant_id: _builtins.int
     """In a snapshot: the highest id issued so far. A grant with an id up to this one that is not
     listed is gone for good; one with a higher id may be on its way.
@@ -112,6 +114,10 @@ class GrantUpdate(_message.Message):
     def verdicts(self) -> _containers.RepeatedCompositeFieldContainer[_demand_pb2.Verdict]:
         """To an owner: one for each demand, and another if its state changes."""
 
+    @_builtins.property
+    def revocations(self) -> _containers.RepeatedCompositeFieldContainer[_tokens_pb2.Revocation]:
+        """To the nodes service: those that the scheduler has stored."""
+
     def __init__(
         self,
         *,
@@ -120,10 +126,11 @@ class GrantUpdate(_message.Message):
         removed_grants: _abc.Iterable[_builtins.int] | None = ...,
         verdicts: _abc.Iterable[_demand_pb2.Verdict] | None = ...,
         last_grant_id: _builtins.int = ...,
+        revocations: _abc.Iterable[_tokens_pb2.Revocation] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "grants", b"grants", "last_grant_id", b"last_grant_id", "removed_grants", b"removed_grants", "verdicts", b"verdicts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "grants", b"grants", "last_grant_id", b"last_grant_id", "removed_grants", b"removed_grants", "revocations", b"revocations", "verdicts", b"verdicts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -139,6 +146,7 @@ class CapacityUpdate(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     USED_GRANTS_FIELD_NUMBER: _builtins.int
     ENDED_GRANTS_FIELD_NUMBER: _builtins.int
+    REVOCATIONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def frame(self) -> _stream_pb2.Frame: ...
     @_builtins.property
@@ -151,6 +159,8 @@ class CapacityUpdate(_message.Message):
     def ended_grants(self) -> _containers.RepeatedCompositeFieldContainer[Global___GrantEnd]:
         """Grants that no process uses or ever will. Repeated in snapshots until they are removed."""
 
+    @_builtins.property
+    def revocations(self) -> _containers.RepeatedCompositeFieldContainer[_tokens_pb2.Revocation]: ...
     def __init__(
         self,
         *,
@@ -158,10 +168,11 @@ class CapacityUpdate(_message.Message):
         nodes: _abc.Iterable[Global___NodeCapacity] | None = ...,
         used_grants: _abc.Iterable[_builtins.int] | None = ...,
         ended_grants: _abc.Iterable[Global___GrantEnd] | None = ...,
+        revocations: _abc.Iterable[_tokens_pb2.Revocation] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_grants", b"ended_grants", "frame", b"frame", "nodes", b"nodes", "used_grants", b"used_grants"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_grants", b"ended_grants", "frame", b"frame", "nodes", b"nodes", "revocations", b"revocations", "used_grants", b"used_grants"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

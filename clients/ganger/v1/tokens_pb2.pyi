@@ -283,7 +283,9 @@ Global___JoinNodeRequest: _TypeAlias = JoinNodeRequest  # noqa: Y015
 
 @_typing.final
 class Revocation(_message.Message):
-    """Ends the tokens of one subject."""
+    """Ends the tokens of one subject. The nodes service and each of the other two send each other all
+    that they have stored. None is ever dropped, even if a snapshot leaves it out.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 

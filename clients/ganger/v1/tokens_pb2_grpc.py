@@ -278,7 +278,7 @@ class TokensService:
 
 
 class RevocationsServiceStub:
-    """Served by the scheduler and the jobs service, for the nodes service alone.
+    """Served by the scheduler and the jobs service, for a nodes service that is not upgraded yet.
     """
 
     def __init__(self, channel):
@@ -295,7 +295,7 @@ class RevocationsServiceStub:
 
 
 class RevocationsServiceServicer:
-    """Served by the scheduler and the jobs service, for the nodes service alone.
+    """Served by the scheduler and the jobs service, for a nodes service that is not upgraded yet.
     """
 
     def StoreRevocations(self, request, context):
@@ -322,7 +322,7 @@ def add_RevocationsServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class RevocationsService:
-    """Served by the scheduler and the jobs service, for the nodes service alone.
+    """Served by the scheduler and the jobs service, for a nodes service that is not upgraded yet.
     """
 
     @staticmethod

@@ -106,7 +106,7 @@ class TokensServiceServicer(metaclass=_abc_1.ABCMeta):
 def add_TokensServiceServicer_to_server(servicer: TokensServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 
 class RevocationsServiceStub:
-    """Served by the scheduler and the jobs service, for the nodes service alone."""
+    """Served by the scheduler and the jobs service, for a nodes service that is not upgraded yet."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -117,14 +117,14 @@ class RevocationsServiceStub:
 
 @_typing.type_check_only
 class RevocationsServiceAsyncStub(RevocationsServiceStub):
-    """Served by the scheduler and the jobs service, for the nodes service alone."""
+    """Served by the scheduler and the jobs service, for a nodes service that is not upgraded yet."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     StoreRevocations: _aio.UnaryUnaryMultiCallable[_tokens_pb2.StoreRevocationsRequest, _tokens_pb2.StoreRevocationsResponse]  # type: ignore[assignment]
     """Adds to the revocations that the service knows, and answers once they are on its disk."""
 
 class RevocationsServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Served by the scheduler and the jobs service, for the nodes service alone."""
+    """Served by the scheduler and the jobs service, for a nodes service that is not upgraded yet."""
 
     @_abc_1.abstractmethod
     def StoreRevocations(

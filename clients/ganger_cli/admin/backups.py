@@ -2,35 +2,27 @@
 
 import os
 import shutil
-import sqlite3
 import tarfile
 import tempfile
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, ExitStack, closing, contextmanager, suppress
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from enum import Enum, auto
-from functools import reduce
-from operator import or_
 from pathlib import Path
 
 from ganger.errors import GangerError, Reason
 from ganger.system.files import writing
 from ganger_cli.admin.directories import made
-from ganger_cli.admin.token_recovery import BACKUP_LEDGER_FILE, has_joined_hosts, recover
-from ganger_common.access.token_store import (
-    LEDGER_FILE,
-    LEDGER_FILES,
-    Entries,
-    read_entries,
-    write_entries,
-)
+from ganger_cli.admin.token_recovery import OLD_BACKUP_FILE, TokenFate, is_lost, settle
+from ganger_common.access.revocation_mark import MARK_FILE, mark_is_lost
 from ganger_common.config.cluster_dir import KEY_FILE, SETTINGS_FILE, ClusterDir
+from ganger_common.config.databases import OLD_TOKEN_FILES, STARTED_FOLDER, note_database
 from ganger_common.settings import SERVICES
 from ganger_common.storage.commit_counts import count_file
+from ganger_common.storage.copies import copy_together, is_written
 from ganger_common.storage.disks import require_local_disk
-from ganger_common.storage.store import lock
+from ganger_common.storage.store import lock, lock_file
 from ganger_jobs.public import maintenance as jobs
 from ganger_jobs.public.manifests import SITE_FILE
 from ganger_nodes.public import maintenance as nodes
@@ -40,17 +32,8 @@ _DATABASES = [f"{name}.db" for name in SERVICES]
 _REQUIRED = [SETTINGS_FILE, KEY_FILE, *_DATABASES]
 _TLS_FILES = [f"tls/{who}.{what}" for who in ("ca", "server") for what in ("crt", "key")]
 _PLAIN_FILES = [SETTINGS_FILE, KEY_FILE, SITE_FILE, "client.toml", "up.toml", *_TLS_FILES]
-_MEMBERS = {*_PLAIN_FILES, *_DATABASES, LEDGER_FILE}
-_LOCK_SECONDS, _LOCK_TRIES = 0.5, 20
-"""A service waits five seconds for its own database before it counts the write as failed."""
-
-
-class TokenFate(Enum):
-    KEPT = auto()
-    """The directory still had its list, with all that was revoked since the backup."""
-    REVOKED = auto()
-    UNDECIDED = auto()
-    """To revoke the hosts' would stop their tasks, so the services wait for the admin."""
+_MEMBERS = {*_PLAIN_FILES, *_DATABASES, *OLD_TOKEN_FILES}
+"""Not the mark, which could not speak for what is revoked after the backup."""
 
 
 @dataclass(frozen=True)
@@ -69,11 +52,13 @@ def back_up(cluster: ClusterDir, archive: Path) -> None:
     if missing := [name for name in _DATABASES if not (home / name).exists()]:
         message = f"{home} has no {missing[0]}: all three services must have run on this directory"
         raise GangerError(Reason.NOT_FOUND, message)
+    if is_lost(home):
+        raise mark_is_lost(home)
     with writing(archive), _scratch(archive.parent) as scratch:
         if archive.exists():
             raise GangerError(Reason.ALREADY_EXISTS, f"{archive} exists: nothing was written")
-        _copy_databases(home, scratch)
-        write_entries(scratch / LEDGER_FILE, cluster.ledger.entries())
+        old = [home / name for name in OLD_TOKEN_FILES if is_written(home / name)]
+        copy_together([*(home / name for name in _DATABASES), *old], scratch)
         with (draft := scratch / "draft").open("wb") as file:
             draft.chmod(0o600)
             with tarfile.open(fileobj=file, mode="w:gz", compresslevel=3, dereference=True) as tar:
@@ -91,46 +76,6 @@ def _private(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member
 
 
-def _copy_databases(home: Path, scratch: Path) -> None:
-    """Copy all as they were at one instant, which is what a power cut would have left.
-
-    No service announces what it has not committed, so they can always go on from such a state.
-    Their commits are held up only while the reads begin.
-    """
-    try:
-        with ExitStack() as stack:
-            sources = [stack.enter_context(_connected(home / name)) for name in _DATABASES]
-            with _commits_held([home / name for name in _DATABASES]):
-                for source in sources:
-                    source.execute("BEGIN")
-                    source.execute("SELECT * FROM origin").fetchall()
-            for name, source in zip(_DATABASES, sources, strict=True):
-                with _connected(scratch / name) as copy:
-                    source.backup(copy)
-    except sqlite3.DatabaseError as error:
-        message = f"cannot copy the databases in {home}: {error}"
-        raise GangerError(Reason.STORAGE_FAILED, message) from None
-
-
-@contextmanager
-def _commits_held(paths: list[Path]) -> Iterator[None]:
-    for tries_left in reversed(range(_LOCK_TRIES)):
-        with ExitStack() as locks:
-            try:
-                for path in paths:
-                    locks.enter_context(_connected(path, _LOCK_SECONDS)).execute("BEGIN IMMEDIATE")
-            except sqlite3.OperationalError:
-                if tries_left:
-                    continue
-                raise
-            yield
-            return
-
-
-def _connected(path: Path, patience: float = 5) -> closing[sqlite3.Connection]:
-    return closing(sqlite3.connect(path, timeout=patience, isolation_level=None))
-
-
 async def restore(archive: Path, home: Path, *, replace: bool, rerun: bool) -> Restored:
     """Nothing in the directory changes until all of the archive has been read and found good."""
     async with AsyncExitStack() as stack:
@@ -140,7 +85,8 @@ async def restore(archive: Path, home: Path, *, replace: bool, rerun: bool) -> R
         if not replace and any((home / name).exists() for name in _REQUIRED):
             message = f"{home} holds a cluster: stop its services and give --replace"
             raise GangerError(Reason.ALREADY_EXISTS, message)
-        for name in ("up.db", *_DATABASES):
+        # A lock that is made here would pass for the trace of a service that had a database.
+        for name in ("up.db", *(each for each in _DATABASES if lock_file(home / each).exists())):
             try:
                 lock(home / name, stack.enter_context(ExitStack()))
             except GangerError:
@@ -152,7 +98,7 @@ async def restore(archive: Path, home: Path, *, replace: bool, rerun: bool) -> R
         unfinished = await _bring_up_to_date(cluster, rerun=rerun)
         key = (home / KEY_FILE).read_bytes().strip() if (home / KEY_FILE).exists() else b""
         other = len(key) >= len(cluster.key) and key != cluster.key
-        fate = _settle_tokens(cluster, None if other else _surviving_entries(home))
+        fate = await settle(cluster, None if other else home)
         return Restored(backup_time, unfinished, _swap(scratch, home), fate, other)
 
 
@@ -184,37 +130,18 @@ def _unpack(archive: Path, scratch: Path) -> float:
 
 
 async def _bring_up_to_date(cluster: ClusterDir, *, rerun: bool) -> int:
+    for name in SERVICES:
+        note_database(cluster, name)
     await nodes.after_restore(cluster.database("nodes"))
     await scheduler.after_restore(cluster.database("scheduler"), time.time())
     return await jobs.after_restore(cluster.database("jobs"), time.time(), doubt=not rerun)
 
 
-def _surviving_entries(home: Path) -> Entries | None:
-    found = []
-    for name in LEDGER_FILES:
-        with suppress(GangerError):  # Damage may be the reason for the restore.
-            found.append(read_entries(home / name))
-    return reduce(or_, readable) if (readable := [each for each in found if each]) else None
-
-
-def _settle_tokens(restored: ClusterDir, surviving: Entries | None) -> TokenFate:
-    """A restore must not bring back a token that was revoked after the backup."""
-    backed_up = read_entries(path := restored.directory / LEDGER_FILE)
-    if surviving is not None:
-        restored.ledger.write(surviving | (backed_up or Entries()))
-        return TokenFate.KEPT
-    if backed_up is None:
-        return TokenFate.UNDECIDED
-    path.rename(restored.directory / BACKUP_LEDGER_FILE)
-    if has_joined_hosts(backed_up):
-        return TokenFate.UNDECIDED
-    recover(restored, "none")
-    return TokenFate.REVOKED
-
-
 def _swap(scratch: Path, home: Path) -> Path | None:
     """The settings go first and come last, so no service starts on half a restore."""
-    names = {name.partition("/")[0] for name in (*_MEMBERS, *LEDGER_FILES, BACKUP_LEDGER_FILE)}
+    names = {
+        name.partition("/")[0] for name in (*_MEMBERS, MARK_FILE, STARTED_FOLDER, OLD_BACKUP_FILE)
+    }
     names |= {count_file(home / name).name for name in _DATABASES}
     others = sorted(names - {SETTINGS_FILE})
     journals = [f"{name}-{kind}" for name in others for kind in ("wal", "shm", "journal")]

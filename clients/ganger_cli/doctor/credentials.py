@@ -15,6 +15,7 @@ from ganger.errors import GangerError, Reason
 from ganger.units import format_duration
 from ganger_cli.doctor.findings import Finding, ok, problem, warning
 from ganger_cli.doctor.services import ANSWER_SECONDS, Survey
+from ganger_common.access.token_checker import EXPIRED, REVOKED
 
 SOON_SECONDS = 14 * 86400
 SKEW_SECONDS = 30
@@ -39,14 +40,15 @@ def check_token(token: str, survey: Survey, roles: Collection[str], replacement:
     if lapsed:
         return problem("token", f"the token of {who} expired on {day}", replacement)
     if refused := survey.refused(Reason.BAD_TOKEN):
-        cause = next(iter(refused.values())).message.removesuffix(": ask an admin for another")
-        if "has expired" in cause:
+        error = next(iter(refused.values()))
+        if error.detail == EXPIRED:
             message = (
                 f"by the head's the token has expired, and by this host's it lasts until {day}"
             )
             return problem(
                 "clock", message, f"{_SET_CLOCKS}; if the head's is right, {replacement}"
             )
+        cause = "the token has been revoked" if error.detail == REVOKED else error.message
         return problem("token", f"refused by {', '.join(refused)}: {cause}", replacement)
     if role not in roles:
         return problem("token", f"its role is {role}, not {' or '.join(roles)}", replacement)

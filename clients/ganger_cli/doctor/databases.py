@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from ganger.errors import GangerError
 from ganger_cli.doctor.findings import Finding, ok, problem
 from ganger_common.identity import SERVICE_OWNER_PREFIX
 from ganger_common.storage import commit_counts
+from ganger_common.storage.copies import is_written
 from ganger_common.storage.interface import Schema
 
 SCAN_SECONDS = 1.0
@@ -21,7 +22,7 @@ _UPGRADE = "upgrade Ganger, or restore an older backup"
 def opened(path: Path) -> closing[sqlite3.Connection]:
     # Beside a database that was closed in good order, even a reader would leave a new log.
     logged = any(Path(f"{path}-{suffix}").exists() for suffix in ("wal", "journal"))
-    mode = "mode=ro" + "&immutable=1" * (not logged)
+    mode = "mode=ro" if logged else "mode=ro&immutable=1"
     return closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True, timeout=SCAN_SECONDS))
 
 
@@ -72,7 +73,7 @@ def check_age(path: Path) -> Iterator[Finding]:
         yield problem(path.name, message, f"put the newer one back, or {RESTORE}")
 
 
-def check_kinship(paths: Mapping[str, Path]) -> Iterator[Finding]:
+def check_kinship(paths: Mapping[str, Path], started: Collection[str]) -> Iterator[Finding]:
     """Each service remembers its peers' databases, and refuses any other."""
     ids: dict[str, str] = {}
     known: dict[str, dict[str, str]] = {}
@@ -85,7 +86,7 @@ def check_kinship(paths: Mapping[str, Path]) -> Iterator[Finding]:
         aliases = (name, f"{SERVICE_OWNER_PREFIX}{name}/{name}")
         knew = {other: peers[a] for other, peers in known.items() for a in aliases if a in peers}
         fix = f"put the original back, or {RESTORE}"
-        if knew and not (path.exists() and path.stat().st_size):
+        if (knew or name in started) and not is_written(path):
             yield problem(path.name, "it is missing or empty, but this cluster has had one", fix)
         elif others := [other for other, id_ in knew.items() if id_ != ids.get(name, id_)]:
             message = f"it is not the one that {' and '.join(others)} knew, and would be refused"

@@ -15,16 +15,18 @@ from ganger_cli.doctor.databases import check_age, check_database, check_kinship
 from ganger_cli.doctor.files import check_disk, check_permissions, quoted
 from ganger_cli.doctor.findings import Finding, ok, problem, warning
 from ganger_cli.doctor.tls import check_tls
-from ganger_common.access.token_store import LEDGER_FILE, LEDGER_FILES
-from ganger_common.config.cluster_dir import KEY_FILE, SETTINGS_FILE, ClusterDir
+from ganger_common.access.revocation_mark import MARK_FILE, read_mark, recovery_command
+from ganger_common.config.cluster_dir import KEY_FILE, SETTINGS_FILE, ClusterDir, ShortKeyError
+from ganger_common.config.databases import OLD_TOKEN_FILES, has_had_database
 from ganger_common.settings import SERVICES, Settings
+from ganger_common.storage.copies import is_written
 from ganger_jobs.public.maintenance import SCHEMA as JOBS_SCHEMA
 from ganger_jobs.public.manifests import SITE_FILE, read_site
 from ganger_nodes.public.maintenance import SCHEMA as NODES_SCHEMA
 from ganger_scheduler.public.maintenance import SCHEMA as SCHEDULER_SCHEMA
 
 _SCHEMAS = {"scheduler": SCHEDULER_SCHEMA, "nodes": NODES_SCHEMA, "jobs": JOBS_SCHEMA}
-_PRIVATE = [KEY_FILE, "client.toml", "tls/ca.key", "tls/server.key", *LEDGER_FILES]
+_PRIVATE = [KEY_FILE, "client.toml", "tls/ca.key", "tls/server.key", *OLD_TOKEN_FILES]
 
 
 class Head:
@@ -64,7 +66,7 @@ class Head:
 
     def complaint(self, name: str) -> str:
         said = processes.last_complaint(name, self.directory / "logs" / f"{name}.log")
-        return f"; its log says: {said}" * bool(said)
+        return f"; its log says: {said}" if said else ""
 
     def with_process(self, answer: Finding) -> Finding:
         """A service's answer, or lack of one, in the light of its process."""
@@ -76,19 +78,18 @@ class Head:
             return replace(answer, message=message, fix=f"kill -CONT {holder.pid}")
         message = f"{holder} has its database, but there is {answer.message}{self.complaint(name)}"
         restart = f"restart it if {SETTINGS_FILE} or tls/ has changed since it started"
-        generic = "ganger doctor" in answer.fix or "ganger login" in answer.fix
-        return replace(answer, message=message, fix=restart if generic else answer.fix)
+        return replace(answer, message=message, fix=restart if answer.remedy else answer.fix)
 
     def check_metrics(self, cluster: ClusterDir, name: str) -> Iterator[Finding]:
         """A service runs on without its metrics if it cannot have their port at its start."""
         address = cluster.service(name).metrics
         if address and self.running[name].listens_on(int(split_address(address).port)) is False:
             obstacle = processes.obstacle_to_listening(address)
-            message = f"{name} does not serve them at {address}" + f": {obstacle}" * bool(obstacle)
-            fix = f"free that address, or change `metrics` in {SETTINGS_FILE}; then " * bool(
-                obstacle
-            )
-            yield warning("metrics", message, f"{fix}restart the {name} service")
+            message, fix = f"{name} does not serve them at {address}", f"restart the {name} service"
+            if obstacle:
+                message += f": {obstacle}"
+                fix = f"free that address, or change `metrics` in {SETTINGS_FILE}; then {fix}"
+            yield warning("metrics", message, fix)
 
     def _load(self) -> Finding:
         try:
@@ -98,7 +99,7 @@ class Head:
         try:
             cluster = self.cluster = ClusterDir.load(self.directory)
         except GangerError as error:
-            cause = error.message.removesuffix(": take it from a backup")
+            cause = error.fault if isinstance(error, ShortKeyError) else error.message
             return problem("settings", cause, "take it from a backup: a new key voids every token")
         if len({_listens_at(cluster, name) for name in SERVICES}) < len(SERVICES):
             fix = f"give each a port of its own in {SETTINGS_FILE}"
@@ -108,15 +109,15 @@ class Head:
     def _why_down(self, cluster: ClusterDir, name: str) -> Finding:
         where = quoted(self.directory)
         fix = f"ganger serve {name} --dir {where}"
+        retried = self.is_local and processes.holder_of(self.directory / "up.db")
         if self.is_local:
-            retried = processes.holder_of(self.directory / "up.db")
             fix = "`ganger up` keeps trying to start it" if retried else f"ganger up --dir {where}"
         elif processes.has_unit(name):
             fix = f"sudo systemctl restart ganger-{name}"
         message = "it is not running"
         obstacle = processes.obstacle_to_listening(_listens_at(cluster, name))
         # `ganger up` moves a service whose port is taken, when it starts.
-        if obstacle and not fix.startswith("ganger up"):
+        if obstacle and (retried or not self.is_local):
             message += f", and {obstacle}"
             fix = f"free that address, or change it in {SETTINGS_FILE}; then {fix}"
         return problem(name, message + self.complaint(name), fix, out_of_reach=True)
@@ -131,13 +132,14 @@ def _check_databases(cluster: ClusterDir) -> Iterator[Finding]:
     for name, path in paths.items():
         if path.exists() and path.stat().st_size:
             yield check_database(path, _SCHEMAS[name])
-    yield from check_kinship(paths)
-    for path in filter(Path.exists, cluster.ledger.paths):
+    yield from check_kinship(paths, [name for name in SERVICES if has_had_database(cluster, name)])
+    home = cluster.directory
+    old = [home / name for name in OLD_TOKEN_FILES if is_written(home / name)]
+    for path in old:
         yield check_database(path, None, if_damaged="delete it, and start the services again")
-    if cluster.ledger.is_lost:
-        message = "it is missing, and no service starts without it"
-        fix = f"put back the latest one, or `{cluster.ledger.recovery} --keep hosts`"
-        yield problem(LEDGER_FILE, message, fix)
+    if not old and read_mark(home) is None:
+        message = "it is missing or damaged, and no service starts without it"
+        yield problem(MARK_FILE, message, f"put back the latest one, or `{recovery_command(home)}`")
 
 
 def _check_site(path: Path) -> Iterator[Finding]:

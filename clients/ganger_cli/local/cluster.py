@@ -11,6 +11,7 @@ import pwd
 import random
 import re
 import socket
+import time
 import tomllib
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -32,13 +33,15 @@ from ganger.system.files import read_text, write_private
 from ganger.system.toml_files import read_settings
 from ganger.v1 import nodes_pb2
 from ganger_cli.local.daemon import LOCK_FILE, lock_holder
-from ganger_cli.local.supervisor import Supervisor
+from ganger_cli.local.supervisor import STOP_SECONDS, Supervisor
 from ganger_common.access.tokens import LONGEST_LIFETIME
 from ganger_common.config.cluster_dir import SETTINGS_FILE, ClusterDir
+from ganger_common.config.databases import STARTED_FOLDER
 from ganger_common.identity import Identity, Role
 from ganger_common.settings import SERVICES
 from ganger_common.shell.clock import CLOCK_FILE
 from ganger_common.storage.disks import require_local_disk
+from ganger_nodes.public.maintenance import standing_tokens
 
 SERVICE_PORTS = range(10000, 20000)
 """Below the tasks' ports and the ephemeral ones, so none is taken while its service restarts."""
@@ -94,13 +97,14 @@ async def running(
         write_private(directory / "up.toml", tomli_w.dumps(dataclasses.asdict(shape)).encode())
         supervisor = Supervisor(cluster.directory)
         try:
-            for service in SERVICES:
-                supervisor.start(service, ["serve", service, f"--dir={cluster.directory}"])
             scopes = ["*"] if shape.on_kubernetes else [f"node-{n}" for n in range(shape.nodes)]
             holders = [admin_identity(getpass.getuser())]
             holders += [Identity(scope, Role.AGENT, scope=scope) for scope in scopes]
-            tokens = cluster.ledger.standing(holders, LONGEST_LIFETIME, "ganger up")
-            admin, *agents = map(cluster.tokens.sign, tokens)
+            await _until_nodes_has_stopped(directory)
+            lifetimes = dict.fromkeys(holders, LONGEST_LIFETIME)
+            admin, *agents = await standing_tokens(cluster, lifetimes, "ganger up")
+            for service in SERVICES:
+                supervisor.start(service, ["serve", service, f"--dir={cluster.directory}"])
             config = cluster.client_config(admin)
             for index, agent in enumerate(agents):
                 supervisor.start(f"agent-{index}", _agent_arguments(cluster, agent, index, shape))
@@ -122,6 +126,14 @@ def _refuse_if_served(directory: Path) -> None:
                     "give `ganger up` a directory of its own"
                 )
                 raise GangerError(Reason.WRONG_STATE, message)
+
+
+async def _until_nodes_has_stopped(directory: Path) -> None:
+    """That of a killed `ganger up` may still hold the database that has the tokens."""
+    deadline = time.monotonic() + STOP_SECONDS
+    with suppress(OSError):
+        while lock_holder(directory / "nodes.lock") is not None and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
 
 
 @contextmanager
@@ -151,7 +163,7 @@ def _held(directory: Path) -> Iterator[None]:
 def _is_only_a_cluster(directory: Path) -> bool:
     """A directory that has other uses, such as a home, keeps its mode."""
     ours = {*SERVICES, "cluster", "signing", "tokens", "tls", "site", "client", "up"}
-    ours |= {"agents", "logs", "pids", "systemd", "replaced", CLOCK_FILE}
+    ours |= {"agents", "logs", "pids", "systemd", "replaced", CLOCK_FILE, STARTED_FOLDER}
     return all(re.split("[.-]", path.name)[0] in ours for path in directory.iterdir())
 
 

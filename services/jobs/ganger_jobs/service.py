@@ -8,11 +8,12 @@ from ganger.transport import bearer, open_channel
 from ganger.v1 import jobs_pb2, jobs_pb2_grpc
 from ganger_common.access.tokens import YEAR
 from ganger_common.config.cluster_dir import ClusterDir
+from ganger_common.config.databases import service_store
+from ganger_common.core.interface import Stored
 from ganger_common.identity import Identity, Role
+from ganger_common.rpc.revocations import service_shell
 from ganger_common.rpc.server import serving
 from ganger_common.rpc.streams import background_tasks, keep_dialling, kept_up
-from ganger_common.shell.shell import running_shell
-from ganger_common.storage.store import open_store
 from ganger_jobs.fleet_watch import FleetWatch
 from ganger_jobs.intake import Intake
 from ganger_jobs.reconciler.core import Changed, JobsCore
@@ -41,6 +42,9 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
     )
     news, sweeper, metadata = News(), Sweeper(settings.finished_jobs_kept), bearer(config)
 
+    def build(stored: Stored, now: float) -> JobsCore:
+        return JobsCore(stored, rules)
+
     def perform(effect: Changed | JobArchived) -> None:
         if isinstance(effect, Changed):
             news.publish(effect.uids)
@@ -48,8 +52,8 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
             sweeper.notice(effect)
 
     async with (
-        open_store(cluster.database(NAME), SCHEMA) as store,
-        running_shell(store, lambda stored, _: JobsCore(stored, rules), perform) as shell,
+        service_store(cluster, SCHEMA) as store,
+        service_shell(cluster, store, build, perform) as (shell, checker),
         open_channel(config, config.scheduler) as scheduler_channel,
         open_channel(config, config.nodes) as nodes_channel,
     ):
@@ -64,7 +68,7 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
         sync_demands = partial(scheduler.stub.SyncDemands, metadata=metadata)
         sync_tasks = partial(relay.stub.SyncTasks, metadata=metadata)
         async with (
-            serving(cluster, NAME, shell, services, register, JobsCore.gauges),
+            serving(cluster, NAME, shell, checker, services, register, JobsCore.gauges),
             background_tasks(
                 kept_up(keep_dialling, shell, SCHEDULER, sync_demands),
                 kept_up(keep_dialling, shell, NODES, sync_tasks),

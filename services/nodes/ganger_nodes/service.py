@@ -1,5 +1,6 @@
 """Puts the nodes service together."""
 
+import asyncio
 import socket
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
@@ -11,14 +12,12 @@ import psutil
 from ganger.connection import Connection
 from ganger.v1 import agent_pb2_grpc, nodes_pb2_grpc, tokens_pb2_grpc
 from ganger_common.config.cluster_dir import ClusterDir
-from ganger_common.rpc.revocations import Herald
+from ganger_common.rpc.revocations import service_shell
 from ganger_common.rpc.server import serving
 from ganger_common.rpc.streams import background_tasks, keep_dialling, kept_up
-from ganger_common.shell.shell import running_shell
-from ganger_common.storage.store import open_store
 from ganger_nodes.agent_calls import AgentCalls
 from ganger_nodes.core.core import SCHEDULER, NodesCore
-from ganger_nodes.core.tables import SCHEMA
+from ganger_nodes.database import nodes_store
 from ganger_nodes.servicer import AgentServicer, NodesServicer
 from ganger_nodes.tokens_servicer import TokensServicer
 
@@ -33,24 +32,24 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
         longest_grace=cluster.settings.limits.grace_seconds,
         own_addresses=_own_addresses(),
     )
+    confirmation = asyncio.Event()
     async with (
-        open_store(cluster.database("nodes"), SCHEMA) as store,
-        running_shell(store, build) as shell,
+        nodes_store(cluster) as store,
+        service_shell(cluster, store, build, confirmed=confirmation.set) as (shell, checker),
         aclosing(Connection(cluster.service_config("nodes"))) as peers,
     ):
-        herald = Herald(cluster.token_checker, peers.config)
 
         def register(server: grpc.aio.Server) -> None:
             calls = AgentCalls(shell)
             nodes_pb2_grpc.add_NodesServiceServicer_to_server(NodesServicer(shell, calls), server)
             agent_pb2_grpc.add_AgentServiceServicer_to_server(AgentServicer(shell, calls), server)
-            tokens = TokensServicer(cluster, shell, herald)
+            tokens = TokensServicer(cluster, shell, confirmation)
             tokens_pb2_grpc.add_TokensServiceServicer_to_server(tokens, server)
 
         dial = partial(peers.scheduler.SyncCapacity, metadata=peers.metadata)
         async with (
-            serving(cluster, "nodes", shell, _SERVICES, register, NodesCore.gauges),
-            background_tasks(kept_up(keep_dialling, shell, SCHEDULER, dial), kept_up(herald.run)),
+            serving(cluster, "nodes", shell, checker, _SERVICES, register, NodesCore.gauges),
+            background_tasks(kept_up(keep_dialling, shell, SCHEDULER, dial)),
         ):
             yield
 

@@ -3,38 +3,40 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
+from contextlib import suppress
 
-import structlog
-
-from ganger.errors import GangerError, Reason, invalid
+from ganger.errors import invalid
 from ganger.v1 import tokens_pb2 as pb
 from ganger.v1 import tokens_pb2_grpc
 from ganger_common.access.interceptor import Context, allow, caller, caller_claims
-from ganger_common.access.token_store import Issued
-from ganger_common.access.tokens import LIFETIMES, LONGEST_LIFETIME, Claims
+from ganger_common.access.revocation_mark import mark_of, raise_mark
+from ganger_common.access.tokens import LIFETIMES, LONGEST_LIFETIME, new_claims
 from ganger_common.config.cluster_dir import ClusterDir
+from ganger_common.core.revocations import Revocations
 from ganger_common.identity import PEOPLE, Identity, Role, check_account
-from ganger_common.paging import page, page_size
-from ganger_common.rpc.revocations import Herald
 from ganger_common.shell.shell import Shell
-from ganger_nodes.core.checks import check_name, check_text
-from ganger_nodes.core.core import MAX_PAGE, NodesCore
+from ganger_nodes.core.checks import check_name
+from ganger_nodes.core.core import NodesCore
+from ganger_nodes.core.tokens import Issued
 
 MAX_GROUPS = 100
 MAX_GROUP_BYTES = 4000
 """A token travels in a header, and gRPC refuses headers over 8 KiB."""
 MIN_SECRET = 32
-
-log = structlog.get_logger()
+CONFIRM_SECONDS = 5
+_PEERS = ("scheduler", "jobs")
 
 
 class TokensServicer(tokens_pb2_grpc.TokensServiceServicer):
-    def __init__(self, cluster: ClusterDir, shell: Shell[NodesCore], herald: Herald) -> None:
+    def __init__(
+        self, cluster: ClusterDir, shell: Shell[NodesCore], confirmation: asyncio.Event
+    ) -> None:
+        """`confirmation` is set whenever a peer has confirmed revocations."""
         self._cluster = cluster
         self._shell = shell
-        self._herald = herald
-        self._issuing = asyncio.Lock()
+        self._confirmation = confirmation
+        self._marking = asyncio.Lock()
 
     @allow(Role.ADMIN)
     async def IssueToken(self, request: pb.IssueTokenRequest, context: Context) -> pb.IssuedToken:
@@ -45,44 +47,28 @@ class TokensServicer(tokens_pb2_grpc.TokensServiceServicer):
             raise invalid("a token lasts between a second and a hundred years")
         whole = caller().user.encode() + request.SerializeToString(deterministic=True)
         digest = _digest(whole) if request.request_id else ""
-        async with self._issuing:
-            earlier = [each for each in await self._listed() if digest and each.request == digest]
-            if earlier:
-                return self._signed(earlier[0])
-            return await self._issue(Issued(Claims.new(holder, lifetime), caller().user, digest))
+        new = Issued(new_claims(holder, lifetime), caller().user, digest)
+        return await self._signed(lambda core: core.tokens.issue(new))
 
     @allow(*PEOPLE)
     async def GetOwnToken(self, request: pb.GetOwnTokenRequest, context: Context) -> pb.Token:
         own = caller_claims()
-        listed = (each for each in await self._listed() if each.claims.id == own.id)
-        return self._describe(next(listed, Issued(own, "")))
+        return await self._shell.read(lambda core, _: core.tokens.own(own))
 
     @allow(*PEOPLE)
     async def ListTokens(
         self, request: pb.ListTokensRequest, context: Context
     ) -> pb.ListTokensResponse:
-        seen = {f"{t.claims.issue_time:020.6f}{t.claims.id}": t for t in await self._visible()}
-        size = page_size(request.page_size, MAX_PAGE, MAX_PAGE)
-        keys, token = page(sorted(seen), request.page_token, size)
-        tokens = [self._describe(seen[key]) for key in keys]
-        return pb.ListTokensResponse(tokens=tokens, next_page_token=token)
+        asker, now = caller(), time.time()
+        return await self._shell.read(lambda core, _: core.tokens.page(asker, request, now))
 
     @allow(*PEOPLE)
     async def RevokeTokens(
         self, request: pb.RevokeTokensRequest, context: Context
     ) -> pb.RevokeTokensResponse:
-        visible = await self._visible()
-        subjects = _subjects(request, visible)
-        revocations = dict.fromkeys(subjects, time.time())
-
-        async def revoke() -> list[str]:
-            await self._cluster.token_checker.revoke(revocations)
-            log.info("tokens revoked", subjects=subjects, by=caller().user)
-            return await self._herald.announce()
-
-        # A caller who hangs up must not leave it stored and not in force.
-        unreached = await asyncio.shield(revoke())
-        tokens = [self._describe(each) for each in visible if each.claims.revoked_by(revocations)]
+        # A caller who hangs up must not leave it stored and not marked.
+        revocations, tokens = await asyncio.shield(self._revoke(caller(), request))
+        unreached = await self._unconfirmed(revocations)
         return pb.RevokeTokensResponse(tokens=tokens, unreached_services=unreached)
 
     @allow(Role.JOIN)
@@ -91,59 +77,42 @@ class TokensServicer(tokens_pb2_grpc.TokensServiceServicer):
         check_name("node", name)
         if len(request.host_secret) < MIN_SECRET:
             raise invalid(f"the host's secret must have at least {MIN_SECRET} characters")
-        holder, revocations = (
-            Identity(name, Role.AGENT, scope=name),
-            self._cluster.token_checker.revocations,
-        )
-        async with self._issuing:
-            held = [each for each in await self._listed() if each.claims.identity == holder]
-            good = [each for each in held if not each.claims.revoked_by(revocations)]
-            if own := [each for each in good if each.request == digest]:
-                return self._signed(own[0])
-            # A token that is not listed, or one for many nodes, may hold the name too.
-            known, connected = await self._shell.write(lambda core, _: core.agents.holds(name))
-            released = bool(held) or f"node:{name}" in revocations
-            if good or connected or (known and not released):
-                raise GangerError(
-                    Reason.ALREADY_EXISTS,
-                    f"another host has joined as {name}: give this one a --name, or have an admin "
-                    f"free the name with `ganger tokens revoke --node {name}`",
-                )
-            claims = Claims.new(holder, LIFETIMES[Role.AGENT])
-            return await self._issue(Issued(claims, f"join token {caller_claims().id}", digest))
+        claims = new_claims(Identity(name, Role.AGENT, scope=name), LIFETIMES[Role.AGENT])
+        new = Issued(claims, f"join token {caller_claims().id}", digest)
+        return await self._signed(lambda core: core.tokens.join(new, core.agents.holds))
 
-    async def _listed(self) -> Sequence[Issued]:
-        return await asyncio.to_thread(self._cluster.ledger.tokens)
+    async def _signed(self, issue: Callable[[NodesCore], Issued]) -> pb.IssuedToken:
+        def answer(core: NodesCore, _: float) -> pb.IssuedToken:
+            issued = issue(core)
+            text = self._cluster.tokens.sign(issued.claims)
+            return pb.IssuedToken(token=core.tokens.describe(issued), text=text)
 
-    async def _visible(self) -> Sequence[Issued]:
-        tokens, asker = await self._listed(), caller()
-        if asker.role is Role.ADMIN:
-            return tokens
-        holders = ((each, each.claims.identity) for each in tokens)
-        return [each for each, who in holders if who.role in PEOPLE and who.user == asker.user]
+        return await self._shell.write(answer)
 
-    async def _issue(self, issued: Issued) -> pb.IssuedToken:
-        await asyncio.to_thread(self._cluster.ledger.add, issued)
-        who = issued.claims.identity
-        log.info("token issued", id=issued.claims.id, to=who.user, role=who.role, by=issued.issuer)
-        return self._signed(issued)
+    async def _revoke(
+        self, asker: Identity, request: pb.RevokeTokensRequest
+    ) -> tuple[Revocations, list[pb.Token]]:
+        def revoke(core: NodesCore, _: float) -> tuple[Revocations, list[pb.Token], int]:
+            return *core.tokens.revoke(asker, request, time.time()), mark_of(core.revocations.times)
 
-    def _signed(self, issued: Issued) -> pb.IssuedToken:
-        text = self._cluster.tokens.sign(issued.claims)
-        return pb.IssuedToken(token=self._describe(issued), text=text)
+        revocations, tokens, mark = await self._shell.write(revoke)
+        async with self._marking:
+            await asyncio.to_thread(raise_mark, self._cluster.directory, mark)
+        return revocations, tokens
 
-    def _describe(self, issued: Issued) -> pb.Token:
-        claims = issued.claims
-        return pb.Token(
-            id=claims.id,
-            user=claims.identity.user,
-            role=claims.identity.role,
-            groups=claims.identity.groups,
-            issue_time=claims.issue_time,
-            expire_time=claims.expire_time,
-            issuer=issued.issuer,
-            revoked=claims.revoked_by(self._cluster.token_checker.revocations),
-        )
+    async def _unconfirmed(self, revocations: Revocations) -> list[str]:
+        """The services that have not stored these, once they have had time to."""
+
+        def lacking(core: NodesCore, _: float) -> list[str]:
+            return [peer for peer in _PEERS if not core.revocations.is_confirmed(peer, revocations)]
+
+        peers = [*_PEERS]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CONFIRM_SECONDS):
+                while peers := await self._shell.read_uncommitted(lacking):
+                    self._confirmation.clear()
+                    await self._confirmation.wait()
+        return peers
 
 
 def _holder(request: pb.IssueTokenRequest) -> Identity:
@@ -164,22 +133,6 @@ def _holder(request: pb.IssueTokenRequest) -> Identity:
         return Identity(role.value, role)
     check_name("node", request.user.replace("*", "x"))
     return Identity(request.user, role, scope=request.user)
-
-
-def _subjects(request: pb.RevokeTokensRequest, visible: Sequence[Issued]) -> list[str]:
-    asker = caller()
-    if asker.role is not Role.ADMIN and (request.nodes or set(request.users) - {asker.user}):
-        raise GangerError(Reason.FORBIDDEN, f"{asker.user} may revoke only their own tokens")
-    if unknown := set(request.ids) - {each.claims.id for each in visible}:
-        message = f"there is no token {min(unknown)[:80]!r}; `ganger tokens list` shows the ids"
-        raise GangerError(Reason.NOT_FOUND, message)
-    named = {"token": request.ids, "user": request.users, "node": request.nodes}
-    subjects = [f"{kind}:{name}" for kind, names in named.items() for name in dict.fromkeys(names)]
-    if not 0 < len(subjects) <= MAX_PAGE:
-        raise invalid(f"name between one and {MAX_PAGE:,} tokens, users or nodes")
-    for subject in subjects:
-        check_text("a name", subject)
-    return subjects
 
 
 def _digest(data: bytes) -> str:

@@ -12,10 +12,10 @@ from ganger.v1.scheduler_pb2_grpc import (
     add_SchedulerServiceServicer_to_server,
 )
 from ganger_common.config.cluster_dir import ClusterDir
+from ganger_common.config.databases import service_store
+from ganger_common.rpc.revocations import service_shell
 from ganger_common.rpc.server import serving
 from ganger_common.rpc.streams import background_tasks, kept_up
-from ganger_common.shell.shell import running_shell
-from ganger_common.storage.store import open_store
 from ganger_scheduler.core import SCHEMA, SchedulerCore
 from ganger_scheduler.history import HistoryServicer, keep_trimming
 from ganger_scheduler.servicer import SchedulerServicer
@@ -32,8 +32,8 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
         SchedulerCore, settings=settings, longest_grace=cluster.settings.limits.grace_seconds
     )
     async with (
-        open_store(cluster.database(NAME), SCHEMA) as store,
-        running_shell(store, build, lambda effect: trim_due.set()) as shell,
+        service_store(cluster, SCHEMA) as store,
+        service_shell(cluster, store, build, lambda effect: trim_due.set()) as (shell, checker),
         background_tasks(kept_up(keep_trimming, shell, settings, trim_due)),
     ):
 
@@ -41,5 +41,7 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
             add_SchedulerServiceServicer_to_server(SchedulerServicer(shell), server)
             add_HistoryServiceServicer_to_server(HistoryServicer(shell), server)
 
-        async with serving(cluster, NAME, shell, _SERVICES, register, SchedulerCore.gauges):
+        async with serving(
+            cluster, NAME, shell, checker, _SERVICES, register, SchedulerCore.gauges
+        ):
             yield

@@ -42,8 +42,9 @@ def restore(
     from ganger.system.files import writing
     from ganger_cli.admin import backups
     from ganger_cli.admin import systemd as units
+    from ganger_cli.admin.token_recovery import TokenFate
     from ganger_cli.commands.setup.tokens import day
-    from ganger_common.access.token_store import Ledger
+    from ganger_common.access.revocation_mark import recovery_command
 
     home = cluster_directory(directory).resolve()
     if systemd:
@@ -57,19 +58,19 @@ def restore(
         show(f"Unfinished jobs: {done.unfinished_jobs:,}. Those that no longer run will {fate}.")
     if done.other_cluster:
         warn(["what was there is another cluster, whose hosts and tokens this one refuses"])
-    if done.tokens is backups.TokenFate.REVOKED:
+    if done.tokens is TokenFate.REVOKED:
         show("Any token may have been revoked since, so all are: `ganger tokens issue` new ones.")
         show("The directory's client.toml has a new one already.")
     with writing(home):
         units.write_units(units.service_units(home), home / "systemd")
         if systemd:
             units.install(units.service_units(home))
-    if done.tokens is backups.TokenFate.UNDECIDED:
+    if done.tokens is TokenFate.UNDECIDED:
         show(
             "Nothing here says which tokens were revoked since, so no service starts until",
             "you say which to trust. This keeps the hosts', so that their tasks run on; add",
             "`--except NODE` for each host that was revoked since the backup:",
-            f"  {Ledger(home).recovery} --keep hosts",
+            f"  {recovery_command(home)}",
         )
     else:
         show("The services are started." if systemd else "Now start the three services.")

@@ -42,18 +42,22 @@ def init(
     systemd: SystemdFlag = False,
 ) -> None:
     """Make a new cluster. Hosts dial its first --address; with none, it is for this host alone."""
+    import asyncio
+
     from ganger.invitations import write_invitation
     from ganger.system.files import writing
     from ganger_cli.admin import certificates
     from ganger_cli.admin import systemd as units
     from ganger_cli.admin.token_output import make_output_private
     from ganger_cli.local.cluster import admin_identity
-    from ganger_common.access.token_store import LEDGER_FILES
+    from ganger_common.access.revocation_mark import MARK_FILE
     from ganger_common.access.tokens import LIFETIMES
     from ganger_common.config.cluster_dir import KEY_FILE, SETTINGS_FILE, ClusterDir
+    from ganger_common.config.databases import STARTED_FOLDER
     from ganger_common.identity import Identity, Role, check_account
     from ganger_common.settings import SERVICES
     from ganger_common.storage.disks import require_local_disk
+    from ganger_nodes.public.maintenance import standing_tokens
 
     home = cluster_directory(directory).absolute()
     hosts = certificates.read_hosts(addresses or [])
@@ -68,17 +72,18 @@ def init(
                 message = f"{home} holds a cluster already ({name}): nothing was changed"
                 raise GangerError(Reason.ALREADY_EXISTS, message)
     make_output_private()
-    with writing(home), made(home, [*files, *LEDGER_FILES, "systemd"]):
+    state = (MARK_FILE, STARTED_FOLDER, "nodes.db", "nodes.lock", "nodes.commits")
+    with writing(home), made(home, [*files, *state, "systemd"]):
         require_local_disk(home)
         if hosts:
             certificates.make_authority(home / "tls")
             certificates.make_server_certificate(home / "tls", hosts)
         tables = {name: _endpoint(hosts, port + step) for step, name in enumerate(SERVICES)}
         cluster = ClusterDir.create(home, tables)
-        configs = []
-        for who in (admin_identity(user), Identity("join", Role.JOIN)):
-            [claims] = cluster.ledger.standing([who], LIFETIMES[who.role], _ISSUER)
-            configs.append(cluster.client_config(cluster.tokens.sign(claims)))
+        holders = (admin_identity(user), Identity("join", Role.JOIN))
+        lifetimes = {who: LIFETIMES[who.role] for who in holders}
+        tokens = asyncio.run(standing_tokens(cluster, lifetimes, _ISSUER))
+        configs = [cluster.client_config(token) for token in tokens]
         configs[0].save(home / "client.toml")
         units.write_units(units.service_units(cluster.directory), home / "systemd")
     started = False

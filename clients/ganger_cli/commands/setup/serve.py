@@ -20,14 +20,11 @@ def serve(
     directory: ClusterDirectory = None,
 ) -> None:
     """Run one of the three services until SIGTERM. Tasks go on running while it is down."""
-    from ganger_cli.admin.missing_files import require_database
     from ganger_common.config.cluster_dir import ClusterDir
     from ganger_common.process.lifecycle import run_until_stopped
     from ganger_common.shell import clock
 
     cluster = ClusterDir.load(cluster_directory(directory))
-    require_database(cluster, service)
-    cluster.ledger.mend()
     clock.share(cluster.directory)
     module = importlib.import_module(f"ganger_{service}.public.serve")
     run_until_stopped(service, lambda stop: module.running(cluster))

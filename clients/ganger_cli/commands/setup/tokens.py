@@ -169,15 +169,14 @@ def recover(
     directory: ClusterDirectory = None,
 ) -> None:
     """On a head that has lost its list of tokens, revoke all but those that you vouch for."""
+    import asyncio
+
     from ganger_cli.admin import token_recovery
     from ganger_common.config.cluster_dir import ClusterDir
 
     cluster = ClusterDir.load(cluster_directory(directory))
     names = [name.strip() for each in revoked or () for name in each.split(",")]
-    token_recovery.recover(cluster, keep, names)
-    entries = cluster.ledger.entries()
-    good = (each.claims for each in entries.tokens)
-    holders = {c.identity.user for c in good if not c.revoked_by(entries.revocations)}
+    holders = asyncio.run(token_recovery.recover(cluster, keep, names))
     listed = ", ".join(sorted(holders)) or "none"
     show(f"The services can start. Listed tokens that are good: {listed}.")
     if keep is not Keep.ALL:

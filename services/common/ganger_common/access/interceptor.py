@@ -15,7 +15,7 @@ from ganger.errors import GangerError, Reason
 from ganger.transport import status_of
 from ganger_common.access.rate_limits import Allowance
 from ganger_common.access.token_checker import TokenChecker
-from ganger_common.access.tokens import Claims
+from ganger_common.core.claims import Claims
 from ganger_common.identity import Identity, Role
 from ganger_common.metrics import CALLS, REFUSALS, Series
 from ganger_common.settings import Limits
@@ -167,7 +167,8 @@ class Guard(grpc.aio.ServerInterceptor):
         claims = self._claims_in(context.invocation_metadata())
         identity = claims.identity
         if identity.role not in roles:
-            whom = "is for admins, and " * (Role.ADMIN in roles and identity.role is Role.USER)
+            for_admins = Role.ADMIN in roles and identity.role is Role.USER
+            whom = "is for admins, and " if for_admins else ""
             message = f"{name} {whom}is not open to {identity.user}, whose role is {identity.role}"
             raise GangerError(Reason.FORBIDDEN, message)
         if (allowance := self._allowance_of(identity)) is not None:

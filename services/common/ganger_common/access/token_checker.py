@@ -6,21 +6,36 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ganger.errors import GangerError, Reason
-from ganger_common.access.token_store import Ledger
-from ganger_common.access.tokens import Claims, Revocations, Tokens
+from ganger_common.access.revocation_mark import mark_of
+from ganger_common.access.tokens import LIFETIMES, Tokens
+from ganger_common.core.claims import Claims
+from ganger_common.core.revocations import Revocations
+
+EXPIRED, REVOKED = "expired", "revoked"
+"""The details of a refusal."""
 
 
 class TokenChecker:
-    def __init__(self, tokens: Tokens, ledger: Ledger) -> None:
+    def __init__(self, tokens: Tokens, mark: int) -> None:
+        """`mark` is the cluster's, as this service starts: see `revocation_mark`."""
         self._tokens = tokens
-        self._ledger = ledger
+        self._mark = mark
         self._streams: dict[asyncio.Timeout, Claims] = {}
-        self.revocations = ledger.revocations()
+        self._revocations: dict[str, float] = {}
+        self.is_behind = mark > 0
+        """It lacks a revocation from before its start, so it can vouch for no token but a
+        service's or a task's, which are never revoked."""
 
     def admit(self, token: str) -> Claims:
         claims = self._tokens.read(token)
-        if claims.expire_time <= time.time() or claims.revoked_by(self.revocations):
+        if claims.expire_time <= time.time() or claims.revoked_by(self._revocations):
             raise self._refusal(claims)
+        if self.is_behind and claims.identity.role in LIFETIMES:
+            raise GangerError(
+                Reason.UNREACHABLE,
+                "this service has missed a revocation of tokens, and takes no calls until it has "
+                "heard of it: all three services must run",
+            )
         return claims
 
     def admit_header(self, authorization: str) -> Claims:
@@ -45,15 +60,16 @@ class TokenChecker:
         finally:
             self._streams.pop(lease, None)
 
-    async def revoke(self, revocations: Revocations) -> None:
-        """Store these, and then act on them."""
-        await asyncio.to_thread(self._ledger.revoke, revocations)
-        for subject, revoke_time in revocations.items():
-            self.revocations[subject] = max(revoke_time, self.revocations.get(subject, 0))
+    def enforce(self, revocations: Revocations) -> None:
+        """Refuse the tokens of these too, and end their streams."""
+        self._revocations.update(revocations)
+        self.is_behind = self.is_behind and mark_of(self._revocations) < self._mark
         for lease, claims in self._streams.items():
-            if claims.revoked_by(self.revocations) and not lease.expired():
+            if claims.revoked_by(self._revocations) and not lease.expired():
                 lease.reschedule(0)
 
     def _refusal(self, claims: Claims) -> GangerError:
-        fate = "been revoked" if claims.revoked_by(self.revocations) else "expired"
-        return GangerError(Reason.BAD_TOKEN, f"the token has {fate}: ask an admin for another")
+        revoked = claims.revoked_by(self._revocations)
+        fate, detail = ("been revoked", REVOKED) if revoked else ("expired", EXPIRED)
+        message = f"the token has {fate}: ask an admin for another"
+        return GangerError(Reason.BAD_TOKEN, message, detail)

@@ -2,13 +2,12 @@
 
 import secrets
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 
 import jwt
 
 from ganger.errors import GangerError, Reason
+from ganger_common.core.claims import Claims
 from ganger_common.identity import PEOPLE, Identity, Role, check_account
 
 DAY = 86400
@@ -24,34 +23,12 @@ LIFETIMES = {
 """By default, of each role that an admin can give. An agent's expiry would end accepted jobs."""
 _ALGORITHM = "HS256"
 
-Revocations = Mapping[str, float]
-"""When each subject was last revoked. See `Revocation` in tokens.proto."""
 
-
-@dataclass(frozen=True, slots=True)
-class Claims:
-    """All that a token says."""
-
-    id: str
-    identity: Identity
-    issue_time: float
-    expire_time: int
-
-    @classmethod
-    def new(cls, identity: Identity, lifetime_seconds: float) -> "Claims":
-        if identity.role in PEOPLE:
-            check_account("user", identity.user)
-        now = time.time()
-        return cls(secrets.token_hex(8), identity, now, int(now + lifetime_seconds))
-
-    def revoked_by(self, revocations: Revocations) -> bool:
-        if not revocations:
-            return False
-        who = self.identity
-        holder = f"user:{who.user}" if who.role in PEOPLE else ""
-        holder = f"node:{who.scope}" if who.role is Role.AGENT else holder
-        latest = max(revocations.get(holder, -1), revocations.get(f"role:{who.role}", -1))
-        return f"token:{self.id}" in revocations or self.issue_time <= latest
+def new_claims(identity: Identity, lifetime_seconds: float) -> Claims:
+    if identity.role in PEOPLE:
+        check_account("user", identity.user)
+    now = time.time()
+    return Claims(secrets.token_hex(8), identity, now, int(now + lifetime_seconds))
 
 
 class Tokens:
@@ -61,8 +38,8 @@ class Tokens:
         self.read = lru_cache(maxsize=4096)(self._read)
 
     def issue(self, identity: Identity, lifetime_seconds: float) -> str:
-        """A token that no list shows. One for a person or an agent belongs in the `Ledger`."""
-        return self.sign(Claims.new(identity, lifetime_seconds))
+        """A token that no list shows. The nodes service lists those of people and agents."""
+        return self.sign(new_claims(identity, lifetime_seconds))
 
     def for_service(self, name: str) -> str:
         """A service's own token. It lives only in that process, which holds the key anyway."""

@@ -12,14 +12,19 @@ from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
 from ganger.system.files import read_text, write_private
 from ganger.system.toml_files import read_settings
-from ganger_common.access.token_checker import TokenChecker
-from ganger_common.access.token_store import Entries, Ledger
+from ganger_common.access.revocation_mark import raise_mark
 from ganger_common.access.tokens import Tokens
 from ganger_common.settings import ServiceSettings, Settings
 
 SETTINGS_FILE = "cluster.toml"
 KEY_FILE = "signing.key"
 KEY_BYTES = 32
+
+
+class ShortKeyError(GangerError):
+    def __init__(self, path: Path) -> None:
+        self.fault = f"{path} is empty or cut short"
+        super().__init__(Reason.INVALID_FILE, f"{self.fault}: take it from a backup")
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,7 @@ class ClusterDir:
         settings = read_settings(directory / SETTINGS_FILE, Settings)
         key = read_text(directory / KEY_FILE).strip().encode()
         if len(key) < KEY_BYTES:
-            message = f"{directory / KEY_FILE} is empty or cut short: take it from a backup"
-            raise GangerError(Reason.INVALID_FILE, message)
+            raise ShortKeyError(directory / KEY_FILE)
         return cls(directory.resolve(), settings, key)
 
     @classmethod
@@ -45,7 +49,7 @@ class ClusterDir:
         """Write a cluster's settings, and a new key unless it has one."""
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (directory / KEY_FILE).exists():
-            Ledger(directory).write(Entries())
+            raise_mark(directory, 0)
             write_private(directory / KEY_FILE, secrets.token_hex(KEY_BYTES).encode())
         write_private(directory / SETTINGS_FILE, tomli_w.dumps(settings).encode())
         return cls.load(directory)
@@ -53,14 +57,6 @@ class ClusterDir:
     @cached_property
     def tokens(self) -> Tokens:
         return Tokens(self.key)
-
-    @cached_property
-    def ledger(self) -> Ledger:
-        return Ledger(self.directory)
-
-    @cached_property
-    def token_checker(self) -> TokenChecker:
-        return TokenChecker(self.tokens, self.ledger)
 
     def service(self, name: str) -> ServiceSettings:
         settings: ServiceSettings = getattr(self.settings, name)

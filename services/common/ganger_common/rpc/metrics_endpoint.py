@@ -11,6 +11,7 @@ import structlog
 
 from ganger.system.addresses import split_address
 from ganger.transport import require_loopback
+from ganger_common.access.token_checker import TokenChecker
 from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.metrics import Measure
 from ganger_common.rpc.streams import background_tasks, kept_up
@@ -20,7 +21,7 @@ log = structlog.get_logger()
 
 @asynccontextmanager
 async def serving_metrics(
-    cluster: ClusterDir, address: str, measure: Measure
+    cluster: ClusterDir, checker: TokenChecker, address: str, measure: Measure
 ) -> AsyncIterator[None]:
     """A port that is taken costs the metrics, and not the service."""
     if not address:
@@ -39,7 +40,7 @@ async def serving_metrics(
         yield
         return
     with listener:
-        async with background_tasks(kept_up(_serve_when_asked, listener, tls, cluster, measure)):
+        async with background_tasks(kept_up(_serve_when_asked, listener, tls, checker, measure)):
             yield
 
 
@@ -54,7 +55,7 @@ def _listen(address: str) -> socket.socket:
 
 
 async def _serve_when_asked(
-    listener: socket.socket, tls: ssl.SSLContext | None, cluster: ClusterDir, measure: Measure
+    listener: socket.socket, tls: ssl.SSLContext | None, checker: TokenChecker, measure: Measure
 ) -> None:
     loop, asked = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(listener.fileno(), asked.set)
@@ -64,4 +65,4 @@ async def _serve_when_asked(
         loop.remove_reader(listener.fileno())
     # Its libraries would add a quarter to the memory of a service that nobody scrapes.
     scrapes = await asyncio.to_thread(importlib.import_module, "ganger_common.rpc.scrapes")
-    await scrapes.serve(listener, tls, cluster.token_checker, measure)
+    await scrapes.serve(listener, tls, checker, measure)

@@ -1,72 +1,73 @@
-"""Revocations on their way from the nodes service to the other two."""
+"""Runs a service's core so that its callers are judged by the revocations that it has stored."""
 
-import asyncio
-from typing import NoReturn
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any, Protocol, TypeVar
 
-import grpc
+import structlog
 
-from ganger.config import ClientConfig
-from ganger.transport import bearer, open_channel
 from ganger.v1 import tokens_pb2, tokens_pb2_grpc
 from ganger_common.access.interceptor import Context, allow
+from ganger_common.access.revocation_mark import read_mark
 from ganger_common.access.token_checker import TokenChecker
+from ganger_common.config.cluster_dir import ClusterDir
+from ganger_common.core.interface import Core, Stored
+from ganger_common.core.revocations import Confirmed, KnownRevocations, Revoked
 from ganger_common.identity import Role
+from ganger_common.shell.shell import Shell, running_shell
+from ganger_common.storage.interface import Store
 
 SERVICE_NAME = "ganger.v1.RevocationsService"
-ANSWER_SECONDS = 5
-RETRY_SECONDS = 1
+
+log = structlog.get_logger()
+
+
+class ServiceCore(Core, Protocol):
+    @property
+    def revocations(self) -> KnownRevocations: ...
+
+
+S = TypeVar("S", bound=ServiceCore)
+
+
+@asynccontextmanager
+async def service_shell(
+    cluster: ClusterDir,
+    store: Store,
+    build: Callable[[Stored, float], S],
+    perform: Callable[[Any], None] = lambda effect: None,
+    confirmed: Callable[[], None] = lambda: None,
+) -> AsyncIterator[tuple[Shell[S], TokenChecker]]:
+    """As `running_shell`. `confirmed` is called when a peer has confirmed revocations."""
+    checker = TokenChecker(cluster.tokens, read_mark(cluster.directory) or 0)
+
+    def build_and_enforce(stored: Stored, now: float) -> S:
+        core = build(stored, now)
+        checker.enforce(core.revocations.times)
+        return core
+
+    def perform_any(effect: object) -> None:
+        if isinstance(effect, Revoked):
+            checker.enforce(effect.revocations)
+        elif isinstance(effect, Confirmed):
+            confirmed()
+        else:
+            perform(effect)
+
+    async with running_shell(store, build_and_enforce, perform_any) as shell:
+        if checker.is_behind:
+            log.warning("revocations were missed, so callers wait until another service sends them")
+        yield shell, checker
 
 
 class RevocationsServicer(tokens_pb2_grpc.RevocationsServiceServicer):
-    def __init__(self, checker: TokenChecker) -> None:
-        self._checker = checker
+    def __init__(self, shell: Shell[S]) -> None:
+        self._shell: Shell[Any] = shell
 
     @allow(Role.SERVICE)
     async def StoreRevocations(
         self, request: tokens_pb2.StoreRevocationsRequest, context: Context
     ) -> tokens_pb2.StoreRevocationsResponse:
-        await self._checker.revoke({each.subject: each.revoke_time for each in request.revocations})
+        heard = {each.subject: each.revoke_time for each in request.revocations}
+        await self._shell.write(lambda core, now: core.revocations.add(heard))
         return tokens_pb2.StoreRevocationsResponse()
-
-
-class Herald:
-    """Tells the other services of every revocation, until they have confirmed it."""
-
-    def __init__(self, checker: TokenChecker, config: ClientConfig) -> None:
-        self._checker = checker
-        self._config = config
-        self._addresses = {"scheduler": config.scheduler, "jobs": config.jobs}
-        self._confirmed: dict[str, dict[str, float]] = {name: {} for name in self._addresses}
-        self._owed = asyncio.Event()
-        self._owed.set()
-
-    async def announce(self) -> list[str]:
-        """Try once, and return the services that are still owed the news."""
-        told = await asyncio.gather(*map(self._tell, self._addresses))
-        unreached = [name for name, done in zip(self._addresses, told, strict=True) if not done]
-        if unreached:
-            self._owed.set()
-        return unreached
-
-    async def run(self) -> NoReturn:
-        while True:
-            await self._owed.wait()
-            self._owed.clear()
-            if await self.announce():
-                await asyncio.sleep(RETRY_SECONDS)
-
-    async def _tell(self, name: str) -> bool:
-        news = dict(self._checker.revocations)
-        if news == self._confirmed[name]:
-            return True
-        request = tokens_pb2.StoreRevocationsRequest()
-        for subject, revoke_time in news.items():
-            request.revocations.add(subject=subject, revoke_time=revoke_time)
-        try:
-            async with open_channel(self._config, self._addresses[name]) as channel:
-                store = tokens_pb2_grpc.RevocationsServiceStub(channel).StoreRevocations
-                await store(request, metadata=bearer(self._config), timeout=ANSWER_SECONDS)
-        except grpc.aio.AioRpcError:
-            return False
-        self._confirmed[name] = news
-        return True

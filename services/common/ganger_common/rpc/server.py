@@ -17,11 +17,13 @@ from ganger.errors import GangerError, Reason
 from ganger.transport import KEEPALIVE_OPTIONS, WINDOW_OPTIONS, require_loopback
 from ganger.v1 import tokens_pb2_grpc
 from ganger_common.access.interceptor import Guard
+from ganger_common.access.token_checker import TokenChecker
 from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.metrics import Samples
 from ganger_common.rpc import revocations
 from ganger_common.rpc.metrics_endpoint import serving_metrics
-from ganger_common.shell.shell import C, Shell
+from ganger_common.rpc.revocations import S
+from ganger_common.shell.shell import Shell
 
 STOP_GRACE_SECONDS = 1.0
 _SERVER_OPTIONS = [
@@ -57,10 +59,11 @@ class _Health(health.aio.HealthServicer):
 async def serving(
     cluster: ClusterDir,
     name: str,
-    shell: Shell[C],
+    shell: Shell[S],
+    checker: TokenChecker,
     services: Sequence[str],
     register: Callable[[grpc.aio.Server], None],
-    gauges: Callable[[C], Samples] = lambda core: (),
+    gauges: Callable[[S], Samples] = lambda core: (),
 ) -> AsyncIterator[None]:
     """Serve at the address of the service called `name`, with health and reflection.
 
@@ -70,11 +73,11 @@ async def serving(
     _allow_many_connections()
     limits = cluster.settings.limits
     options = [*_SERVER_OPTIONS, ("grpc.max_receive_message_length", limits.message_mib * 2**20)]
-    guard = Guard(cluster.token_checker, limits)
+    guard = Guard(checker, limits)
     server = grpc.aio.server(interceptors=[guard], options=options)
     register(server)
     if name != "nodes":
-        hearing = revocations.RevocationsServicer(cluster.token_checker)
+        hearing = revocations.RevocationsServicer(shell)
         tokens_pb2_grpc.add_RevocationsServiceServicer_to_server(hearing, server)
         services = [*services, revocations.SERVICE_NAME]
     checks = _Health(shell)
@@ -92,7 +95,7 @@ async def serving(
         return chain(own, shell.samples(), list(guard.counts.items()))
 
     try:
-        async with serving_metrics(cluster, cluster.service(name).metrics, measure):
+        async with serving_metrics(cluster, checker, cluster.service(name).metrics, measure):
             yield
     finally:
         await checks.enter_graceful_shutdown()

@@ -176,10 +176,14 @@ def require_sqlite() -> None:
         raise GangerError(Reason.WRONG_STATE, f"{needs}, and {has} without: {remedy}") from None
 
 
+def lock_file(path: Path) -> Path:
+    """A file of its own: closing any descriptor of the database would drop SQLite's locks."""
+    return path.with_suffix(".lock")
+
+
 def lock(path: Path, stack: ExitStack) -> None:
     """Keep other processes from opening a database as their store."""
-    # A file of its own: closing any descriptor of the database would drop SQLite's locks.
-    descriptor = os.open(path.with_suffix(".lock"), os.O_CREAT | os.O_RDWR, 0o600)
+    descriptor = os.open(lock_file(path), os.O_CREAT | os.O_RDWR, 0o600)
     stack.callback(os.close, descriptor)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -11,6 +11,7 @@ from ganger.v1 import demand_pb2, job_pb2, jobs_pb2
 from ganger_common.core.idempotency import Replies
 from ganger_common.core.interface import Link, Outbox, Stored
 from ganger_common.core.peers import Peers
+from ganger_common.core.revocations import KnownRevocations
 from ganger_common.core.timers import Timers
 from ganger_common.metrics import Samples
 from ganger_jobs.reconciler import metrics
@@ -46,10 +47,11 @@ class JobsCore:
         self.registry = Registry(stored, self.out, rules.unfinished_jobs_mib)
         self.queries = JobQueries(self.registry)
         self.replies = Replies(stored, self.out)
+        self.revocations = KnownRevocations(stored, self.out)
         self._rules = rules
         self._peers = Peers(stored, self.out)
         self._demands = SchedulerStream(self.registry, self._peers, self.out)
-        self._tasks = NodesStream(self.registry, self._peers, self.out)
+        self._tasks = NodesStream(self.registry, self._peers, self.revocations, self.out)
         self._watches = Watches(self.registry, self.out)
         self._timers: Timers[str] = Timers()
         self._unheard = [SCHEDULER, NODES]
@@ -78,6 +80,7 @@ class JobsCore:
             self._watches.close(link)
             return
         self._peers.drop(link)
+        self.revocations.closed(link)
         if self._side(link).link is link:
             self._side(link).link = None
 

@@ -12,6 +12,7 @@ from ganger.v1.stream_pb2 import Frame
 from ganger_common.core.idempotency import Replies
 from ganger_common.core.interface import Link, Outbox, Stored
 from ganger_common.core.peers import Peers
+from ganger_common.core.revocations import KnownRevocations
 from ganger_common.identity import Identity, Role
 from ganger_common.metrics import Samples
 from ganger_common.paging import fitting, page, page_size
@@ -27,6 +28,7 @@ from ganger_nodes.core.node import Node
 from ganger_nodes.core.owners import Owners
 from ganger_nodes.core.relay import Relay
 from ganger_nodes.core.runtimes import Runtimes
+from ganger_nodes.core.tokens import TokenList
 
 # The kinds of link. This service dials the scheduler; the others dial it.
 SCHEDULER, OWNER, AGENT, WATCH = "scheduler", "owner", "agent", "watch"
@@ -46,6 +48,8 @@ class NodesCore:
     ) -> None:
         """`own_addresses` are those of the head, by which the agents on it are known."""
         self.out = out = Outbox()
+        self.revocations = KnownRevocations(stored, out)
+        self.tokens = TokenList(stored, out, self.revocations)
         self._scheduler = Peers(stored, out)
         # Agents choose their own names, so they must not meet the pinned names of services.
         owner_peers, agent_peers = Peers(stored, out), Peers(Stored(stored.database_id), out)
@@ -53,7 +57,7 @@ class NodesCore:
         self._grants = grants = Grants(stored, out, inventory)
         relay = Relay(stored, out, inventory, grants, owner_peers, agent_peers, longest_grace, now)
         self._relay = relay
-        self._owners = Owners(out, owner_peers, relay, now)
+        self._owners = Owners(out, owner_peers, relay, self.revocations, now)
         self._watchers: list[Link] = []
         self._runtimes = Runtimes(out, inventory)
         liveness = Liveness(inventory, settings.lost_after_seconds, own_addresses)
@@ -69,6 +73,7 @@ class NodesCore:
             used_grants=self._relay.used_grants(),
             ended_grants=self._grants.ends(),
         )
+        self.revocations.share(link, snapshot)
         self.out.send(link, snapshot)
 
     def received(self, link: Link, update: Any, now: float) -> None:
@@ -88,6 +93,7 @@ class NodesCore:
             )
 
     def closed(self, link: Link, now: float) -> None:
+        self.revocations.closed(link)
         if link.kind == AGENT:
             self.agents.closed(link, now)
         elif link.kind == OWNER:
@@ -143,7 +149,7 @@ class NodesCore:
     def _take_grants(self, link: Link, update: GrantUpdate, now: float) -> None:
         if update.frame.snapshot:
             self._scheduler.admit(link, SCHEDULER, update.frame)
-        self._scheduler.name(link)
+        self.revocations.received(self._scheduler.name(link), update)
         concerned = self._grants.apply(update)
         if update.frame.snapshot:
             # A task's grant may have come and gone while the stream was down.

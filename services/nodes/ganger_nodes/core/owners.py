@@ -6,6 +6,7 @@ from ganger.v1 import task_pb2
 from ganger.v1.nodes_pb2 import TaskStates, TasksWanted
 from ganger_common.core.interface import Link, Outbox
 from ganger_common.core.peers import Peers
+from ganger_common.core.revocations import KnownRevocations
 from ganger_common.core.timers import Timers
 from ganger_common.identity import SERVICE_OWNER_PREFIX, Identity, Role
 from ganger_nodes.core.checks import check_task, check_text
@@ -16,10 +17,13 @@ ABSENT_CLIENT_SECONDS = 86400
 
 
 class Owners:
-    def __init__(self, out: Outbox, peers: Peers, relay: Relay, now: float) -> None:
+    def __init__(
+        self, out: Outbox, peers: Peers, relay: Relay, revocations: KnownRevocations, now: float
+    ) -> None:
         self._out = out
         self._peers = peers
         self._relay = relay
+        self._revocations = revocations
         self._absences: Timers[str] = Timers()
         for owner in relay.owners():
             self._went_away(owner, now)
@@ -35,6 +39,8 @@ class Owners:
             # First, so that what is left out makes room under the limits for what is new.
             for task_id in self._answer_snapshot(link, owner, update):
                 self._relay.remove(owner, task_id, now)
+        if caller.role is Role.SERVICE:
+            self._revocations.received(caller.user, update)
         for task in update.tasks:
             try:
                 self._admit(owner, caller, task)
@@ -80,7 +86,10 @@ class Owners:
         listed = {task.id for task in update.tasks}
         runs = self._relay.owned_by(owner)
         states = [run.status for run in runs if run.task.id in listed]
-        self._out.send(link, TaskStates(frame=self._peers.snapshot_frame(owner), tasks=states))
+        snapshot = TaskStates(frame=self._peers.snapshot_frame(owner), tasks=states)
+        if owner.startswith(SERVICE_OWNER_PREFIX):
+            self._revocations.share(link, snapshot)
+        self._out.send(link, snapshot)
         return [run.task.id for run in runs if run.task.id not in listed]
 
     def _went_away(self, owner: str, now: float) -> None:

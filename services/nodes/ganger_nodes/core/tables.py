@@ -1,11 +1,16 @@
 """The nodes service's database."""
 
 from ganger_common.core.interface import Table
+from ganger_common.core.revocations import REVOCATIONS
 from ganger_common.storage.interface import Schema
 
 NODES = Table("nodes", ("name", "overrides", "report", "agent", "agent_database", "epoch", "lost"))
 TASKS = Table("tasks", ("id", "owner", "wanted", "task", "assigned_grant", "status"))
 GRANT_ENDS = Table("grant_ends", ("grant_id", "slot_done"))
+TOKENS = Table(
+    "tokens",
+    ("id", "user", "role", "groups", "scope", "issue_time", "expire_time", "issuer", "request"),
+)
 
 _VERSION_1 = """
 CREATE TABLE nodes (
@@ -28,4 +33,19 @@ CREATE TABLE tasks (
 CREATE TABLE grant_ends (grant_id INTEGER PRIMARY KEY, slot_done INTEGER NOT NULL);
 """
 
-SCHEMA = Schema("nodes", [_VERSION_1], [NODES, TASKS, GRANT_ENDS])
+_VERSION_2 = """
+CREATE TABLE tokens (
+    id TEXT PRIMARY KEY,
+    user TEXT NOT NULL,
+    role TEXT NOT NULL,
+    groups TEXT NOT NULL,     -- As JSON
+    scope TEXT NOT NULL,
+    issue_time REAL NOT NULL,
+    expire_time INTEGER NOT NULL,
+    issuer TEXT NOT NULL,
+    request TEXT NOT NULL
+);
+CREATE TABLE revocations (subject TEXT PRIMARY KEY, revoke_time REAL NOT NULL);
+"""
+
+SCHEMA = Schema("nodes", [_VERSION_1, _VERSION_2], [NODES, TASKS, GRANT_ENDS, TOKENS, REVOCATIONS])

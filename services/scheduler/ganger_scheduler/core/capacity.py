@@ -9,6 +9,7 @@ from ganger.limits import MAX_GPUS
 from ganger.v1.scheduler_pb2 import CapacityUpdate, GrantEnd, NodeCapacity
 from ganger_common.core.interface import Link, Outbox, Stored
 from ganger_common.core.peers import Peers
+from ganger_common.core.revocations import KnownRevocations
 from ganger_common.demand_checks import is_amount
 from ganger_scheduler.core import convert
 from ganger_scheduler.core.faults import report
@@ -37,7 +38,9 @@ class Capacity:
         grants: Grants,
         ports: Ports,
         history: HistoryWriter,
+        revocations: KnownRevocations,
     ) -> None:
+        self._revocations = revocations
         self._history = history
         self._out = out
         self._engine = engine
@@ -86,7 +89,10 @@ class Capacity:
         if update.frame.snapshot:
             self._unread.clear()
             self.linked_time = now
-            self._out.send(link, self._grants.snapshot(NODES_PEER))
+            snapshot = self._grants.snapshot(NODES_PEER)
+            self._revocations.share(link, snapshot)
+            self._out.send(link, snapshot)
+        self._revocations.received(NODES_PEER, update)
         self._unread.append(update)
 
     def closed(self) -> None:

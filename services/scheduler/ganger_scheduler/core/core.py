@@ -11,6 +11,7 @@ from ganger.v1.demand_pb2 import Demand, DemandState, Explanation, Verdict
 from ganger_common.core.idempotency import Replies
 from ganger_common.core.interface import Link, Outbox, Stored
 from ganger_common.core.peers import Peers
+from ganger_common.core.revocations import KnownRevocations
 from ganger_common.identity import Identity, Role
 from ganger_common.metrics import Samples
 from ganger_common.paging import page_size
@@ -65,6 +66,7 @@ class SchedulerCore:
         self._owners_due = now + settings.redial_seconds
         self._admitted: set[Link] = set()
         self._replies = Replies(stored, out)
+        revocations = self.revocations = KnownRevocations(stored, out)
         peers = self._peers = Peers(stored, out)
         config, config_fault = stored_config(stored, out)
         engine = self._engine = Engine(config)
@@ -77,7 +79,9 @@ class SchedulerCore:
         demands = self._demands = Demands(stored, out, engine, history, longest_grace)
         demands.closed, unused = config_fault, settings.unused_grant_seconds
         grants = self._grants = Grants(stored, out, engine, peers, demands, ports, history, unused)
-        capacity = self._capacity = Capacity(stored, out, engine, peers, grants, ports, history)
+        capacity = self._capacity = Capacity(
+            stored, out, engine, peers, grants, ports, history, revocations
+        )
         learnt = self._learnt = Learnt(stored, out, engine)
         recovery = self._recovery = Recovery(
             out, engine, demands, grants, capacity, learnt, history
@@ -99,6 +103,7 @@ class SchedulerCore:
 
     def closed(self, link: Link, now: float) -> None:
         self._admitted.discard(link)
+        self.revocations.closed(link)
         peer = self._peers.drop(link)
         if peer == NODES_PEER:
             self._capacity.closed()

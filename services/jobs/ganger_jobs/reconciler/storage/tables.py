@@ -1,6 +1,7 @@
 """The jobs service's database. Only jobs that still have work to do are read at start-up."""
 
 from ganger_common.core.interface import Table
+from ganger_common.core.revocations import REVOCATIONS
 from ganger_common.storage.interface import Schema
 
 JOBS = Table(
@@ -65,6 +66,12 @@ CREATE TABLE replicas (
 CREATE TABLE tasks (id TEXT PRIMARY KEY, task BLOB NOT NULL);
 """
 
+_SECOND = """
+CREATE TABLE revocations (subject TEXT PRIMARY KEY, revoke_time REAL NOT NULL);
+"""
+
 SCHEMA = Schema(
-    "jobs", [_FIRST], [JOBS, MANIFESTS, HISTORIES, COUNTERS, SPECS, LIVE_JOBS, REPLICAS, TASKS]
+    "jobs",
+    [_FIRST, _SECOND],
+    [JOBS, MANIFESTS, HISTORIES, COUNTERS, SPECS, LIVE_JOBS, REPLICAS, TASKS, REVOCATIONS],
 )

@@ -4,6 +4,7 @@ from ganger.limits import MAX_TASK_BYTES
 from ganger.v1 import nodes_pb2, task_pb2
 from ganger_common.core.interface import Link, Outbox
 from ganger_common.core.peers import Peers
+from ganger_common.core.revocations import KnownRevocations
 from ganger_jobs.reconciler.model.job import Job
 from ganger_jobs.reconciler.model.replica import Replica
 from ganger_jobs.reconciler.storage.registry import Registry
@@ -16,9 +17,12 @@ _MOST_SENT = MAX_TASK_BYTES + 2**16
 
 
 class NodesStream:
-    def __init__(self, registry: Registry, peers: Peers, out: Outbox) -> None:
+    def __init__(
+        self, registry: Registry, peers: Peers, revocations: KnownRevocations, out: Outbox
+    ) -> None:
         self._registry = registry
         self._peers = peers
+        self._revocations = revocations
         self._out = out
         self.link: Link | None = None
         self._owners: dict[str, tuple[Job, Replica]] = {
@@ -37,6 +41,7 @@ class NodesStream:
                 self._registry.touch(job)
         snapshot = nodes_pb2.TasksWanted(frame=self._peers.snapshot_frame(NODES), owner=OWNER)
         snapshot.tasks.extend(each.task for _, each in self._owners.values() if each.task)
+        self._revocations.share(link, snapshot)
         self._out.send(link, snapshot)
 
     def announce(self, job: Job) -> None:
@@ -53,6 +58,7 @@ class NodesStream:
         job.unsent.clear()
 
     def receive(self, update: nodes_pb2.TaskStates, now: float) -> None:
+        self._revocations.received(NODES, update)
         for status in update.tasks:
             if owner := self._owners.get(status.task_id):
                 job, replica = owner

@@ -1,6 +1,7 @@
 """What the scheduler keeps on disk. A `body` is the protobuf message of the row's kind."""
 
 from ganger_common.core.interface import Stored, Table
+from ganger_common.core.revocations import REVOCATIONS
 from ganger_common.storage.interface import Schema
 from ganger_scheduler.queues import upgrade_stored_text
 
@@ -120,10 +121,14 @@ ALTER TABLE grants ADD COLUMN decided_at_grant INTEGER NOT NULL DEFAULT 0;
 CREATE TABLE learnt (key TEXT PRIMARY KEY, value BLOB NOT NULL);
 """
 
+_VERSION_5 = """
+CREATE TABLE revocations (subject TEXT PRIMARY KEY, revoke_time REAL NOT NULL);
+"""
+
 SCHEMA = Schema(
     "scheduler",
-    [_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4],
-    [COUNTERS, QUEUE_FILE, NODES, DEMANDS, SLOTS, GRANTS, ABSENCES, LEARNT, *HISTORY],
+    [_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5],
+    [COUNTERS, QUEUE_FILE, NODES, DEMANDS, SLOTS, GRANTS, ABSENCES, LEARNT, REVOCATIONS, *HISTORY],
     functions=[upgrade_stored_text],
 )
 
