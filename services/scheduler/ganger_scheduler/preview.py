@@ -3,7 +3,6 @@
 It touches nothing of the core's, so it can run in a thread.
 """
 
-import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,7 +18,7 @@ from ganger_scheduler.core import convert
 from ganger_scheduler.core.configuration import read_config
 from ganger_scheduler.core.demands import DemandRecord
 from ganger_scheduler.core.snapshot import Snapshot
-from ganger_scheduler.engine import Decisions, Engine, Grant, GrantState, Node, StopCause
+from ganger_scheduler.engine import Engine, Grant, GrantState, Node, StopCause
 from ganger_scheduler.engine.lookahead.clone import EngineClone
 from ganger_scheduler.engine.recovery.learnt import in_order
 
@@ -38,74 +37,33 @@ class _Event(NamedTuple):
 
 
 class _Future:
-    """Plays the owners and the nodes: work ends at its time limit, and a victim when killed."""
+    """The starts and evictions of one engine's run ahead."""
 
-    def __init__(
-        self, engine: Engine, snapshot: Snapshot, records: Mapping[str, DemandRecord]
-    ) -> None:
+    def __init__(self, engine: Engine, now: float) -> None:
         self.engine = engine
+        self.run = engine.run_ahead(now)
         self.events: defaultdict[_Event, list[Grant]] = defaultdict(list)
         self.observed: list[str] = []
-        self.next_time = snapshot.now
-        self._records = records
-        self._stopping: list[tuple[float, int]] = []
-        self._marked: dict[int, Grant] = {}
-        self._held: Counter[str] = Counter()
-        self._limits: list[tuple[float, str]] = []
-        self._limit_of: dict[str, float] = {}
-        for grant in snapshot.grants:
-            self._hold(grant)
-            self._follow(grant, snapshot.now)
 
     @property
     def is_settling(self) -> bool:
         """Some room is on its way from a victim to whoever gets it."""
-        causes = (grant.stop.cause for grant in self._marked.values() if grant.stop)
-        return bool(self._stopping) or StopCause.PREEMPTED in causes
+        causes = (stop.cause for stop in self.run.marked.values())
+        return self.run.has_stopping_tasks or StopCause.PREEMPTED in causes
 
     @property
     def notices(self) -> dict[int, float]:
         """When each marked grant is to be revoked."""
-        return {id: each.stop.kill_time or 0 for id, each in self._marked.items() if each.stop}
+        return {id: stop.kill_time or 0 for id, stop in self.run.marked.items()}
 
-    def step(self, now: float) -> None:
-        while self._stopping and self._stopping[0][0] <= now:
-            self.engine.end_grant(heapq.heappop(self._stopping)[1])
-        while self._limits and self._limits[0][0] <= now:
-            time, key = heapq.heappop(self._limits)
-            if self._held[key] and self._limit_of[key] == time:
-                self.engine.remove_demand(key)
-        decisions = self.engine.advance(now)
-        self._take(decisions, now)
-        times = [heap[0][0] for heap in (self._stopping, self._limits) if heap]
-        wake = math.inf if decisions.next_time is None else decisions.next_time
-        self.next_time = max(now, min([wake, *times]))
-
-    def _take(self, decisions: Decisions, now: float) -> None:
+    def step(self) -> None:
+        now, decisions = self.run.next_time, self.run.step()
         self.observed += decisions.observed
-        for grant in decisions.removed:
-            self._held[grant.demand_id] -= 1
         for grant in decisions.granted:
-            self._hold(grant)
             self.events[_Event(now, True, int(grant.demand_id))].append(grant)
         for grant in decisions.changed:
-            self._follow(grant, now)
             if grant.state is GrantState.REVOKED and grant.stop and grant.stop.cause in _EVICTIONS:
                 self.events[_Event(now, False, int(grant.demand_id))].append(grant)
-
-    def _hold(self, grant: Grant) -> None:
-        key, record = grant.demand_id, self._records.get(grant.demand_id)
-        if not self._held[key] and record and record.body.HasField("time_limit_seconds"):
-            self._limit_of[key] = grant.create_time + record.body.time_limit_seconds
-            heapq.heappush(self._limits, (self._limit_of[key], key))
-        self._held[key] += 1
-
-    def _follow(self, grant: Grant, now: float) -> None:
-        self._marked.pop(grant.id, None)
-        if grant.state is GrantState.MARKED:
-            self._marked[grant.id] = grant
-        elif grant.stop:
-            heapq.heappush(self._stopping, (grant.stop.kill_time or now, grant.id))
 
 
 def preview(
@@ -116,12 +74,12 @@ def preview(
     resized = [_resized(nodes[size.name], size) for size in request.nodes if size.name in nodes]
     records = {record.key: record for record in snapshot.accepted()}
     copy = frozen.thaw if frozen else partial(_rebuilt, snapshot, nodes)
-    changed = _Future(copy(), snapshot, records)
+    changed = _Future(copy(), snapshot.now)
     if config is not None:
         changed.engine.reconfigure(config)
     for node in resized:
         changed.engine.put_node(node)
-    unchanged = _Future(copy(), snapshot, records)
+    unchanged = _Future(copy(), snapshot.now)
     end_time, played_out = _play(changed, unchanged, snapshot.now)
 
     warnings = []
@@ -157,6 +115,7 @@ def preview(
 
 
 def _rebuilt(snapshot: Snapshot, nodes: Mapping[str, Node]) -> Engine:
+    """A restart from the snapshot, where making a clone would hold up scheduling."""
     engine = Engine(snapshot.config)
     for name in in_order(nodes, snapshot.learnt):
         engine.put_node(nodes[name])
@@ -187,9 +146,9 @@ def _play(changed: _Future, unchanged: _Future, now: float) -> tuple[float, bool
     soon = now + NEAR_SECONDS
     for _ in range(MAX_STEPS):
         for future in futures:
-            if future.next_time <= now:
-                future.step(now)
-        next_time = min(future.next_time for future in futures)
+            if future.run.next_time <= now:
+                future.step()
+        next_time = min(future.run.next_time for future in futures)
         goes_on = next_time <= max(now, all_ripe) or _is_under_way(changed, unchanged, soon)
         if next_time == math.inf or not goes_on:
             return now, True

@@ -57,7 +57,7 @@ def estimates(world):
     }
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(32))
 def test_every_estimate_comes_true_through_queues_limits_backfill_and_preemption(seed):
     world = busy_cluster(seed, [300, 500, 1100])
     said = estimates(world)
@@ -66,7 +66,7 @@ def test_every_estimate_comes_true_through_queues_limits_backfill_and_preemption
     assert said == {name: starts[name] for name in said}
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(32))
 def test_no_estimate_is_given_just_where_work_with_no_time_limit_is_in_the_way(seed):
     world = busy_cluster(seed, [300, 500, 1100, None])
     said = estimates(world)
@@ -87,6 +87,13 @@ def test_an_estimate_follows_a_change():
     assert estimates(world) == {"second": 100, "third": 200}
     world.finish("second")
     assert estimates(world) == {"third": 100}
+
+
+def test_a_job_keeps_its_room_for_the_grace_that_it_asked_for():
+    world = Timed(nodes=[node("n")])
+    world.submit("saves", gpu=8, time_limit=100, grace=40)
+    world.submit("next", gpu=8)
+    assert estimates(world) == {"next": 140}
 
 
 def long_line():

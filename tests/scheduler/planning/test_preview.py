@@ -113,6 +113,25 @@ def test_a_job_whose_time_limit_comes_first_is_not_evicted(full):
     assert not foresee(full, nodes=[node(vcores=8, gpus=2, overcommit_time=1400)]).caused
 
 
+@pytest.mark.parametrize(("grace", "start"), [(0, 1060), (30, 1090)])
+def test_room_comes_free_after_a_time_limit_and_the_grace_that_the_job_asked_for(grace, start):
+    world = World("queues: {a: {min_run_time: 2m}}", node(vcores=8, gpus=2))
+    world.submit("old", "a", gpu=2, time_limit_seconds=60, scheduling={"grace_seconds": grace})
+    world.submit("next", "a", gpu=2)
+    found = foresee(world, nodes=[node(vcores=9, gpus=2)])
+    assert events(found.regardless) == {("next", "start", start): 1}
+
+
+def test_a_time_limit_counts_from_the_start_of_the_run_and_not_of_its_oldest_task():
+    world = World("queues: {a: {min_run_time: 2m}}", node(vcores=8, gpus=2))
+    world.submit("elastic", "a", count=3, minimum=1, seconds=50, time_limit_seconds=80)
+    world.left["elastic", 0] = 20
+    world.wait(55)
+    world.submit("next", "a", gpu=2)
+    found = foresee(world, nodes=[node(vcores=9, gpus=2)])
+    assert events(found.regardless) == {("next", "start", 1080): 1}
+
+
 def test_an_eviction_waits_for_the_minimum_run_time(full):
     full.submit("claimant", "b", gpu=2)
     full.events.clear()

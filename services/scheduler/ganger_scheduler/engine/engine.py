@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from pkgutil import resolve_name
+from typing import Self
 
 from ganger.errors import GangerError, Reason
 from ganger_scheduler import policies
@@ -13,7 +14,9 @@ from ganger_scheduler.engine.cycle.cycle import Cycle
 from ganger_scheduler.engine.explain.queue_status import snapshot
 from ganger_scheduler.engine.explain.reasons import explain
 from ganger_scheduler.engine.inputs import Demand, Node
+from ganger_scheduler.engine.lookahead.clone import EngineClone
 from ganger_scheduler.engine.lookahead.projection import Projector
+from ganger_scheduler.engine.lookahead.run_ahead import RunAhead
 from ganger_scheduler.engine.outputs import (
     Decisions,
     Explanation,
@@ -57,7 +60,7 @@ class Engine:
         self._cluster = ClusterState(config, _named_policies(), signal_victims)
         self._demands = DemandChanges(self._cluster)
         self._cycle = Cycle(self._cluster, self._demands)
-        self._projector = Projector(self._cluster)
+        self._projector = Projector(self._cluster, self._run_clone_ahead)
         self._cleanup = Cleanup(self._cluster, self._demands)
 
     def reset(self) -> Decisions:
@@ -197,6 +200,17 @@ class Engine:
             raise GangerError(Reason.NOT_FOUND, f"there is no demand {demand_id}")
         projector = self._projector if outlook else None
         return explain(self._cluster, self._cluster.jobs[demand_id], projector)
+
+    def clone(self) -> EngineClone[Self]:
+        """The engine as it is now. Each `thaw` of it is an engine that decides as this would."""
+        return EngineClone(self)
+
+    def run_ahead(self, now: float) -> RunAhead:
+        """Play the future from `now`. Its steps change this engine, so ask it of a clone."""
+        return RunAhead(self._cluster, self._demands, self._cycle, now)
+
+    def _run_clone_ahead(self) -> RunAhead:
+        return self.clone().thaw().run_ahead(self._cluster.now)
 
     def queues(self) -> list[QueueStatus]:
         """Every queue, parents first, with the killable ledger."""

@@ -1,23 +1,31 @@
-"""An exact copy of an engine, for a dry run. A restored one would first recheck all that waits."""
+"""An exact copy of an engine, for start estimates and dry runs.
+
+A restored engine is not one: it first goes over all that waits, and may then decide otherwise.
+"""
 
 import io
 import pickle
-from enum import Enum
 from functools import cache
 from typing import Any, Generic, TypeVar
 
 from ganger_scheduler.engine.inputs import Demand, Node, Request
 from ganger_scheduler.engine.outputs import Grant, Verdict
+from ganger_scheduler.engine.resources.shapes import PlacementUnit, Shape
+from ganger_scheduler.queues import Queue, QueueConfig
 
 T = TypeVar("T")
 _OBJECTS_PER_BATCH = 200
+_SHARED = frozenset(
+    {Demand, Request, Node, Grant, Verdict, Shape, PlacementUnit, Queue, QueueConfig}
+)
+"""These never change, so sharing them saves time. Whatever is not listed is copied."""
 
 
 class EngineClone(Generic[T]):
     """Takes as long to make as the engine is large. Thawing it may be left to a thread.
 
     Plain pickling would follow tasks, jobs and nodes through each other until the stack ran
-    out. So each of the engine's objects is first written blank, and filled in a later batch.
+    out. So each plain object is first written blank, and filled in a later batch.
     """
 
     def __init__(self, original: T) -> None:
@@ -38,7 +46,7 @@ class EngineClone(Generic[T]):
                 # An object with slots gives them apart from its other attributes.
                 for attributes in state if isinstance(state, tuple) else [state]:
                     for name, value in (attributes or {}).items():
-                        object.__setattr__(blank, name, value)
+                        setattr(blank, name, value)
         return copy
 
 
@@ -50,12 +58,12 @@ class _Freezer(pickle.Pickler):
 
     def reducer_override(self, thing: Any) -> Any:
         kind: type = type(thing)
-        if _never_changes(kind):
+        if kind in _SHARED:
             self.shared.append(thing)
             return _shared, (len(self.shared) - 1,)
-        if _is_engine_object(kind):
+        if _is_plain_object(kind):
             self.blanks.append(thing)
-            return _blank, (kind,)
+            return object.__new__, (kind,)
         return NotImplemented
 
 
@@ -74,19 +82,7 @@ def _shared(index: int) -> Any:
     raise AssertionError("the thawer puts its own look-up in this one's place")
 
 
-def _blank(kind: type) -> Any:
-    return object.__new__(kind)
-
-
 @cache
-def _never_changes(kind: type) -> bool:
-    if kind.__module__.startswith("ganger_scheduler.queues") or issubclass(kind, Enum):
-        return True
-    return kind in (Demand, Request, Node, Grant, Verdict)
-
-
-@cache
-def _is_engine_object(kind: type) -> bool:
-    """One that is compared by value must be whole before it is used as a key."""
-    hashing: object = kind.__hash__
-    return kind.__module__.startswith("ganger_scheduler.engine") and hashing is object.__hash__
+def _is_plain_object(kind: type) -> bool:
+    """Whether it can start blank. One that is compared by value must be whole to be a key."""
+    return all(getattr(kind, name) is getattr(object, name) for name in ("__new__", "__hash__"))

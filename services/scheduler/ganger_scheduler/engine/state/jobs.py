@@ -182,6 +182,12 @@ class Job:
         limit = self.demand.time_limit
         return None if limit is None else limit + self.demand.scheduling.grace_seconds
 
+    def stop_time(self) -> float:
+        """When the current run is told to stop at the latest."""
+        if self.keeps_time_limit:
+            return self.run_since + (self.demand.time_limit or 0)
+        return self.expiry
+
     def end_time(self) -> float:
         """When the current run is over at the latest."""
         if self.keeps_time_limit:

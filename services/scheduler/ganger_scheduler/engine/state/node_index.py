@@ -74,6 +74,10 @@ class NodeIndex:
     def __len__(self) -> int:
         return len(self._ids)
 
+    def __getstate__(self) -> dict[str, object]:
+        """A clone works fits out again as it needs them, which is quicker than copying them."""
+        return vars(self) | {"_fits": {}, "_surveys": {}, "_survey": None}
+
     def covers(self, node: SchedulerNode) -> bool:
         """Whether the arrays are laid out for a node of this size."""
         return all(amount <= self.table.largest.get(name, 0) for name, amount in node.size.items())
