@@ -27,6 +27,7 @@ def rules(form: Any) -> CoreSchema:
     """A type as pydantic's core validates it.
 
     Pydantic would work this out, but importing it takes as long as the rest of the command's start.
+    msgspec would not name the key of a bad entry in a mapping, nor take `rack: 1` as a name.
     """
     origin, parts = get_origin(form), get_args(form)
     if is_typeddict(form):

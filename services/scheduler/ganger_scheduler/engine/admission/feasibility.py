@@ -142,7 +142,7 @@ def _too_few_nodes(cluster: ClusterState, shape: Shape, number: int) -> Explanat
     ]:
         ways.append(f"ask for a partition that could hold it ({listed(others)})")
     if not any(node.spec.schedulable for node in nodes):
-        where = on(shape.partition) or " on the default partition" * bool(others)
+        where = on(shape.partition) or (" on the default partition" if others else "")
         remedy = ", or ".join([*ways, "start an agent: see `ganger doctor`"])
         return Explanation(Why.NO_NODES, f"no node is in service{where}", remedy)
     fit = sum(partition.capacity_when_empty(shape) for partition in partitions)
@@ -152,9 +152,10 @@ def _too_few_nodes(cluster: ClusterState, shape: Shape, number: int) -> Explanat
         ways += [f"ask for at most {count(fit, 'such task')}", "add nodes"]
     else:
         holds = f"no node{on(shape.partition)} could ever hold one"
-        too_large = any(fault.startswith("short of") for fault in found.faults)
-        ways += ["ask for less in each task"] * too_large
-        ways += ["let it run on other nodes"] * any(map(_is_choice, found.faults))
+        if any(fault.startswith("short of") for fault in found.faults):
+            ways.append("ask for less in each task")
+        if any(map(_is_choice, found.faults)):
+            ways.append("let it run on other nodes")
         ways.append("add a node that would hold one")
     message = f"it needs {tasks(shape, number)}, and {holds}"
     if set(found.faults) != {"with room"}:

@@ -17,7 +17,7 @@ def listed(names: Iterable[str], *, counted: bool = True) -> str:
     distinct = list(dict.fromkeys(names))
     more = len(distinct) - MAX_NAMES
     rest = f" and {more:,} more" if counted else " and others"
-    return ", ".join(distinct[:MAX_NAMES]) + rest * (more > 0)
+    return ", ".join(distinct[:MAX_NAMES]) + (rest if more > 0 else "")
 
 
 def on(partition_name: str) -> str:
@@ -25,4 +25,5 @@ def on(partition_name: str) -> str:
 
 
 def tasks(shape: Shape, number: int) -> str:
-    return f"{count(number, 'task')} of {describe(shape.ask)}" + " at once" * (number > 1)
+    words = f"{count(number, 'task')} of {describe(shape.ask)}"
+    return f"{words} at once" if number > 1 else words

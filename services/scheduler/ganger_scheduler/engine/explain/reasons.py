@@ -141,7 +141,8 @@ def _no_room(cluster: ClusterState, entry: WaitEntry) -> Explanation:
         kinds = listed(tasks(shape, n).removesuffix(" at once") for shape, n in unit.members)
         message = f"it needs {kinds} at once, and each kind would fit alone, but not all together"
     note, other_remedy = _why_no_eviction(cluster, entry)
-    remedy += f", or {other_remedy}" * bool(other_remedy)
+    if other_remedy:
+        remedy += f", or {other_remedy}"
     return Explanation(Why.NO_ROOM, f"{message}; {note}", remedy, nodes=faults)
 
 
@@ -165,7 +166,10 @@ def _why_no_eviction(cluster: ClusterState, entry: WaitEntry) -> tuple[str, str]
                 )
                 rivals = wait_class.stage is Stage.NEW and any(o.queue == job.queue for o in others)
                 inside = rivals and preempts_inside(cluster, leaf)
-                return note, "give it a higher priority than its queue's running jobs" * inside
+                return (
+                    note,
+                    "give it a higher priority than its queue's running jobs" if inside else "",
+                )
     entitled = f"queue {job.queue} is within its guarantee, but"
     queues = cluster.config.queues
     for other in others:
@@ -189,13 +193,14 @@ def _limit(job: Job, limit: Obstacle) -> Explanation:
         holder, what = f"{job.user} holds", f"the user limit of queue {path}"
         key = "`user_limit_factor`"
         if limit.account.splits_users:
-            key = "`min_user_limit`" + f" or {key}" * bool(limit.account.queue.user_limit_factor)
+            has_factor = limit.account.queue.user_limit_factor
+            key = f"`min_user_limit` or {key}" if has_factor else "`min_user_limit`"
     elif limit.why is Why.COORDINATOR_LIMIT:
         holder, what = f"the coordinators of queue {path} hold", "their limit"
         key = "`max_coordinator_share`"
     else:
         holder, what, key = f"queue {path} holds", "its maximum", "`maximum`"
-    used, user = limit.usage.peak(name), job.user * (limit.why is Why.USER_LIMIT)
+    used, user = limit.usage.peak(name), job.user if limit.why is Why.USER_LIMIT else ""
     excess = max(used + limit.asked - limit.limit, 0)
     return Explanation(
         limit.why,
@@ -219,7 +224,7 @@ def _parallel(cluster: ClusterState, job: Job, limit: Obstacle) -> Explanation:
         figures = Limit("", job.user, "", "", cluster.active_for[job.user], 1, limit.limit)
     message = f"{whose} may run {count(limit.limit, 'job')} at once, and runs {figures.used:,}"
     ends = count(int(figures.used) - limit.limit + 1, "job")
-    remedy = f"wait for {ends} to end, or " * bool(limit.limit) + f"raise {key}"
+    remedy = f"wait for {ends} to end, or raise {key}" if limit.limit else f"raise {key}"
     return Explanation(Why.PARALLEL_LIMIT, message, remedy, limit=figures)
 
 

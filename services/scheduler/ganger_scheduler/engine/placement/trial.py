@@ -21,8 +21,9 @@ from ganger_scheduler.engine.state.obstacles import Obstacle
 class Trial:
     """A trial starts from the room that there will be once present claims are met.
 
-    Nodes are copied as they are touched. The real accounts are changed, so that limits and
-    eviction scopes read them as usual, and are put back when the `with` block ends.
+    It changes live state: nodes are copied as they are touched, but the real accounts and slot
+    groups are altered, so that limits and eviction scopes read them as usual. Use it only in a
+    `with` block, whose end puts them back, also after an exception.
     """
 
     def __init__(self, cluster: ClusterState, job: Job, unit: PlacementUnit) -> None:
