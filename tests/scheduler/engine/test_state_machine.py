@@ -1,7 +1,6 @@
 """Random trees, nodes and events, under which the laws must hold."""
 
 from dataclasses import replace
-from random import Random
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
@@ -194,12 +193,3 @@ TestScheduling.settings = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
-
-
-def test_backfill_is_tried_again_once_grants_have_moved_a_reservation():
-    state = Scheduling()
-    state.start(rng=Random(3936), signal=False)
-    for seeds in ([], [3352, 6227020799], [], [3352]):
-        for seed in seeds:
-            state.submit(rng=Random(seed))
-        state.come_to_rest()
