@@ -202,7 +202,7 @@ class SchedulerCore:
         """A snapshot, and the engine as it is unless copying that would take too long."""
         snapshot = self.snapshot(now)
         size = len(snapshot.demand_fields) + len(snapshot.grants) + len(snapshot.nodes)
-        return snapshot, EngineClone(self._engine) if size <= MAX_FROZEN else None
+        return snapshot, self._engine.clone() if size <= MAX_FROZEN else None
 
     def check_demands(
         self, caller: Identity, request: pb.CheckDemandsRequest, now: float
