@@ -24,8 +24,8 @@ from ganger_jobs.site_file import SiteFile
 MAX_WARNINGS = 100
 _INLINE_BYTES = 8192
 """A larger request is read in a thread. For a small one the hand-over would cost more."""
-_MAY_EXPAND = re.compile(r"&[\w-]+\s|replicas\W{1,9}\d{3}")
-"""An anchor, or hundreds of replicas: a few words that may stand for much."""
+_MAY_EXPAND = re.compile(r"&[\w-]+\s|replicas\W{1,9}\d{3}|runtimeRef")
+"""An anchor, hundreds of replicas or a training runtime: a few words that may stand for much."""
 _METHOD, _Response = "SubmitJobs", jobs_pb2.SubmitJobsResponse
 _SCHEDULER_AWAY = (
     "the scheduler does not answer, so the queue has not been checked: "

@@ -10,6 +10,7 @@ from ganger.runtimes import Runtime
 from ganger_common.documents import load_documents
 from ganger_jobs.documents.fields import Fields, Notes
 from ganger_jobs.documents.resources import in_ganger_units, read_amounts
+from ganger_jobs.documents.training_runtimes import RuntimeKey, TrainingRuntime, add_runtime
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Site:
     namespaces: dict[str, Namespace] = field(default_factory=dict)
     host_addressing: bool = False
     """Pods share their node's network and get granted ports, so they need no DNS."""
+    training_runtimes: dict[RuntimeKey, TrainingRuntime] = field(default_factory=dict)
     exposure: str = field(default="", compare=False)
     """If other users can read the file and that cannot be mended: what to do about it."""
 
@@ -106,6 +108,7 @@ def read_site(text: str, source: str) -> Site:
         runtimes=_runtimes(root),
         namespaces={name: _namespace(entry) for name, entry in namespaces.items()},
         host_addressing=root.child("kubernetes").choice("addressing", ["dns", "host"]) == "host",
+        training_runtimes=_training_runtimes(root),
     )
     notes.refuse_unread()
     return site
@@ -128,6 +131,15 @@ def _runtimes(root: Fields) -> tuple[Runtime, ...]:
     if unknown := [name for name in names if name not in tuple(Runtime)]:
         raise root.error(f"{unknown[0]!r:.60} is not one of {', '.join(Runtime)}", "runtimes")
     return tuple(dict.fromkeys(map(Runtime, names)))
+
+
+def _training_runtimes(root: Fields) -> dict[RuntimeKey, TrainingRuntime]:
+    found: dict[RuntimeKey, TrainingRuntime] = {}
+    for document in root.children("trainingRuntimes"):
+        if not add_runtime(found, document):
+            raise document.error("must be ClusterTrainingRuntime or TrainingRuntime", "kind")
+        document.skip_all()  # The rest is read with each job that uses it.
+    return found
 
 
 def _namespace(entry: Fields) -> Namespace:

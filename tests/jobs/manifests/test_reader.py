@@ -200,7 +200,7 @@ BIG = {
         ([SERVICE], "Service 'etcd' is not a training job"),
         (["just words"], "job.yaml: must be a mapping of fields"),
         ([manifest(), manifest() | {"kind": "TfJobs"}], "document 2: kind: unknown kind 'TfJobs'"),
-        ([manifest() | {"apiVersion": "kubeflow.org/v1beta1"}], "use kubeflow.org/v1"),
+        ([manifest() | {"apiVersion": "kubeflow.org/v3"}], "use kubeflow.org/v1"),
         ([manifest(), manifest()], "document 2: metadata.name: another job here is named 'j'"),
         ([manifest(name="1-job")], "metadata.name: '1-job' is not a valid name"),
         ([manifest(name="my.job")], "metadata.name: 'my.job' is not a valid name"),

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from ganger.errors import GangerError, Reason
 from ganger.system.spelling import likely
+from ganger_jobs.documents.assembled import Assembled, Place
 from ganger_jobs.documents.ignored import is_harmless, why_refused
 
 MAX_INTEGER = 2**31 - 1
@@ -28,26 +29,27 @@ class Notes:
         self.to_run = to_run
         self.warnings: list[str] = []
         self.opened: list[Fields] = []
-        self.reported: set[str] = set()
-        """The paths of unknown fields, of which enough has been said."""
+        self.reported: set[Place] = set()
+        """The places of unknown fields, of which enough has been said."""
 
     def finish(self) -> list[str]:
         """All the warnings, of which the last names the harmless fields that had no effect."""
-        unread: list[str] = []
+        unread: dict[Place, None] = {}
         for fields, key in self._unread():
-            if fields.path_to(key) in self.reported:
+            if fields.place_of(key) in self.reported:
                 continue
             if not is_harmless(key, fields.path):
                 fields.obstacle(why_refused(key), key)
             elif len(unread) < _MAX_NAMED:
-                unread.append(fields.path_to(key))
+                unread[fields.place_of(key)] = None
             elif len(unread) == _MAX_NAMED:
-                unread.append("and more")
+                unread[Place(fields.source, "and more")] = None
         warnings = list(dict.fromkeys(self.warnings))
         if len(warnings) > _MAX_NAMED:
             warnings[_MAX_NAMED:] = [f"{self.source}: {len(warnings) - _MAX_NAMED:,} more warnings"]
-        if unread:
-            warnings.append(f"{self.source}: no effect here: {', '.join(unread)}")
+        for source in dict.fromkeys(place.source for place in unread):
+            paths = (place.path for place in unread if place.source == source)
+            warnings.append(f"{source}: no effect here: {', '.join(paths)}")
         return warnings
 
     def refuse_unread(self) -> None:
@@ -64,8 +66,14 @@ class Notes:
 class Fields:
     """One mapping in a document. A field that is null counts as absent."""
 
-    def __init__(self, data: Any, path: str, notes: Notes) -> None:
-        self.path = path
+    def __init__(
+        self, data: Any, path: str, notes: Notes, source: str = "", parent: "Fields | None" = None
+    ) -> None:
+        """`source` is the document that it was written in, if not that of `notes`."""
+        self.source, self.path = source or notes.source, path
+        if isinstance(data, Assembled):
+            self.source, self.path = data.place
+        self._lineage: tuple[Fields, ...] = (*parent._lineage, parent) if parent else ()
         self.notes = notes
         if not isinstance(data, dict):
             raise self.error(f"must be a mapping of fields, not {_shown(data)}")
@@ -75,8 +83,15 @@ class Fields:
         if data:
             notes.opened.append(self)
 
+    def place_of(self, key: str = "") -> Place:
+        if key and isinstance(self.data, Assembled):
+            source, path = self.data.place_of(key)
+        else:
+            source, path = Place(self.source, self.path).at(key)
+        return Place(source, path[:_MAX_PATH_SHOWN])
+
     def path_to(self, key: str) -> str:
-        return (f"{self.path}.{key}" if self.path and key else self.path or key)[:_MAX_PATH_SHOWN]
+        return self.place_of(key).path
 
     def error(
         self, message: str, key: str = "", *, error_type: type[GangerError] = GangerError
@@ -108,7 +123,7 @@ class Fields:
     def skip_all(self) -> None:
         """All that is within is passed on whole, so none of it is without effect."""
         for fields in self.notes.opened:
-            if fields is self or fields.path.startswith(f"{self.path}."):
+            if fields is self or self in fields._lineage:
                 fields.skip(*fields.data)
 
     def raw(self, key: str, *, required: bool = False) -> Any:
@@ -184,13 +199,14 @@ class Fields:
         value = self.raw(key, required=required)
         if key not in self._children:
             data = {} if value is None else value
-            self._children[key] = Fields(data, self.path_to(key), self.notes)
+            source, path = self.place_of(key)
+            self._children[key] = Fields(data, path, self.notes, source, self)
         return self._children[key]
 
     def children(self, key: str, *, required: bool = False) -> list["Fields"]:
         self.raw(key, required=required)
-        path, items = self.path_to(key), enumerate(self._list(key))
-        return [Fields(item, f"{path}[{index}]", self.notes) for index, item in items]
+        (source, path), items = self.place_of(key), enumerate(self._list(key))
+        return [Fields(item, f"{path}[{n}]", self.notes, source, self) for n, item in items]
 
     def entries(self) -> Iterator[tuple[str, "Fields"]]:
         return ((key, self.child(key)) for key in self.data)
@@ -217,9 +233,7 @@ class Fields:
         raise self.error(f"must be text, not {_shown(value)}{advice}", key)
 
     def _located(self, message: str, key: str) -> str:
-        return ": ".join(
-            filter(None, (self.notes.source, self.path_to(key), message[:_MAX_MESSAGE]))
-        )
+        return ": ".join(filter(None, (*self.place_of(key), message[:_MAX_MESSAGE])))
 
 
 def suggestion(word: str, known: tuple[str, ...]) -> str:

@@ -32,7 +32,7 @@ _HARMLESS = {
     *("stdin", "stdinOnce", "terminationMessagePath", "terminationMessagePolicy", "tty"),
 }
 _REMEDIES = {
-    "activeDeadlineSeconds": "give it in spec.runPolicy",
+    "activeDeadlineSeconds": "give the job that deadline",
     "claims": "ask for devices in limits",
     "hostAliases": "use the addresses themselves",
     "httpGet": "use an exec hook",

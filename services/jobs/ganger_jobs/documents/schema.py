@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ganger.system.spelling import likely
+from ganger_jobs.documents.assembled import Assembled
 from ganger_jobs.documents.fields import Fields
 
 Shape = dict[str, str]
@@ -32,9 +33,19 @@ _PLACES = {
     "VolumeMount": "a volume mount",
     **{kind: f"the spec of a {kind}" for kind in ("TFJob", "PyTorchJob", "MPIJob")},
 }
+_TRAINER_PLACES = {
+    "Trainer": "a TrainJob's spec.trainer",
+    "TrainJobSpec": "a TrainJob's spec",
+    "TrainingRuntimeSpec": "a training runtime's spec",
+    "MLPolicy": "a training runtime's spec.mlPolicy",
+    "BatchJobSpec": "the template.spec of a runtime's replicated job",
+    **{name: _PLACES[name] for name in ("Container", "PodSpec", "ObjectMeta")},
+}
+_TRAINER_KINDS = ("TrainJob", "TrainingRuntime")
 _RETIRED = {
     *("backend", "clusterName", "gpus", "gpusPerNode", "launcherOnMaster", "masterPort"),
     *("mpiDistribution", "processingUnits", "terminationPolicy", "ttlSecondsAfterFinishing"),
+    *("datasetConfig", "modelConfig", "processingResourceType"),
 }
 _AMOUNT = re.compile(r"cpu|memory|ephemeral-storage|.+/.+")
 # Published manifests have these above the pod template, where they have never had an effect.
@@ -53,15 +64,18 @@ def shapes() -> dict[str, Shape]:
 
 def check_job(document: Fields, kind: str, specs_field: str) -> None:
     """Refuse a job that has an unknown field."""
-    walk = _Walk(document)
+    if isinstance(document.data, Assembled):
+        return  # Its parts were checked in the documents that they came from.
+    walk = _Walk(document, _PLACES)
     walk.mapping(document.data, shapes()["Job"], "")
     if isinstance(body := document.data.get("spec"), dict):
         walk.mapping(body, _spec_shape(kind, specs_field), "spec.", forgiving=True)
 
 
 def check_object(document: Fields, kind: str) -> None:
-    """The same for a ConfigMap or a Secret."""
-    _Walk(document).mapping(document.data, shapes()[kind], "")
+    """The same for any other document that has a line in the schema."""
+    places = _TRAINER_PLACES if kind in _TRAINER_KINDS else _PLACES
+    _Walk(document, places).mapping(document.data, shapes()[kind], "")
 
 
 @cache
@@ -70,8 +84,10 @@ def _spec_shape(kind: str, specs_field: str) -> Shape:
 
 
 class _Walk:
-    def __init__(self, document: Fields) -> None:
+    def __init__(self, document: Fields, places: dict[str, str]) -> None:
+        """`places` has the types to which a misplaced field is pointed."""
         self._document = document
+        self._places = places
         self._shapes = shapes()
 
     def mapping(self, data: Any, shape: Shape, prefix: str, *, forgiving: bool = False) -> None:
@@ -92,7 +108,8 @@ class _Walk:
 
     def _unknown(self, key: str, shape: Shape, prefix: str, *, forgiven: bool) -> None:
         document, path = self._document, prefix + key
-        home = next((place for name, place in _PLACES.items() if key in self._shapes[name]), "")
+        homes = (place for name, place in self._places.items() if key in self._shapes[name])
+        home = next(homes, "")
         if "limits" in shape and _AMOUNT.fullmatch(key):
             home = "limits or requests"
         # An API server that is not strict drops these, so such a job can still be rendered.
@@ -104,7 +121,7 @@ class _Walk:
             document.obstacle("unknown field: only older versions of the API had it", path)
         else:
             raise document.error(f"unknown field{_nearest(key, shape)}", path)
-        document.notes.reported.add(document.path_to(path))
+        document.notes.reported.add(document.place_of(path))
 
 
 def _nearest(key: str, shape: Shape) -> str:

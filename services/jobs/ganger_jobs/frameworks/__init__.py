@@ -8,6 +8,7 @@ from ganger_jobs.frameworks.mpi import Mpi
 from ganger_jobs.frameworks.paddle import Paddle
 from ganger_jobs.frameworks.pytorch import PyTorch
 from ganger_jobs.frameworks.tensorflow import TensorFlow
+from ganger_jobs.frameworks.trainer import POLICIES, TrainJob
 from ganger_jobs.frameworks.xgboost import XGBoost
 from ganger_jobs.model.spec import JobSpec
 
@@ -17,8 +18,11 @@ FRAMEWORKS: dict[str, type[Framework]] = {
     framework.kind: framework
     for framework in (TensorFlow, PyTorch, XGBoost, Jax, Paddle, Mpi, Command, Imru)
 }
+"""The kinds that list their replicas. A TrainJob has one of `POLICIES`, as its runtime says."""
 
 
 def framework_of(spec: JobSpec) -> Framework:
     """The rules for this job, which must have its name by now."""
+    if spec.kind == TrainJob.kind:
+        return POLICIES[spec.settings["job_set"]["policy"]](spec)
     return FRAMEWORKS[spec.kind](spec)

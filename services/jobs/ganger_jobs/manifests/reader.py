@@ -13,9 +13,19 @@ from ganger.limits import MAX_FILE_BYTES
 from ganger.runtimes import MOUNTS_LABEL, Runtime
 from ganger_common.documents import Budget, load_documents
 from ganger_jobs.documents.fields import Fields, Notes, suggestion
+from ganger_jobs.documents.training_runtimes import (
+    API_GROUP,
+    CLUSTER_WIDE,
+    NAMESPACED,
+    check_version,
+)
 from ganger_jobs.frameworks import FRAMEWORKS, Framework
+from ganger_jobs.frameworks.trainer import TrainJob
 from ganger_jobs.manifests.job import read_job
 from ganger_jobs.manifests.template import NoImageError
+from ganger_jobs.manifests.trainer import train_job
+from ganger_jobs.manifests.trainer.catalog import HOW_TO_KEEP, Catalog
+from ganger_jobs.manifests.versions import read_version
 from ganger_jobs.model.fleet import Fleet
 from ganger_jobs.model.options import SubmitOptions
 from ganger_jobs.model.spec import JobSpec
@@ -33,13 +43,14 @@ MAX_MANIFEST_BYTES = 2 * MAX_FILE_BYTES
 """As JSON, with aliases written out. It has to fit in one answer, with its job's replicas."""
 MAX_MANIFESTS_BYTES = 3 * MAX_MANIFEST_BYTES
 _JOB_LINE = re.compile(r"\nkind: *[A-Za-z]+Job\b")
-_JOB_GROUPS = {"", "kubeflow.org", "ganger"}
+_JOB_GROUPS = {"", "kubeflow.org", "ganger", API_GROUP}
 _KUBEFLOW_BYSTANDERS = {"Experiment", "Notebook", "PodDefault", "Profile"}
 _NEVER_SKIPPED = re.compile(
     r".*(Job|NetworkPolicy)|AppWrapper|Experiment|JobSet|(Pipeline|Task)Run|Pod(Default)?|Workflow"
 )
 """Work that would stay undone, or rules that would not hold, with nothing to show it."""
-_KINDS = {kind.lower(): framework for kind, framework in FRAMEWORKS.items()}
+_OFFERED = FRAMEWORKS | {TrainJob.kind: TrainJob}
+_KINDS = {kind.lower(): framework for kind, framework in _OFFERED.items()}
 _NO_IMAGES = (
     "plain hosts have no images: commands run with the host's own programs, "
     "unless `images` in the site file says otherwise"
@@ -83,6 +94,7 @@ def read_manifests(
     Unless `to_run`, what only keeps a job from running at this site is a warning, not a refusal.
     """
     sources = Sources(site, options, fleet or Fleet())
+    catalog = Catalog(site)
     general: list[str] = []
     jobs: list[tuple[type[Framework], Fields]] = []
     names, count = [], 0
@@ -99,7 +111,9 @@ def read_manifests(
         for document in documents:
             if (count := count + 1) > MAX_DOCUMENTS:
                 raise _too_many(MAX_DOCUMENTS, "documents")
-            if framework := _framework_for(document):
+            if catalog.add(document):
+                general += document.notes.warnings
+            elif framework := _framework_for(document):
                 jobs.append((framework, document))
                 if len(documents) == 1:
                     lone_jobs[name, text] = documents
@@ -107,20 +121,28 @@ def read_manifests(
                 passed_over.append(document)
                 general.append(f"{_not_a_job(document)}, and was skipped")
     if not jobs:
-        found = f": {_not_a_job(passed_over[0])}" if passed_over else ""
-        message = f"no job in {', '.join(names) or 'the request'}{found}; {_kinds_offered()}"
-        raise GangerError(Reason.INVALID_MANIFEST, message)
+        raise _no_job(names, passed_over, catalog)
     for document in passed_over:
         if _NEVER_SKIPPED.fullmatch(kind := document.word("kind")):
             document.obstacle(f"Ganger cannot act on a {kind}: leave it out of the files", "kind")
             general += document.notes.warnings
     sources.jobs = len(jobs)
-    manifests = _read_all(jobs, sources)
+    manifests = _read_all(jobs, sources, catalog)
     if sources.wanted_scripts:
         raise ScriptsWanted(sources.wanted_scripts)
     if to_run and any(_lacks_image(manifest.spec, site) for manifest in manifests):
         general.append(_NO_IMAGES)
-    return [_with_warnings(manifests[0], general + sources.warnings()), *manifests[1:]]
+    general += sources.warnings() + catalog.warnings()
+    return [_with_warnings(manifests[0], general), *manifests[1:]]
+
+
+def _no_job(names: list[str], passed_over: list[Fields], catalog: Catalog) -> GangerError:
+    found = f": {_not_a_job(passed_over[0])}" if passed_over else ""
+    why = f"{found}; {_kinds_offered()}"
+    if runtime := next(iter(catalog.submitted), None):
+        why = f": {runtime.kind} {runtime.name!r} is not kept by itself: {HOW_TO_KEEP}"
+    message = f"no job in {', '.join(names) or 'the request'}{why}"
+    return GangerError(Reason.INVALID_MANIFEST, message)
 
 
 def _admit(files: Sequence[tuple[str, str]]) -> Budget:
@@ -144,7 +166,9 @@ def _with_warnings(manifest: Manifest, warnings: list[str]) -> Manifest:
     return manifest._replace(warnings=warnings + manifest.warnings, alternatives=alternatives)
 
 
-def _read_all(jobs: list[tuple[type[Framework], Fields]], sources: Sources) -> list[Manifest]:
+def _read_all(
+    jobs: list[tuple[type[Framework], Fields]], sources: Sources, catalog: Catalog
+) -> list[Manifest]:
     if len(jobs) > MAX_JOBS:
         raise _too_many(MAX_JOBS, "jobs")
     manifests = []
@@ -159,7 +183,7 @@ def _read_all(jobs: list[tuple[type[Framework], Fields]], sources: Sources) -> l
             sources.count_copy(copied, document)
         else:
             before = sources.copied
-            manifest = _read_one(framework, document, sources, runtimes)
+            manifest = _read_one(framework, document, sources, catalog, runtimes)
             readings[document] = manifest, sources.copied - before
         spec = manifest.spec
         if spec.name and (spec.namespace, spec.name) in taken:
@@ -177,7 +201,11 @@ def _read_all(jobs: list[tuple[type[Framework], Fields]], sources: Sources) -> l
 
 
 def _read_one(
-    framework: type[Framework], document: Fields, sources: Sources, runtimes: list[Runtime]
+    framework: type[Framework],
+    document: Fields,
+    sources: Sources,
+    catalog: Catalog,
+    runtimes: list[Runtime],
 ) -> Manifest:
     """The job for the first runtime that can run it."""
 
@@ -185,7 +213,11 @@ def _read_one(
         notes = Notes(document.notes.source, document.notes.reason, to_run=document.notes.to_run)
         fields = Fields(document.data, "", notes)
         fields.skip(*document.asked)
-        spec, normalised = read_job(framework, fields, sources, runtime)
+        if framework is TrainJob:
+            spec, normalised = _read_train_job(fields, sources, catalog, runtime)
+        else:
+            spec, normalised = read_job(framework, fields, sources, runtime)
+            normalised["apiVersion"] = read_version(framework, document)
         if len(as_json := msgspec.json.encode(normalised)) > MAX_MANIFEST_BYTES:
             raise fields.error(f"as JSON it is over the limit of {MAX_MANIFEST_BYTES:,} bytes")
         return Manifest(spec, normalised, notes.finish(), as_json)
@@ -228,6 +260,18 @@ def _read_one(
     return best._replace(alternatives=(*others, *without_mounts(readings)))
 
 
+def _read_train_job(
+    document: Fields, sources: Sources, catalog: Catalog, runtime: Runtime
+) -> tuple[JobSpec, dict[str, Any]]:
+    as_processes = not RUNTIMES[runtime].runs_images
+    framework, combined = train_job.combine(document, catalog, sources, as_processes=as_processes)
+    document.notes.opened.clear()  # What is left to be read is all in `combined`.
+    fields = Fields(combined, "", document.notes)
+    fields.skip(*document.asked)
+    spec, as_read = read_job(framework, fields, sources, runtime)
+    return spec, train_job.normalised(document, as_read)
+
+
 def _refusal(refusals: dict[Runtime, GangerError]) -> GangerError:
     first, *_ = refusals.values()
     if all(error.message == first.message for error in refusals.values()):
@@ -256,19 +300,19 @@ def _framework_for(document: Fields) -> type[Framework] | None:
     framework = _KINDS.get(kind.lower())
     if framework is None:
         group = version.rpartition("/")[0] or "core"
-        meant_as_job = group in _JOB_GROUPS or kind == "TrainJob"
-        if meant_as_job and kind not in _KUBEFLOW_BYSTANDERS:
-            hint = suggestion(kind, tuple(FRAMEWORKS))
+        if group in _JOB_GROUPS and kind not in _KUBEFLOW_BYSTANDERS:
+            hint = suggestion(kind, (*_OFFERED, CLUSTER_WIDE, NAMESPACED))
             raise document.error(f"unknown kind {kind!r}{hint}; {_kinds_offered()}", "kind")
         return None
-    if version.lower() not in framework.api_versions:
-        served = " or ".join(framework.api_versions)
-        raise document.error(f"{version!r} is not served for {kind}: use {served}", "apiVersion")
+    if framework is TrainJob:
+        check_version(document)
+    else:
+        read_version(framework, document)
     return framework
 
 
 def _kinds_offered() -> str:
-    return f"Ganger runs {', '.join(FRAMEWORKS)}"
+    return f"Ganger runs {', '.join(_OFFERED)}"
 
 
 def _not_a_job(document: Fields) -> str:
