@@ -6,6 +6,7 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict
 
 from ganger.jobs.status import attempt_state, state_name
+from ganger.system.exit_codes import signal_name
 from ganger.v1 import grant_pb2, nodes_pb2
 from ganger.v1.demand_pb2 import Explanation
 from ganger.v1.job_pb2 import Attempt, Event, Job
@@ -105,6 +106,7 @@ def _attempt(attempt: Attempt) -> Json:
         "node": status.node,
         "gpus": list(attempt.gpus),
         "message": status.message or status.stop.message,
+        "signal": signal_name(status.exit_code),
         **_optional(status, "start_time", "end_time", "exit_code"),
     }
 

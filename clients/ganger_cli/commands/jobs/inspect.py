@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ganger.system.exit_codes import short_exit
 from ganger.units import format_duration, format_resources
 from ganger_cli import options
 from ganger_cli.output import JsonFlag, print_fields, print_json, print_table, show, warn
@@ -170,6 +171,6 @@ def _replica_row(replica: "Replica") -> list[str]:
         str(latest.number),
         status.node,
         ",".join(map(str, latest.gpus)),
-        str(status.exit_code) if status.HasField("exit_code") else "",
+        short_exit(status.exit_code) if status.HasField("exit_code") else "",
         status.message or status.stop.message,
     ]

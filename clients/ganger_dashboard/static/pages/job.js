@@ -41,6 +41,7 @@ function replicasPanel(job, withheld) {
     ).map((attempt, age) => ({ ...attempt, name, earlier: age > 0 })),
   );
   const ran = (row) => row.start_time && duration((row.end_time ?? now()) - row.start_time);
+  const exit = (row) => (row.signal ? `${row.exit_code} (${row.signal})` : row.exit_code);
   const showLog = () =>
     document.querySelector('[aria-label="Log"]').scrollIntoView({ block: "nearest" });
   const log = (row) => {
@@ -62,7 +63,7 @@ function replicasPanel(job, withheld) {
           ["Node", (row) => row.node && h("a", { href: nodeLink(row.node) }, row.node)],
           ["GPUs", (row) => row.gpus.join(", "), "minor quiet"],
           ["Ran for", ran, "figure minor quiet"],
-          ["Exit", (row) => row.exit_code, "figure minor quiet"],
+          ["Exit", exit, "figure minor quiet"],
           ["Message", (row) => row.message, "wide wraps minor quiet"],
           ["", log],
         ],

@@ -284,7 +284,7 @@ class Tree:
     def _container_exited(self, container: Container, code: int) -> None:
         if overrun := container.limits.overrun():
             code = code or 128 + signal.SIGKILL  # As of `train | tee`, whose shell ends well.
-        what = f"{container.name!r} {overrun or f'exited with code {code}'}"
+        what = f"{container.name!r} {overrun or _describe_exit(code)}"
         if self._regulars and container is self._regulars[0]:
             if code and not overrun and uptime() < self._excused_until:
                 self._end("LOST", f"{what} on waking from a long freeze, when its node was cut off")
@@ -377,3 +377,11 @@ def _roots(member: Member) -> list[int]:
         return [int(inside)] if ours else []
     family = linux.session_family(member.pid)
     return [pid for pid in linux.children(os.getpid()) if pid in family] or [member.pid]
+
+
+def _describe_exit(code: int) -> str:
+    """As in `ganger.system.exit_codes`, which a keeper cannot import."""
+    if not 128 < code < 160:
+        return f"exited with code {code}"
+    death = signal.Signals(code - 128)
+    return f"exited with code {code} ({death.name}, {signal.strsignal(death)})"

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ganger.system.exit_codes import describe_exit
 from ganger_agent.keeper.wire import Message
 from ganger_agent.kubernetes.api import Json, parse_time
 
@@ -120,7 +121,7 @@ class Status:
                 message = f"container {name!r}: {ended.get('message', '')}"
                 return {"outcome": "START_FAILED", "message": message}
             if container in self._inits and ended.get("exitCode") and ended.get("finishedAt"):
-                message = f"init container {name!r} exited with code {ended['exitCode']}"
+                message = f"init container {name!r} {describe_exit(ended['exitCode'])}"
                 return {"outcome": "INIT_FAILED", "message": message} | (
                     _cause(f"init container {name!r}", ended)
                 )
