@@ -52,7 +52,13 @@ _MODULES = {
 }
 
 
+def __dir__() -> list[str]:
+    return [*__all__, "imru"]
+
+
 def __getattr__(name: str) -> Any:
+    if name == "imru":
+        return importlib.import_module("ganger.imru")
     if name not in _MODULES:
         raise AttributeError(f"module 'ganger' has no attribute {name!r}")
     return getattr(importlib.import_module(f"ganger.{_MODULES[name]}"), name)

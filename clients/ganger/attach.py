@@ -13,7 +13,7 @@ from contextlib import aclosing, contextmanager, nullcontext, suppress
 
 from ganger.client import AsyncClient
 from ganger.errors import GangerError, Reason
-from ganger.jobs.logs import JobName
+from ganger.jobs.references import JobName
 from ganger.v1.task_pb2 import ExecInput, ExecOutput, TerminalSize
 
 _STDIN, _STDOUT = 0, 1

@@ -4,16 +4,29 @@ import asyncio
 import functools
 import threading
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
-from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ganger.client import AsyncClient
 from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
 from ganger.system.forks import require_unforked
+from ganger.values.arguments import PathName
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+def _bound(
+    method: Callable[..., T], client: AsyncClient, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> T:
+    """Generators run here, in the caller's thread, where they may use the client themselves."""
+
+    def listed(value: Any) -> Any:
+        return list(value) if isinstance(value, Iterator) and not hasattr(value, "read") else value
+
+    # A command's input goes on coming while it runs.
+    named = {key: value if key == "inputs" else listed(value) for key, value in kwargs.items()}
+    return method(client, *map(listed, args), **named)
 
 
 def _call(
@@ -21,7 +34,7 @@ def _call(
 ) -> Callable[Concatenate["Client", P], T]:
     @functools.wraps(method)
     def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._run(method(self._client, *args, **kwargs))
+        return self._run(_bound(method, self._client, args, kwargs))
 
     return call
 
@@ -31,7 +44,7 @@ def _iterate(
 ) -> Callable[Concatenate["Client", P], Iterator[T]]:
     @functools.wraps(method)
     def iterate(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        items = method(self._client, *args, **kwargs)
+        items: AsyncGenerator[T, None] = _bound(method, self._client, args, kwargs)
 
         async def step() -> T | None:
             return await anext(items, None)
@@ -54,11 +67,14 @@ def _iterate(
 class Client:
     """Has the methods of `AsyncClient`, and blocks. One client may serve many threads."""
 
-    def __init__(self, config: ClientConfig | Path | str | None = None) -> None:
+    def __init__(self, config: ClientConfig | PathName | None = None) -> None:
         self._client = AsyncClient(config)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="ganger", daemon=True)
         self._thread.start()
+
+    def __repr__(self) -> str:
+        return f"<ganger.Client of {self._client.connection.config.jobs}>"
 
     def __enter__(self) -> Self:
         return self
@@ -86,6 +102,10 @@ class Client:
             coroutine.close()
             require_unforked()
             message = "this client was closed, or made before this process forked: make a new one"
+            raise GangerError(Reason.WRONG_STATE, message)
+        if threading.current_thread() is self._thread:
+            coroutine.close()
+            message = "a generator inside an argument uses this client: make it a list first"
             raise GangerError(Reason.WRONG_STATE, message)
         future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
         try:

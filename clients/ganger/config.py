@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ganger.errors import GangerError, Reason
+from ganger.errors import GangerError, Reason, invalid
 from ganger.system.files import write_private
 from ganger.system.toml_files import read_settings
+from ganger.values import arguments
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,16 @@ class ClientConfig:
     """How often a call is tried again while a service does not answer."""
     retry_interval_seconds: float = 0.5
 
+    def __post_init__(self) -> None:
+        for name in ("scheduler", "nodes", "jobs", "token", "ca_certificate"):
+            if not isinstance(value := getattr(self, name), str | None):
+                # Not the value, which may be a secret.
+                raise invalid(f"{name} must be text, not {type(value).__name__}")
+            object.__setattr__(self, name, value or "")
+        interval = arguments.seconds("retry_interval_seconds", self.retry_interval_seconds)
+        object.__setattr__(self, "retry_interval_seconds", interval)
+        object.__setattr__(self, "retries", arguments.whole("retries", self.retries, most=2**63))
+
     @classmethod
     def find(cls) -> "ClientConfig | None":
         """Read the file that GANGER_CONFIG names, or else the user's own, if there is one."""
@@ -34,9 +45,9 @@ class ClientConfig:
         return cls.load(default_path()) if default_path().exists() else None
 
     @classmethod
-    def load(cls, path: Path | None = None) -> "ClientConfig":
+    def load(cls, path: arguments.PathName | None = None) -> "ClientConfig":
         if path is not None:
-            return read_settings(path, cls)
+            return read_settings(arguments.path("path", path), cls)
         if (found := cls.find()) is None:
             raise GangerError(
                 Reason.UNREACHABLE,
@@ -51,8 +62,8 @@ class ClientConfig:
         changed = [f.name for f in dataclasses.fields(self) if getattr(self, f.name) != f.default]
         return tomli_w.dumps({key: getattr(self, key) for key in changed}, multiline_strings=True)
 
-    def save(self, path: Path) -> None:
-        write_private(path, self.to_toml().encode())
+    def save(self, path: arguments.PathName) -> None:
+        write_private(arguments.path("path", path), self.to_toml().encode())
 
     def retry_delays(self, *, endless: bool = False) -> Iterator[float]:
         """The pauses between tries. The first are short, so a brief gap costs no more than that."""

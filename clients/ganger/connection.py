@@ -1,6 +1,7 @@
 """Calls to the three services, tried again while a service is away."""
 
 import asyncio
+import uuid
 from collections.abc import AsyncGenerator, Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -32,6 +33,11 @@ Reply = TypeVar("Reply")
 _PASSING = (Reason.UNREACHABLE, Reason.TOO_SLOW, Reason.RATE_LIMITED)
 
 
+def request_id() -> str:
+    """For a write, so that a retry of it changes nothing."""
+    return uuid.uuid4().hex
+
+
 class Connection:
     """The generated clients of one cluster. Pass `metadata` with each call made through them."""
 
@@ -40,6 +46,18 @@ class Connection:
         self.config = config
         self._metadata = bearer(config)
         self._channels: list[grpc.aio.Channel] = []
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._closed = False
+
+    def require_usable(self) -> None:
+        """A channel belongs to the event loop in which it was opened."""
+        require_unforked()
+        if self._closed:
+            raise GangerError(Reason.WRONG_STATE, "this client was closed: make a new one")
+        self._loop = self._loop or asyncio.get_running_loop()
+        if self._loop is not asyncio.get_running_loop():
+            message = "an AsyncClient serves one event loop: make a new one, or use ganger.Client"
+            raise GangerError(Reason.WRONG_STATE, message)
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
@@ -67,6 +85,7 @@ class Connection:
         return tokens_pb2_grpc.TokensServiceStub(self._open(self.config.nodes))
 
     async def aclose(self) -> None:
+        self._closed = True
         for channel in () if is_forked() else self._channels:
             await channel.close()
 
@@ -76,6 +95,7 @@ class Connection:
         """Make a call that is safe to repeat: a read, or a write with a `request_id`."""
         delays = self.config.retry_delays()
         while True:
+            self.require_usable()
             try:
                 return await method(request, metadata=self.metadata)
             except grpc.aio.AioRpcError as failure:
@@ -95,6 +115,7 @@ class Connection:
         """
         delays = self.config.retry_delays()
         while True:
+            self.require_usable()
             call = method(request(), metadata=self.metadata)
             try:
                 async for reply in read(call):

@@ -1,5 +1,6 @@
 """The errors that services raise and the SDK raises again. Imports nothing slow."""
 
+import reprlib
 from enum import StrEnum, auto
 
 
@@ -47,3 +48,14 @@ class GangerError(Exception):
 
 def invalid(message: str) -> GangerError:
     return GangerError(Reason.INVALID_ARGUMENT, message)
+
+
+def refusal(name: str, expected: str, value: object) -> GangerError:
+    """Of an argument, whose value it shows in brief."""
+    brief = reprlib.Repr()
+    brief.maxstring = brief.maxother = 80
+    try:
+        shown = brief.repr(value)
+    except ValueError:  # Python does not write a number of over 4,300 digits.
+        shown = "a number that long"
+    return invalid(f"{name} must be {expected}, not {shown}")

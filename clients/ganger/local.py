@@ -4,12 +4,14 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ganger.config import ClientConfig
 from ganger.errors import GangerError, Reason
+from ganger.values import arguments
+from ganger.values.arguments import PathName, Resources
 
 LIFELINE_VARIABLE = "GANGER_LIFELINE_FD"
 """Names a pipe whose other end the parent holds. It closes even if the parent is killed."""
@@ -17,11 +19,11 @@ LIFELINE_VARIABLE = "GANGER_LIFELINE_FD"
 
 @contextmanager
 def local_cluster(
-    directory: Path | str | None = None,
+    directory: PathName | None = None,
     *,
     nodes: int = 1,
-    resources: Mapping[str, float] | None = None,
-    queues: Path | str | None = None,
+    resources: Resources | None = None,
+    queues: PathName | None = None,
     trial: bool = False,
 ) -> Iterator[ClientConfig]:
     """Run `ganger up`, and stop it and all its tasks afterwards.
@@ -30,13 +32,17 @@ def local_cluster(
     with memory in MiB; those not named are the machine's. Without root it runs only your own and
     admins' jobs, unless it is a `trial` with made-up users.
     """
+    directory = arguments.optional(arguments.path, "directory", directory)
+    queues = arguments.optional(arguments.path, "queues", queues)
+    nodes, trial = arguments.whole("nodes", nodes), arguments.flag("trial", trial)
+    size = arguments.resources("resources", resources)
     with ExitStack() as stack:
         if directory is None:
             directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="ganger-"))
         command = [sys.executable, "-P", "-m", "ganger_cli", "up"]
         command += [f"--dir={directory}", f"--nodes={nodes}"]
-        if resources:
-            sizes = ",".join(f"{name}={amount:.15g}" for name, amount in resources.items())
+        if size:
+            sizes = ",".join(f"{name}={amount:.15g}" for name, amount in size.items())
             command.append(f"--resources={sizes}")
         if queues is not None:
             command.append(f"--queues={queues}")

@@ -3,9 +3,11 @@
 import math
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from datetime import datetime
 from decimal import Decimal
 
-from ganger.errors import invalid
+from ganger.errors import GangerError, invalid
 from ganger.limits import MAX_AMOUNT
 
 MIB = 2**20
@@ -111,6 +113,23 @@ def parse_long_duration(text: str, *likely_units: str) -> float:
         either = f"{hours}h{minutes}m or {hours}m{minutes}s"
         raise invalid(f"{spelled} could be in hours or in minutes: write {either}")
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def parse_moment(name: str, text: str, now: float) -> float:
+    """Read a Unix time from how long ago it was, or from a local date or time."""
+    spelled = text.strip().upper()
+    if spelled == "NOW":
+        return now
+    # A bare number could be seconds, days or a year.
+    if not spelled.replace(".", "").isdigit():
+        with suppress(GangerError):
+            return max(now - parse_duration(spelled), 0)
+        with suppress(ValueError, OverflowError):
+            return max(datetime.fromisoformat(spelled).astimezone().timestamp(), 0)
+    raise invalid(
+        f"{name} {text[:80]!r} is neither a length of time, like 12h or 30d, "
+        "nor a date, like 2025-03-01 or '2025-03-01 09:30'"
+    )
 
 
 def format_amount(name: str, amount: float) -> str:

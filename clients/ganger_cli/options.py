@@ -11,10 +11,9 @@ from typing import Annotated, Any
 import typer
 
 from ganger.errors import GangerError, Reason
+from ganger.system.files import manifests_in
 from ganger.units import parse_duration, parse_long_duration
 from ganger_cli import completion
-
-MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def _within_32_bits(number: int | None) -> int | None:
@@ -70,6 +69,14 @@ Grace = Annotated[
     str | None,
     typer.Option(metavar="DURATION", help="The time it needs to save when stopped, such as 2m."),
 ]
+Chdir = Annotated[
+    str | None,
+    typer.Option(
+        metavar="DIR",
+        help="The folder on the hosts to start in, unless a manifest or an image names one.",
+        show_default="this one",
+    ),
+]
 Replace = Annotated[bool, typer.Option("--replace", help="Delete a job of the same name first.")]
 Replica = Annotated[str, typer.Option("--replica", "-r", help="One replica, such as worker-0.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything, and change nothing.")]
@@ -111,22 +118,8 @@ def manifest_paths(names: Iterable[Path | str]) -> list[Path]:
         if name == "":  # As a path it would be the working directory.
             raise GangerError(Reason.INVALID_ARGUMENT, "the name of a manifest is empty")
         path = file_or_stdin(name)
-        paths += _manifests_in(path) if path.is_dir() else [path]
+        paths += manifests_in(path) if path.is_dir() else [path]
     return paths
-
-
-def _manifests_in(folder: Path) -> list[Path]:
-    """Not those in subfolders, where old versions and results tend to be kept."""
-    found = [
-        path
-        for path in folder.iterdir()
-        if path.suffix.lower() in MANIFEST_SUFFIXES
-        and not (path.name.startswith(".") or path.is_dir())
-    ]
-    if not found:
-        message = f"{folder} has no .yaml, .yml or .json file; its subfolders are not searched"
-        raise GangerError(Reason.INVALID_FILE, message)
-    return sorted(found, key=lambda path: (path.name.casefold(), path.name))
 
 
 def duration(text: str | None) -> float | None:

@@ -60,7 +60,7 @@ class Cases:
         request = jobs_pb2.SubmitJobsRequest(files=[file], working_directory="/")
         self.note = distort(rng, request)
         if len(request.files) > documents.MOST_REAL_REPLICAS:
-            crowd = ganger.command_job(["true"], node_selector={"odd": "yes"})
+            crowd = ganger.command_job(["true"], resources="cpu=0", node_selector={"odd": "yes"})
             for each in request.files:
                 each.text = ganger.jobs.manifests.manifest_file(crowd).text
         await self._submit(request)

@@ -32,8 +32,9 @@ class Excess(NamedTuple):
 
 
 def _job(replicas=1, kind="CommandJob", pod=None, name=None, **container):
-    job = ganger.command_job(["true"], replicas=replicas, name=name)
+    job = ganger.command_job(["true"], name=name, resources={"vcores": 0})
     group = job["spec"]["replicaSpecs"]["Worker"]
+    group["replicas"] = replicas
     group["template"]["spec"]["containers"][0] |= container
     group["template"]["spec"] |= pod or {}
     if kind == "TFJob":

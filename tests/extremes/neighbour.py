@@ -22,7 +22,7 @@ class Neighbour(threading.Thread):
         self.faults = []
 
     def _submit(self, *command):
-        job = ganger.command_job(command, resources={"calm": 1})
+        job = ganger.command_job(command, resources={"vcores": 0, "calm": 1})
         return self._client.submit(job, queue="calm", working_directory="/").jobs[0]
 
     def run(self):

@@ -74,7 +74,7 @@ def test_with_no_timeout_nothing_is_evicted_and_nothing_more_starts(cluster, sle
     assert "stays until it ends" in resize(cluster, "vcores=2")
     until_scheduler_has(cluster, "vcores", 2)
     late = cluster.submit_command("true", resources={"vcores": 1})
-    memory_only = cluster.submit_command("true", resources={"memory": 64})
+    memory_only = cluster.submit_command("true", resources={"vcores": 0, "memory": 64})
     cluster.client.wait(memory_only)
     assert cluster.client.get(late).state == job_pb2.JOB_STATE_PENDING
     assert all(alive(sleeper.pid) for sleeper in sleepers)

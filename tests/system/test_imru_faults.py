@@ -118,7 +118,8 @@ def test_survivors_stay_loaded_strangers_change_nothing_and_leaving_clears_up(cl
         running = cluster.client.get(run.name)
         key = run._execution._key.decode().splitlines()[-2]
         task = psutil.Process(before[0])
-        assert key not in f"{running}{cluster.log(running)}{task.cmdline()}{task.environ()}"
+        shown = ganger.as_manifest(running), cluster.log(running), task.cmdline(), task.environ()
+        assert key not in str(shown)
         for replica in running.replicas:
             address = replica.attempts[0].address, replica.attempts[0].ports[0]
             with socket.create_connection(address) as stranger:
@@ -206,6 +207,7 @@ def test_a_broken_connection_costs_a_retry_but_no_task_and_a_deletion_ends_the_j
 
 CALLER = """
 import signal
+import ganger
 from ganger import imru
 from tests.imru.jobs import endless
 

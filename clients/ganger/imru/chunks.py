@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from ganger.errors import invalid
 from ganger.imru.buffers import PIECE_BYTES, allocate
 from ganger.imru.pickling import is_numeric_array
+from ganger.values import arguments
 
 T = TypeVar("T")
 
@@ -35,8 +35,10 @@ class ArrayChunks:
     """In each piece. By default, 1 MiB of them."""
 
     def __post_init__(self) -> None:
-        if self.elements is not None and self.elements < 1:
-            raise invalid("a chunk needs at least one element")
+        elements = arguments.optional(
+            arguments.whole, "elements", self.elements, least=1, most=2**63
+        )
+        object.__setattr__(self, "elements", elements)
 
     def split(self, value: Any, /) -> tuple[Any, Iterable[Any]] | None:
         if not is_numeric_array(value):

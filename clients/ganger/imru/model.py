@@ -1,12 +1,13 @@
 """What a user writes: a mapper, a reduce function and an update."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
-from ganger.errors import GangerError, Reason, invalid
+from ganger.errors import GangerError, Reason, invalid, refusal
 from ganger.imru.chunks import Chunker
 from ganger.imru.codecs import Codec, PickleCodec
 
@@ -82,18 +83,30 @@ class Job(Generic[Input, Output, Result]):
         for name in ("mapper_settings", "result_handler"):
             if not ((function := getattr(self, name)) is None or callable(function)):
                 raise invalid(f"{name} must be a function, not {function!r:.80}")
-        _check_object("update", self.update, "initialize", "update")
+        check_object("update", self.update, "initialize", "update")
         for name in ("input_codec", "output_codec", "result_codec"):
-            _check_object(name, getattr(self, name), "encode", "decode")
+            check_object(name, getattr(self, name), "encode", "decode")
         if self.chunks is not None:
-            _check_object("chunks", self.chunks, "split", "join")
-        listed = hasattr(self.partitions, "__len__") and hasattr(self.partitions, "__getitem__")
-        if not listed or isinstance(self.partitions, str | Mapping) or len(self.partitions) == 0:
-            raise invalid("partitions must be a sequence with an item for each mapper")
+            check_object("chunks", self.chunks, "split", "join")
+        object.__setattr__(self, "partitions", _partitions(self.partitions))
+
+
+def _partitions(given: Any) -> Any:
+    """A sequence stays as it is, since it may load each item only when that is asked for."""
+    # A data frame's length counts its rows, but its items are its columns.
+    is_one = isinstance(given, str | bytes | Mapping) or hasattr(given, "columns")
+    if not is_one and (hasattr(given, "iloc") or not hasattr(given, "__getitem__")):
+        given = list(given) if isinstance(given, Iterable) else given
+    with suppress(TypeError):
+        if not is_one and hasattr(given, "__getitem__") and len(given):
+            return given
+    raise refusal("partitions", "a sequence with an item for each mapper", given)
 
 
 def mapper(function: Callable[..., Output]) -> Callable[..., Mapper[Any, Output]]:
     """Make a mapper of `function(partition, input, **settings)`."""
+    if not callable(function):
+        raise refusal("function", "a function f(partition, input)", function)
     return functools.partial(_FunctionMapper, function)
 
 
@@ -126,7 +139,7 @@ def current_task() -> TaskInfo:
     return task
 
 
-def _check_object(name: str, value: object, *methods: str) -> None:
+def check_object(name: str, value: object, *methods: str) -> None:
     if isinstance(value, type):
         raise invalid(f"{name} must be an object: write {value.__name__}()")
     if not all(hasattr(value, method) for method in methods):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ganger.errors import invalid
+from ganger.errors import invalid, refusal
 from ganger.imru import pickling
 from ganger.imru.codecs import PickleCodec, encode
 from ganger.imru.errors import JobFailed
@@ -33,7 +33,7 @@ class Program:
         self._partitions = job.partitions
         # Made once, so that a replacement has the settings of the mapper that it replaces.
         make = job.mapper_settings or (lambda index, mappers: {})
-        self._settings = [dict(make(index, self.mappers)) for index in range(self.mappers)]
+        self._settings = [_keywords(make(index, self.mappers)) for index in range(self.mappers)]
         self.bare = dataclasses.replace(job, partitions=range(self.mappers), mapper_settings=None)
         try:
             code, self._known = pickling.dump_code(self.bare)
@@ -63,6 +63,13 @@ class Program:
         except Exception as error:
             message = f"partition {index} or its settings cannot be sent to a task: {error}"
             raise invalid(message) from error
+
+
+def _keywords(settings: Any) -> dict[str, Any]:
+    try:
+        return dict(settings)
+    except (TypeError, ValueError):
+        raise refusal("what mapper_settings returns", "a dictionary", settings) from None
 
 
 def make_mapper(job: Job[Any, Any, Any], rank: int, partition: Sequence[Buffer]) -> TrackedMapper:

@@ -1,18 +1,16 @@
 """Where and how a job runs. Settings are separate values that merge; None means "not said"."""
 
 import dataclasses
-import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from ganger.errors import invalid
-from ganger.units import parse_resources
-
-if TYPE_CHECKING:
-    from ganger.config import ClientConfig
+from ganger.config import ClientConfig
+from ganger.errors import invalid, refusal
+from ganger.values import arguments
+from ganger.values.arguments import Duration, PathName, Resources, Word
 
 T = TypeVar("T")
 _DEFAULT_RESOURCES = {"vcores": 1.0, "memory": 512.0}
@@ -24,6 +22,10 @@ class Settings:
 
     def __or__(self, other: "Settings") -> "Merged":
         return merge(self, other)
+
+    def _read(self, name: str, read: Callable[..., object], **rules: int) -> None:
+        """Keep a field in one form, so that two spellings of one value do not conflict."""
+        object.__setattr__(self, name, arguments.optional(read, name, getattr(self, name), **rules))
 
 
 @dataclass(frozen=True)
@@ -37,76 +39,70 @@ class Local(Settings):
 
     evaluators: int | None = None
     """How many tasks it has room for. The default is the least that will do: mappers + 1."""
-    directory: Path | str | None = None
+    directory: PathName | None = None
     """Keeps the cluster's state and the tasks' logs. By default they go with the job."""
 
     def __post_init__(self) -> None:
-        _check_count("evaluators", self.evaluators, least=2)
-        if self.directory is not None:
-            object.__setattr__(self, "directory", Path(self.directory))
+        self._read("evaluators", arguments.whole, least=2)
+        self._read("directory", arguments.path)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cluster(Settings):
     """The shared cluster, as a gang in a queue."""
 
-    config: "ClientConfig | Path | str | None" = None
+    config: ClientConfig | PathName | None = None
     """By default, the file that GANGER_CONFIG names."""
     queue: str | None = None
     priority: int | None = None
     namespace: str | None = None
-    python: Path | str | None = None
+    python: PathName | None = None
     """The tasks' interpreter. By default, the path of the caller's."""
-    working_directory: Path | str | None = None
+    working_directory: PathName | None = None
     """The tasks'. By default, the caller's."""
     image: str | None = None
     """For nodes that run containers."""
 
     def __post_init__(self) -> None:
-        priority = self.priority
-        if priority is not None and not (isinstance(priority, int) and abs(priority) < 2**31):
-            raise invalid(f"priority must be a whole number that fits 32 bits, not {priority!r}")
-        for name, value in vars(self).items():
-            # So that a path does not conflict with the same path as text.
-            if isinstance(value, Path):
-                object.__setattr__(self, name, str(value))
+        if not isinstance(self.config, ClientConfig):
+            self._read("config", _path_text)
+        self._read("priority", arguments.priority)
+        for name in ("queue", "namespace", "image"):
+            self._read(name, arguments.text)
+        for name in ("python", "working_directory"):
+            self._read(name, _path_text)
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobSettings(Settings):
     name: str | None = None
     """The start of the job's name in `ganger list`. Default: "imru"."""
-    mapper_resources: str | None = None
-    """Such as "vcores=4,memory=8Gi,gpu=1". Default: one core and 512 MiB."""
-    update_resources: str | None = None
-    env: Mapping[str, str] | None = None
+    mapper_resources: Resources | None = None
+    """Such as "vcores=4,memory=8Gi,gpu=1". Or a dictionary. Default: one core and 512 MiB."""
+    update_resources: Resources | None = None
+    env: Mapping[str, Word] | None = None
     """Variables for the tasks' processes, which get only PATH from the caller's."""
     max_retries: int | None = None
     """Default: 10."""
     checkpoint_every: int | None = None
     """In rounds, unless one gives a result, or the mappers' states are dear to save. Default: 1."""
-    checkpoint: Path | str | None = None
+    checkpoint: PathName | None = None
     """The caller's file for it. The job goes on from one that exists. Default: a new file."""
     show_output: bool | None = None
     """Whether what the tasks print is copied to the caller's standard error. Default: yes."""
 
     def __post_init__(self) -> None:
+        self._read("name", arguments.text)
         if self.name is not None and not re.fullmatch("[a-z][a-z0-9-]{0,39}", self.name):
             rule = "up to 40 lower-case letters, digits and hyphens, starting with a letter"
             raise invalid(f"name must be {rule}, not {self.name!r}")
-        env = _given(self.env, {})
-        if not isinstance(env, Mapping) or not all(isinstance(text, str) for text in env.values()):
-            raise invalid('env must map names to text, like {"SEED": "1"}')
-        if self.checkpoint is not None:
-            if not (isinstance(self.checkpoint, str | Path) and Path(self.checkpoint).name):
-                raise invalid(f"checkpoint must be the path of a file, not {self.checkpoint!r:.80}")
-            object.__setattr__(self, "checkpoint", Path(self.checkpoint))
-        _check_count("max_retries", self.max_retries, least=0)
-        _check_count("checkpoint_every", self.checkpoint_every, least=1)
-        for resources in (self.mapper_resources, self.update_resources):
-            if not isinstance(resources, str | None):
-                raise invalid(f'write resources as text, like "vcores=2,memory=4Gi": {resources}')
-            parse_resources(resources or "")
+        self._read("mapper_resources", _resources_text)
+        self._read("update_resources", _resources_text)
+        self._read("env", arguments.mapping)
+        self._read("max_retries", arguments.whole)
+        self._read("checkpoint_every", arguments.whole, least=1, most=2**63)
+        self._read("checkpoint", _file)
+        self._read("show_output", arguments.flag)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,25 +111,29 @@ class Connection(Settings):
 
     retries: int | None = None
     """Default: 300."""
-    interval: float | None = None
-    """The seconds between tries. Default: 2."""
+    interval: Duration | None = None
+    """The time between tries. Default: 2 seconds."""
 
     def __post_init__(self) -> None:
-        _check_count("retries", self.retries, least=1)
-        interval = _given(self.interval, _DEFAULT_INTERVAL)
-        if not (isinstance(interval, int | float) and 0 < interval < math.inf):
-            raise invalid(f"interval must be a number of seconds above zero, not {interval!r}")
+        self._read("retries", arguments.whole, least=1)
+        self._read("interval", arguments.seconds)
+        if not self._seconds:
+            raise invalid("interval must be above zero")
+
+    @property
+    def _seconds(self) -> float:
+        return arguments.seconds("interval", _given(self.interval, _DEFAULT_INTERVAL))
 
     @property
     def patience(self) -> float:
         """The seconds that all the tries take."""
-        return _given(self.retries, 300) * _given(self.interval, _DEFAULT_INTERVAL)
+        return _given(self.retries, 300) * self._seconds
 
     def delays(self) -> Iterator[float]:
         """The pauses between tries. Extra, early ones keep each to a tenth of the wait so far."""
         waited = 0.0
         while waited < self.patience:
-            delay = min(max(waited / 10, 0.01), _given(self.interval, _DEFAULT_INTERVAL))
+            delay = min(max(waited / 10, 0.01), self._seconds)
             waited += delay
             yield delay
 
@@ -156,14 +156,18 @@ class Merged(Settings):
 
     @property
     def mapper_resources(self) -> Mapping[str, float]:
-        return _DEFAULT_RESOURCES | parse_resources(self.job.mapper_resources or "")
+        return _DEFAULT_RESOURCES | arguments.resources(
+            "mapper_resources", self.job.mapper_resources
+        )
 
     @property
     def update_resources(self) -> Mapping[str, float]:
-        return _DEFAULT_RESOURCES | parse_resources(self.job.update_resources or "")
+        return _DEFAULT_RESOURCES | arguments.resources(
+            "update_resources", self.job.update_resources
+        )
 
 
-def merge(*settings: Settings) -> Merged:
+def merge(*settings: Settings | None) -> Merged:
     """Combine settings, in any order. Two different values for one thing are an error."""
     sorts: dict[str, Any] = {}
     for value in _flattened(settings):
@@ -184,11 +188,13 @@ _SORTS = {
 }
 
 
-def _flattened(settings: tuple[Settings, ...]) -> Iterator[Settings]:
+def _flattened(settings: Iterable[Any]) -> Iterator[Settings]:
     for value in settings:
         if isinstance(value, Merged):
-            yield from filter(None, (value.runtime, value.job, value.connection))
-        else:
+            yield from _flattened((value.runtime, value.job, value.connection))
+        elif isinstance(value, list | tuple):
+            yield from _flattened(value)
+        elif value is not None:
             yield value
 
 
@@ -207,6 +213,20 @@ def _given(value: T | None, default: T) -> T:
     return default if value is None else value
 
 
-def _check_count(name: str, value: int | None, least: int) -> None:
-    if value is not None and not (isinstance(value, int) and value >= least):
-        raise invalid(f"{name} must be a whole number, {least} or more, not {value!r}")
+def _path_text(name: str, value: object) -> str:
+    """As text, because a Path drops the `./` that keeps a program from being looked for in PATH."""
+    path = arguments.path(name, value)
+    return value if isinstance(value, str) and not value.startswith("~") else str(path)
+
+
+def _file(name: str, value: object) -> Path:
+    if not (path := arguments.path(name, value)).name:
+        raise refusal(name, "the path of a file", value)
+    return path
+
+
+def _resources_text(name: str, value: object) -> str:
+    amounts = arguments.resources(name, value)
+    if isinstance(value, str):
+        return value
+    return ",".join(f"{resource}={amount:.15g}" for resource, amount in amounts.items())

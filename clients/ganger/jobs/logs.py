@@ -8,13 +8,13 @@ from typing import NamedTuple, Protocol
 
 from ganger.connection import Connection
 from ganger.errors import GangerError, Reason
+from ganger.jobs.references import JobName
 from ganger.jobs.status import replica_rank
 from ganger.system.printable import printable
 from ganger.units import format_bytes
 from ganger.v1.job_pb2 import Job
 from ganger.v1.jobs_pb2 import JobRef, ReadLogRequest
 
-JobName = Job | JobRef | str
 _KEPT = "a job keeps each replica's first attempt, its first failure and its latest attempts"
 
 

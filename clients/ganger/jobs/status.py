@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from ganger.errors import GangerError, Reason
+from ganger.errors import GangerError, Reason, refusal
+from ganger.system.exit_codes import signal_name
 from ganger.v1 import job_pb2, task_pb2
 from ganger.v1.job_pb2 import Attempt, Job
 
@@ -17,14 +18,20 @@ _OUTCOMES = {
 }
 
 
+def _job(job: object) -> Job:
+    if not isinstance(job, Job):
+        raise refusal("job", "a Job, as `get` and `wait` return it", job)
+    return job
+
+
 def finished(job: Job) -> bool:
     """Whether it has succeeded, failed or been deleted."""
-    return job.state in _FINAL_STATES
+    return _job(job).state in _FINAL_STATES
 
 
 def succeeded(job: Job) -> bool:
     """Whether it has succeeded, even if its time to live has deleted it since."""
-    return any(found.type == "Succeeded" and found.status for found in job.conditions)
+    return any(found.type == "Succeeded" and found.status for found in _job(job).conditions)
 
 
 def cancelled(job: Job) -> bool:
@@ -76,7 +83,7 @@ def as_manifest(job: Job) -> dict[str, Any]:
 
     What Kubeflow has no field for is under `status.ganger`.
     """
-    manifest: dict[str, Any] = json.loads(job.manifest or "{}")
+    manifest: dict[str, Any] = json.loads(_job(job).manifest or "{}")
     identity = {"name": job.name, "namespace": job.namespace, "uid": job.uid}
     metadata = manifest.get("metadata", {}) | identity
     metadata["creationTimestamp"] = timestamp(job.create_time)
@@ -134,6 +141,7 @@ def _attempt(attempt: Attempt) -> dict[str, Any]:
         "startTime": timestamp(status.start_time) if status.HasField("start_time") else None,
         "endTime": timestamp(status.end_time) if status.HasField("end_time") else None,
         "exitCode": status.exit_code if status.HasField("exit_code") else None,
+        "signal": signal_name(status.exit_code) or None,
         "message": status.message or status.stop.message or None,
     }
     return {key: value for key, value in fields.items() if value is not None}

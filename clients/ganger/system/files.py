@@ -9,6 +9,8 @@ from pathlib import Path
 from ganger.errors import GangerError, Reason
 from ganger.limits import MAX_FILE_BYTES
 
+MANIFEST_SUFFIXES = (".yaml", ".yml", ".json")
+
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """Read UTF-8 text, with or without a byte-order mark."""
@@ -24,6 +26,24 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
         line = error.object.count(b"\n", 0, error.start) + 1
         message = f"{path}, line {line}: not UTF-8 text; save the file as UTF-8"
         raise GangerError(Reason.INVALID_FILE, message) from None
+
+
+def manifests_in(folder: Path) -> list[Path]:
+    """Not those in subfolders, where old versions and results tend to be kept."""
+    try:
+        paths = list(folder.iterdir())
+    except OSError as error:
+        raise GangerError(Reason.INVALID_FILE, f"{folder}: {error.strerror}") from None
+    found = [
+        path
+        for path in paths
+        if path.suffix.lower() in MANIFEST_SUFFIXES
+        and not (path.name.startswith(".") or path.is_dir())
+    ]
+    if not found:
+        message = f"{folder} has no .yaml, .yml or .json file; its subfolders are not searched"
+        raise GangerError(Reason.INVALID_FILE, message)
+    return sorted(found, key=lambda path: (path.name.casefold(), path.name))
 
 
 def write_private(path: Path, data: bytes, *, sync: bool = True) -> None:

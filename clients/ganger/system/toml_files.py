@@ -23,10 +23,11 @@ _KIND_NAMES = {
 
 
 def read_settings(path: Path, kind: type[T]) -> T:
+    text = read_text(path)
     try:
-        settings: T = _build(kind, tomllib.loads(read_text(path)), "")
+        settings: T = _build(kind, tomllib.loads(text), "")
         return settings
-    except (ValueError, RecursionError) as error:
+    except (GangerError, ValueError, RecursionError) as error:
         raise GangerError(Reason.INVALID_FILE, f"{path}: {error}") from None
 
 

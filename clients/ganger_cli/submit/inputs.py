@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ganger.errors import GangerError, Reason
+from ganger.system.files import MANIFEST_SUFFIXES
 from ganger.units import parse_amount, parse_resources
 from ganger_cli import options
 
@@ -51,7 +52,7 @@ class CommandFlags:
     def job(self, command: Sequence[str]) -> dict[str, Any]:
         from ganger.jobs.manifests import command_job
 
-        asked = {"vcores": 1.0} | parse_resources(self.resources or "")
+        asked = parse_resources(self.resources or "")
         named = {"gpu": self.gpus, "vcores": self.cpus, "memory": self.memory}
         asked |= {key: parse_amount(key, text) for key, text in named.items() if text is not None}
         return command_job(
@@ -74,11 +75,14 @@ class SubmitFlags:
     env: options.Env = None
     time_limit: options.TimeLimit = None
     grace: options.Grace = None
+    chdir: options.Chdir = None
     replace: options.Replace = False
 
     def keywords(self) -> dict[str, Any]:
         """For `Client.submit`. A flag that needs no parsing goes there by its name."""
-        return vars(self) | {
+        flags = dict(vars(self))
+        flags["working_directory"] = flags.pop("chdir")
+        return flags | {
             "env": options.variables(self.env),
             "time_limit": options.long_duration("--time", self.time_limit, "minutes"),
             "grace": options.duration(self.grace),
@@ -90,7 +94,7 @@ def manifests(verb: str, arguments: list[str], flags: CommandFlags) -> list["Man
     from ganger.jobs.manifests import manifest_file
 
     # No program has a manifest's ending, so there `--` only ends the flags.
-    all_files = all(word.lower().endswith(options.MANIFEST_SUFFIXES) for word in arguments)
+    all_files = all(word.lower().endswith(MANIFEST_SUFFIXES) for word in arguments)
     if all_files or "--" not in sys.argv:
         _refuse_a_command(verb, arguments[0], flags)
         return [manifest_file(path) for path in options.manifest_paths(arguments)]
@@ -103,7 +107,7 @@ def manifests(verb: str, arguments: list[str], flags: CommandFlags) -> list["Man
 
 def _refuse_a_command(verb: str, first: str, flags: CommandFlags) -> None:
     path = options.file_or_stdin(first)
-    if path.suffix.lower() not in options.MANIFEST_SUFFIXES and not path.is_dir():
+    if path.suffix.lower() not in MANIFEST_SUFFIXES and not path.is_dir():
         hint = f"a command goes after --: ganger {verb} -- python x.py"
         if not path.exists():
             message = f"there is no manifest or folder {first}; {hint}"

@@ -24,6 +24,7 @@ from ganger.imru.tree import UPDATE, task_name
 from ganger.jobs.manifests import command_job
 from ganger.jobs.status import finished
 from ganger.local import local_cluster
+from ganger.system.exit_codes import describe_exit
 from ganger.v1 import job_pb2, task_pb2
 
 KIND = "IMRUJob"
@@ -140,8 +141,8 @@ def manifest(name: str, mappers: int, settings: Merged, cluster: Cluster) -> dic
     command.append(f"--patience={settings.connection.patience:g}")
 
     def replicas(count: int, resources: Mapping[str, float]) -> Any:
-        job = command_job(command, replicas=count, resources=resources, retries=1)
-        group = job["spec"]["replicaSpecs"]["Worker"]
+        job = command_job(command, resources=resources, retries=1)
+        group = job["spec"]["replicaSpecs"]["Worker"] | {"replicas": count}
         [container] = group["template"]["spec"]["containers"]
         # The default of 512 MiB is a share to queue by, and no reason to kill a task.
         container["resources"]["limits"].pop("memory")
@@ -177,8 +178,8 @@ def roster(job: job_pb2.Job) -> Roster:
 
 def _end(name: str, status: task_pb2.TaskStatus) -> End:
     if status.outcome == task_pb2.TASK_OUTCOME_EXITED:
-        how = "ran out of memory" if status.out_of_memory else "exited"
-        return End(f"{name} {how} with code {status.exit_code}", evicted=False)
+        memory = "ran out of memory and " if status.out_of_memory else ""
+        return End(f"{name} {memory}{describe_exit(status.exit_code)}", evicted=False)
     why = status.stop.message or status.message
     return End(f"{name} was stopped ({why})" if why else f"{name} was stopped", evicted=True)
 

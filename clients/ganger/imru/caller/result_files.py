@@ -8,7 +8,9 @@ from typing import Any, BinaryIO
 
 from ganger.errors import GangerError, Reason
 from ganger.imru.codecs import Codec, PickleCodec, encode
+from ganger.imru.model import check_object
 from ganger.imru.pickling import dumps
+from ganger.values import arguments
 
 _NUMBER = struct.Struct("<Q")
 
@@ -16,8 +18,9 @@ _NUMBER = struct.Struct("<Q")
 class ResultWriter:
     """Writes results to a new file, where the update task runs. `read_results` reads them."""
 
-    def __init__(self, path: Path | str, codec: Codec[Any] | None = None) -> None:
-        self._path = Path(path)
+    def __init__(self, path: arguments.PathName, codec: Codec[Any] | None = None) -> None:
+        _check_codec(codec)
+        self._path = arguments.path("path", path)
         self._codec = codec
         self._length = 0
 
@@ -40,9 +43,19 @@ class ResultWriter:
         self._length = self._path.stat().st_size
 
 
-def read_results(path: Path | str, codec: Codec[Any] | None = None) -> Iterator[Any]:
+def read_results(path: arguments.PathName, codec: Codec[Any] | None = None) -> Iterator[Any]:
     """The results in a file that `ResultWriter` wrote. By default they are unpickled."""
-    with Path(path).open("rb") as file:
+    _check_codec(codec)
+    return _results(arguments.path("path", path), codec)
+
+
+def _check_codec(codec: object) -> None:
+    if codec is not None:
+        check_object("codec", codec, "encode", "decode")
+
+
+def _results(path: Path, codec: Codec[Any] | None) -> Iterator[Any]:
+    with path.open("rb") as file:
         while file.peek(1):
             parts = [_read(file, _number(file)) for _ in range(_number(file))]
             yield (codec or PickleCodec()).decode(parts)

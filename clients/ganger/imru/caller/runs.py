@@ -93,7 +93,7 @@ class Run(Generic[Result]):
             self._execution.close()
 
 
-def start(job: Job[Any, Any, Result], *settings: Settings) -> Run[Result]:
+def start(job: Job[Any, Any, Result], *settings: Settings | None) -> Run[Result]:
     """Submit a job, on the local runtime unless the settings name another."""
     if not isinstance(job, Job):
         raise invalid(f"the first argument must be an imru.Job, not {job!r:.80}")
@@ -124,7 +124,7 @@ def _execute(name: str, program: Program, settings: Merged, progress: Progress) 
     return Driver(program, settings, ClusterHost(name, settings, program.mappers), progress)
 
 
-def run(job: Job[Any, Any, Result], *settings: Settings) -> list[Result]:
+def run(job: Job[Any, Any, Result], *settings: Settings | None) -> list[Result]:
     """Run a job to its end. The last of its results is the final one."""
     with start(job, *settings) as started:
         return list(started)

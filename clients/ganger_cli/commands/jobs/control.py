@@ -11,7 +11,7 @@ from ganger_cli.output import show
 
 if TYPE_CHECKING:
     from ganger import Client
-    from ganger.jobs.logs import JobName
+    from ganger.jobs.references import JobName
 
 Force = Annotated[bool, typer.Option("--force", help="Kill at once, with no grace period.")]
 

@@ -17,6 +17,7 @@ from ganger_agent.keeper.system.linux import LINUX
 from ganger_agent.keeper.wire import Message
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_NAME_A_FOLDER = "Name a folder that the hosts have with --chdir, or in a manifest's workingDir"
 _TASKS_ERRORS = {errno.EDQUOT, errno.EINVAL, errno.EMFILE, errno.ENAMETOOLONG, errno.ERANGE}
 """What a task's own fields cause while the node sets it up. All of a keeper's files are its."""
 
@@ -131,7 +132,8 @@ def _enter(program: Message) -> None:
         try:
             return os.chdir(directory)
         except (OSError, ValueError) as error:
-            raise failure(f"cannot enter the working directory {directory!r}", error) from None
+            cause = failure(f"cannot enter the working directory {directory!r}", error)
+            raise StartError(f"{cause}. {_NAME_A_FOLDER}", cause.outcome) from None
     try:
         os.chdir(program["env"]["HOME"])
     except (OSError, ValueError):

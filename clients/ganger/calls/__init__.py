@@ -1,0 +1,1 @@
+"""The methods of `AsyncClient` that are about the cluster, and not about jobs."""

@@ -1,0 +1,1 @@
+"""What users pass to the SDK, and how what it returns is shown."""
