@@ -11,7 +11,11 @@ from ganger.runtimes import Runtime
 from ganger_jobs.documents.fields import Fields, suggestion
 from ganger_jobs.documents.schema import check_job
 from ganger_jobs.frameworks import Framework
-from ganger_jobs.manifests.policies import read_minimum, read_priority, read_queue, read_run_policy
+from ganger_jobs.manifests.policies import read_run_policy, scheduling_policy
+from ganger_jobs.manifests.schedulers.gangs import read_minimum
+from ganger_jobs.manifests.schedulers.gpus import check_job_marks
+from ganger_jobs.manifests.schedulers.marks import Marks
+from ganger_jobs.manifests.schedulers.terms import read_priority, read_queue, read_time_limit
 from ganger_jobs.manifests.template import TemplateReader
 from ganger_jobs.model.spec import NAME_SUFFIX_LENGTH, JobSpec, ReplicaId
 from ganger_jobs.pods.scripts import with_scripts
@@ -45,9 +49,10 @@ def read_job(
     groups = _replica_types(kind, body)
     counts = _counts(kind, body, groups)
     settings = kind.read_settings(body, groups, counts)
-    templates = TemplateReader(kind, settings, runtime, sources, namespace)
+    marks = Marks(document, groups.values(), namespace, sources.scheduling_objects)
+    templates = TemplateReader(kind, settings, runtime, sources, marks)
     run_policy, written_policy = read_run_policy(body)
-    options = sources.options
+    options, scheduling = sources.options, scheduling_policy(body)
     on_bare_hosts = not RUNTIMES[runtime].runs_images
     spec = JobSpec(
         kind=kind.kind,
@@ -55,18 +60,19 @@ def read_job(
         namespace=namespace,
         groups=tuple(templates.read(name, counts[name], group) for name, group in groups.items()),
         minimum=0,
-        queue=read_queue(document, groups.values(), sources, namespace),
-        priority=read_priority(document, groups.values(), sources),
+        queue=read_queue(scheduling, marks, sources),
+        priority=read_priority(scheduling, marks, sources),
         run_policy=run_policy,
-        time_limit_seconds=options.time_limit_seconds,
+        time_limit_seconds=read_time_limit(marks, options),
         submitted_scheduling=options.scheduling.SerializeToString(),
         working_directory=options.working_directory if on_bare_hosts else "",
         path=options.path if on_bare_hosts else "",
         settings=msgspec.to_builtins(settings),
         runtime=runtime,
     )
+    check_job_marks(marks, spec)
     prefix = _check_name(kind(spec), metadata)
-    spec = _with_gang(kind(spec), body, prefix)
+    spec = _with_gang(kind(spec), scheduling, marks, prefix)
     spec = replace(spec, task_bytes=check_task_sizes(spec, groups))
     if on_bare_hosts:
         spec = with_scripts(spec, kind.commander, sources, document)
@@ -129,7 +135,7 @@ def _check_name(framework: Framework, metadata: Fields) -> str:
     return prefix[: room - NAME_SUFFIX_LENGTH]
 
 
-def _with_gang(framework: Framework, body: Fields, prefix: str) -> JobSpec:
+def _with_gang(framework: Framework, scheduling: Fields, marks: Marks, prefix: str) -> JobSpec:
     """Add what the framework can tell only once it sees all the groups."""
     spec = framework.spec
     least_ports = RUNTIMES[spec.runtime].least_ports
@@ -143,7 +149,8 @@ def _with_gang(framework: Framework, body: Fields, prefix: str) -> JobSpec:
         else group
         for group in spec.groups
     )
-    return replace(spec, groups=groups, generate_name=prefix, minimum=read_minimum(framework, body))
+    minimum = read_minimum(framework, scheduling, marks)
+    return replace(spec, groups=groups, generate_name=prefix, minimum=minimum)
 
 
 def _normalised(

@@ -13,6 +13,9 @@ from ganger_jobs.documents.resources import (
     with_defaults,
 )
 from ganger_jobs.frameworks import Framework, Settings
+from ganger_jobs.manifests.schedulers.gpus import with_shared_gpus
+from ganger_jobs.manifests.schedulers.marks import Marks
+from ganger_jobs.manifests.schedulers.terms import read_partition
 from ganger_jobs.model.spec import Container, Pod, ReplicaGroup, RestartPolicy
 from ganger_jobs.pods.environment import EnvironmentReader
 from ganger_jobs.pods.expansion import escape
@@ -44,19 +47,24 @@ class TemplateReader:
         settings: Settings,
         runtime: Runtime,
         sources: Sources,
-        namespace: str,
+        marks: Marks,
     ) -> None:
         self._kind = kind
         self._settings = settings
         self._runtime = runtime
         self._support = RUNTIMES[runtime]
         self._sources = sources
-        self._namespace = namespace
+        self._marks = marks
+        self._namespace = marks.namespace
 
     def read(self, replica_type: str, count: int, group: Fields) -> ReplicaGroup:
         main = self._settings.main_container_of(replica_type) or self._kind.main_container
         template = open_template(replica_type, group, main, needs_names=self._kind.needs_image)
-        pod, amounts, support = template.pod, template.amounts, self._support
+        support = self._support
+        template = with_shared_gpus(
+            template, group, self._marks, on_hosts=not support.passes_pods_on
+        )
+        pod, amounts = template.pod, template.amounts
         if pod.raw("schedulingGates"):
             pod.obstacle("nothing would lift them: use spec.runPolicy.suspend", "schedulingGates")
         contents = self._passed_on(template) if support.passes_pods_on else self._on_host(template)
@@ -86,7 +94,7 @@ class TemplateReader:
             grace_seconds=grace,
             selector=choice.selector,
             nodes=choice.nodes,
-            partition=choice.partition,
+            partition=read_partition(group, self._marks, choice.partition),
             manifest_port=self._port(next(iter(template.regular.values()))),
         )
         if support.passes_pods_on:

@@ -4,6 +4,7 @@ import base64
 from enum import StrEnum
 
 from ganger_jobs.documents.fields import Fields
+from ganger_jobs.documents.scheduling_objects import SchedulingObjects
 from ganger_jobs.documents.schema import check_object
 from ganger_jobs.model.fleet import Fleet
 from ganger_jobs.model.options import SubmitOptions
@@ -33,6 +34,7 @@ class Sources:
         self.options = options
         self._documents: dict[_Key, Fields] = {}
         self._read: dict[_Key, dict[str, bytes]] = {}
+        self.scheduling_objects = SchedulingObjects()
         self.copied = 0
         self.jobs = 1
         """How many the submission has."""
@@ -40,10 +42,10 @@ class Sources:
         """The paths to ask the submitter for."""
 
     def add(self, document: Fields) -> bool:
-        """Keep the document if it is a ConfigMap or a Secret."""
+        """Keep the document if it is a ConfigMap, a Secret or another scheduler's object."""
         kind = _KINDS.get(document.word("kind").lower())
         if kind is None:
-            return False
+            return self.scheduling_objects.add(document)
         check_object(document, kind)
         metadata = document.child("metadata")
         key = (kind, metadata.word("namespace"), metadata.word("name"))
@@ -60,6 +62,7 @@ class Sources:
 
     def warnings(self) -> list[str]:
         said = [line for document in self._documents.values() for line in document.notes.warnings]
+        said += self.scheduling_objects.warnings()
         return said + [
             f"{document.notes.source}: no job here uses {key[0]} {key[2]!r}, and it is not kept"
             for key, document in self._documents.items()

@@ -1,0 +1,1 @@
+"""What a manifest says to Volcano, Kueue, YuniKorn, KAI, Run:ai and scheduler-plugins."""
