@@ -33,3 +33,13 @@ def runtime(*jobs, name="mine", kind="ClusterTrainingRuntime", policy=None, spec
 def sdk_command(code, program="python", file="train.py", *, before=""):
     write = f'read -r -d \'\' SCRIPT << EOM\n\n{code}\nEOM\nprintf "%s" "$SCRIPT" > "{file}"'
     return ["bash", "-c", f'{before}\n{write}\n{program} "{file}"']
+
+
+def meeting(image, word):
+    """For an image with busybox: node 1 says the word to node 0, at the injected address."""
+    script = f"""
+        port=$PET_MASTER_PORT
+        if [ $PET_NODE_RANK = 0 ]; then echo "heard $(echo | nc -l -p $port)"; exit; fi
+        until echo {word} | nc $PET_MASTER_ADDR $port; do sleep .1; done
+    """
+    return train_job(name=f"meet-{word}", image=image, command=["sh", "-c", script])

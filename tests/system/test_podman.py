@@ -14,6 +14,7 @@ import ganger
 from ganger.v1 import grant_pb2, task_pb2
 from ganger_common.identity import Role
 from tests.cluster import GANGER, until
+from tests.jobs.train_jobs import meeting
 from tests.system.runtimes import RuntimeCluster, image_job, statuses
 
 IMAGE = "localhost/trainer:1"
@@ -294,3 +295,9 @@ def test_beside_plain_hosts_a_job_goes_to_a_node_that_can_run_it(cluster, home):
             cluster.until_logged(needs_image, "trains with x\nbegan")
         finally:
             plain.terminate()
+
+
+def test_two_train_jobs_meet_on_ports_of_their_own(cluster):
+    jobs = [cluster.submit(meeting(IMAGE, word)) for word in ("one", "two")]
+    for each, word in zip(jobs, ("one", "two"), strict=True):
+        assert f"heard {word}" in cluster.attempt_log(cluster.finish(each), 0)

@@ -120,7 +120,10 @@ def test_mpis_hostfile_has_as_many_nodes_as_asked(as_node, nodes, hosts):
 
 def test_the_trainer_overrides_the_runtimes_container():
     node = replicated(
-        command=["old"], args=["--kept"], env=env(A="1", B="2"), resources=limits(gpu=8)
+        command=["old"],
+        args=["--kept"],
+        env=env(A="1", B="2"),
+        resources=limits(gpu=8) | {"requests": {"cpu": 16}},
     )
     job = train_job(
         "mine", numNodes=None, image="new", env=env(B="3", C="$(A)"), resourcesPerNode=limits(cpu=2)
@@ -135,7 +138,7 @@ def test_the_trainer_overrides_the_runtimes_container():
         "2",
     ]
     assert "PET_NNODES" not in main.env
-    assert read(*documents).spec.total_resources == {"vcores": 6}
+    assert read(*documents).spec.total_resources == {"vcores": 6, "gpu": 24}
 
 
 @pytest.mark.parametrize("spelling", ["podSpecOverrides", "podTemplateOverrides", "runtimePatches"])

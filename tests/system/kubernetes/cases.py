@@ -13,6 +13,7 @@ import pytest
 from ganger.v1 import grant_pb2, nodes_pb2, task_pb2
 from ganger_agent.kubernetes.api import Api, ApiError, path_of
 from tests.cluster import alive, until
+from tests.jobs.train_jobs import meeting, train_job
 from tests.system.kubernetes.testbed import DEPLOY, agents_kubeconfig, kubectl
 from tests.system.runtimes import RuntimeCluster, image_job, statuses
 
@@ -364,3 +365,16 @@ def test_a_job_outlasts_a_restart_of_the_api_server(cluster, tmp_path):
     subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     assert len(statuses(cluster.finish(running))) == len(statuses(cluster.finish(meanwhile))) == 1
     assert (tmp_path / "starts").read_text() == "x\n"
+
+
+def test_a_train_jobs_pods_share_a_service_or_else_meet_by_address(cluster):
+    manifest = train_job(name="tune", image=IMAGE, command=["sh", "-c", f"hostname -f; {IDLE}"])
+    running = cluster.until_running(cluster.submit(manifest))
+    cluster.until_logged(running, "began", times=2)
+    assert cluster.attempt_log(running, 0, 1).startswith("tune-node-0-1.tune.default.svc")
+    selector = until(lambda: objects("services"), "its Service")["tune"]["spec"]["selector"]
+    labels = [pod["metadata"]["labels"] for pod in objects("pods").values()]
+    assert [selector.items() <= each.items() for each in labels] == [True, True]
+    cluster.site(kubernetes={"addressing": "host"})
+    done = cluster.finish(cluster.submit(meeting(IMAGE, "hello")))
+    assert "heard hello" in cluster.attempt_log(done, 0)

@@ -93,6 +93,12 @@ class TrainJob(Framework):
     def follows(self, replica: ReplicaId) -> frozenset[ReplicaId]:
         return self._all_of(self._job_set.after_success.get(replica.type, ()))
 
+    @cached_property
+    def leaders(self) -> frozenset[ReplicaId]:
+        """The steps too, so that the job is Running while an initializer is."""
+        steps = [group.type for group in self.spec.groups[len(self._job_set.trainers) :]]
+        return self._all_of([self.first.type, *filter(self._is_awaited, steps)])
+
     def has_succeeded(self, succeeded: Set[ReplicaId], failed: Set[ReplicaId] = NOBODY) -> bool:
         done = (self._all_of([target]) <= succeeded for target in self._job_set.targets)
         return any(done) if self._job_set.any_target else all(done)
@@ -100,7 +106,7 @@ class TrainJob(Framework):
     def serves(self, replica: ReplicaId) -> bool:
         if replica in self.collective:
             return super().serves(replica)
-        return replica.type not in self._job_set.targets
+        return not self._is_awaited(replica.type)
 
     def ports_needed(self, group: ReplicaGroup) -> int:
         return super().ports_needed(group) if group.type in self._job_set.trainers else 0
@@ -140,6 +146,10 @@ class TrainJob(Framework):
 
     def _trains(self, replica: ReplicaId) -> bool:
         return replica.type in self._job_set.trainers
+
+    def _is_awaited(self, replica_type: str) -> bool:
+        waiting = (self._job_set.targets, *self._job_set.after_success.values())
+        return any(replica_type in types for types in waiting)
 
     def _all_of(self, types: Sequence[str]) -> frozenset[ReplicaId]:
         key = tuple(types)

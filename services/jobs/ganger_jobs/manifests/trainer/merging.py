@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from ganger.units import resource_name
 from ganger_jobs.documents.assembled import Assembled
 from ganger_jobs.documents.fields import Fields
 
@@ -51,6 +52,17 @@ def merged_items(base: Fields, key: str, patches: Iterable[Fields]) -> list[Asse
         else:
             result.append(copied(patch))
     return result
+
+
+def merged_resources(base: Fields, patch: Fields) -> Assembled:
+    """A resource that `patch` names loses both its old request and limit, which might conflict."""
+    sides = ("requests", "limits")
+    named = {resource_name(key) for side in sides for key in patch.child(side).data}
+    kept = Assembled(patch.place_of(), copied(base))
+    for side in filter(base.has, sides):
+        amounts = base.child(side)
+        kept[side] = copied(amounts, [key for key in amounts.data if resource_name(key) in named])
+    return merged(opened(kept, base), patch)
 
 
 def opened(data: Assembled, beside: Fields) -> Fields:

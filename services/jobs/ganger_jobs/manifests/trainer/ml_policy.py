@@ -5,7 +5,7 @@ from ganger_jobs.documents.fields import Fields
 from ganger_jobs.documents.resources import in_ganger_units, read_requests
 from ganger_jobs.frameworks.trainer import LAUNCHER, NODE, POLICIES, count_gpus
 from ganger_jobs.manifests.trainer.commands import TUNE, tune_command
-from ganger_jobs.manifests.trainer.merging import merged_items, opened
+from ganger_jobs.manifests.trainer.merging import merged_items, merged_resources, opened
 from ganger_jobs.manifests.trainer.replicated_jobs import Jobs, ReplicatedJob
 from ganger_jobs.manifests.trainer.stock import INITIALIZERS, STEP_LABEL
 
@@ -124,9 +124,10 @@ class MlPolicy:
         for key in keys:
             if key == "env":
                 job.main[key] = merged_items(job.container(), key, self._variables())
-            elif key == "resourcesPerNode" and trainer.child(key).data:
-                job.main.put("resources", trainer.raw(key), trainer.place_of(key))
-            elif key != "resourcesPerNode" and trainer.has(key):
+            elif key == "resourcesPerNode" and trainer.has(key):
+                old = job.container().child("resources")
+                job.main["resources"] = merged_resources(old, trainer.child(key))
+            elif trainer.has(key):
                 job.main.put(key, trainer.raw(key), trainer.place_of(key))
 
     def _variables(self) -> list[Fields]:
