@@ -129,10 +129,6 @@ def test_a_refusal_names_the_place_in_the_train_job(job, message):
             runtime(replicated(env=[{"name": "A", "value": 0.5}])),
             f"{NODE_POD}.containers[0].env[0].value",
         ),
-        (
-            runtime(spec={"podGroupPolicy": {"volcano": {"networkTopology": {"mode": "hard"}}}}),
-            "spec.podGroupPolicy.volcano.networkTopology: ",
-        ),
     ],
 )
 def test_a_refusal_names_the_place_in_the_runtime(theirs, message):
@@ -145,10 +141,12 @@ def test_what_has_no_effect_is_named_where_it_was_written():
         "mine", numProcPerNode=2, spec=spec | {"managedBy": "kueue.x-k8s.io/multikueue"}
     )
     theirs = runtime(replicated(readinessProbe={"periodSeconds": 1}), policy={"jax": {}})
+    theirs["spec"]["podGroupPolicy"] = {"volcano": {"networkTopology": {"mode": "hard"}}}
     said = warnings(job, theirs, runtime(name="spare"))
     assert f"{JOB}no effect here: spec.podSpecOverrides[0].tolerations" in said
     assert f"{RUNTIME}no effect here: {NODE_POD}.containers[0].readinessProbe" in said
     assert f"{JOB}spec.trainer.numProcPerNode: has no effect" in said
+    assert f"{RUNTIME}spec.podGroupPolicy.volcano.networkTopology: has no effect" in said
     assert f"{JOB}spec.managedBy: has no effect" in said
     assert "document 3: no job here uses ClusterTrainingRuntime 'spare'" in said
     assert read(train_job(), to_run=False).warnings == []

@@ -11,6 +11,7 @@ from ganger_jobs.frameworks.trainer import LAUNCHER, NODE, JobSet
 from ganger_jobs.manifests.trainer.replicated_jobs import Jobs, ReplicatedJob, named_job
 
 DEFAULT_BACKOFF_LIMIT = 6
+NO_TOPOLOGY = "has no effect: Ganger does not place by topology; use node affinity"
 _MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 _DNS_LABEL = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
 _ACTIONS = (
@@ -52,10 +53,7 @@ def check_pod_group(policy: Fields) -> None:
             "has no effect: a gang holds no room while it waits", "scheduleTimeoutSeconds"
         )
     if (topology := policy.child("volcano").child("networkTopology")).data:
-        if topology.choice("mode", ["hard", "soft"]) == "soft":
-            topology.warn("has no effect: Ganger does not know Volcano's network tiers")
-        else:
-            topology.obstacle("Ganger does not know Volcano's network tiers: use a nodeSelector")
+        topology.warn(NO_TOPOLOGY)
 
 
 def read_job_set(

@@ -118,7 +118,7 @@ def _metadata(document: Fields, template: Fields, jobs: Jobs) -> Assembled:
     annotations = opened(metadata["annotations"], own)
     for name in _PLACEMENT_MARKS:
         if annotations.has(key := f"alpha.jobset.sigs.k8s.io/{name}"):
-            annotations.obstacle("Ganger does not place by topology: use a nodeSelector", key)
+            annotations.warn(job_set.NO_TOPOLOGY, key)
     return metadata
 
 
