@@ -117,8 +117,9 @@ class Connection:
         while True:
             self.require_usable()
             call = method(request(), metadata=self.metadata)
+            replies: Any = aiter(call)
             try:
-                async for reply in read(call):
+                async for reply in read(replies):
                     delays = self.config.retry_delays(endless=persist)
                     yield reply
                 return
@@ -127,6 +128,8 @@ class Connection:
                 await _pause(failure, delays, also=Reason.STORAGE_FAILED)
             finally:
                 call.cancel()
+                # The call and its iterator hold each other, and the connection, until this.
+                await replies.aclose()
 
     async def pages(self, method: Any, request: Any, field: str) -> AsyncGenerator[Any, None]:
         """Every item of a paginated list."""

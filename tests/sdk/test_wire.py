@@ -1,11 +1,16 @@
+import asyncio
+import gc
 import re
+from contextlib import aclosing
 
-from ganger import Reason
+import psutil
+
+from ganger import AsyncClient, Reason
 from ganger.frames import PART_BYTES, joined, split
 from ganger.transport import STATUS_CODES
 from ganger.v1.grant_pb2 import Grant
 from ganger.v1.scheduler_pb2 import GrantUpdate
-from tests.cluster import REPOSITORY
+from tests.cluster import REPOSITORY, until
 
 
 def test_reasons_and_their_codes_are_those_of_the_contract():
@@ -30,3 +35,20 @@ async def test_a_large_update_arrives_whole_or_not_at_all():
         return [whole async for whole in joined(wire())]
 
     assert await received(parts + parts[:-1]) == [update]
+
+
+async def test_a_stream_that_is_left_early_keeps_no_connection(cluster):
+    def connections():
+        return {each.laddr for each in psutil.Process().net_connections()}
+
+    job = cluster.client.wait(cluster.submit_command("echo", "hi"))
+    before = connections()
+    gc.disable()
+    try:
+        client = AsyncClient(cluster.config)
+        async with client, aclosing(client.read_log(job, "worker-0")) as log:
+            assert await anext(log) == b"hi\n"
+        del client, log
+        await asyncio.to_thread(until, lambda: connections() <= before, "it to hang up", 20)
+    finally:
+        gc.enable()
