@@ -29,7 +29,14 @@ def with_own_files(word: str) -> str:
     own = f"${{{SCRATCH_VARIABLE}}}/${{BASHPID}}"
     file = f'"{own}-{posixpath.basename(found["file"])}"'
     start = _PIP_LOG.sub(lambda _: f'LOG_FILE="{own}-pip.log"', word[: found.start()], count=1)
+    if installs_packages(start):
+        # Replicas on one host share its Python, and two pips at once can leave a package broken.
+        start = f'exec 9< "$HOME"; flock 9\n{start}exec 9<&-\n'
     return f'{start}printf "%s" "$SCRIPT" > {file}\n{found["program"]} {file}'
+
+
+def installs_packages(script: str) -> bool:
+    return "-m pip install" in script
 
 
 def tune_command(

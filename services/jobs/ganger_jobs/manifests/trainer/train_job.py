@@ -14,7 +14,11 @@ from ganger_jobs.frameworks.network import TASK_DIR
 from ganger_jobs.frameworks.trainer import POLICIES, TrainJob
 from ganger_jobs.manifests.trainer import job_set
 from ganger_jobs.manifests.trainer.catalog import Catalog
-from ganger_jobs.manifests.trainer.commands import SCRATCH_VARIABLE, with_own_files
+from ganger_jobs.manifests.trainer.commands import (
+    SCRATCH_VARIABLE,
+    installs_packages,
+    with_own_files,
+)
 from ganger_jobs.manifests.trainer.merging import copied, merged, opened
 from ganger_jobs.manifests.trainer.ml_policy import MlPolicy
 from ganger_jobs.manifests.trainer.replicated_jobs import (
@@ -153,7 +157,7 @@ def _give_own_files(jobs: Jobs) -> None:
         written = job.container().texts(key)
         if (changed := tuple(map(with_own_files, written))) != written:
             job.main[key], needed = list(changed), True
-            if any("-m pip install" in word for word in written):
+            if any(map(installs_packages, written)):
                 where = "into the Python of each replica's host, where they stay"
                 job.container().warn(f"installs its packages {where}", key)
     # An MPI launcher's command also runs in the other replicas.
