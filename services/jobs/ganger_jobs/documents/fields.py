@@ -71,9 +71,9 @@ class Fields:
     ) -> None:
         """`source` is the document that it was written in, if not that of `notes`."""
         self.source, self.path = source or notes.source, path
-        if isinstance(data, Assembled):
+        if type(data) is Assembled:
             self.source, self.path = data.place
-        self._lineage: tuple[Fields, ...] = (*parent._lineage, parent) if parent else ()
+        self._parent = parent
         self.notes = notes
         if not isinstance(data, dict):
             raise self.error(f"must be a mapping of fields, not {_shown(data)}")
@@ -84,14 +84,10 @@ class Fields:
             notes.opened.append(self)
 
     def place_of(self, key: str = "") -> Place:
-        if key and isinstance(self.data, Assembled):
-            source, path = self.data.place_of(key)
-        else:
-            source, path = Place(self.source, self.path).at(key)
-        return Place(source, path[:_MAX_PATH_SHOWN])
+        return Place(*self._where(key))
 
     def path_to(self, key: str) -> str:
-        return self.place_of(key).path
+        return self._where(key)[1]
 
     def error(
         self, message: str, key: str = "", *, error_type: type[GangerError] = GangerError
@@ -123,7 +119,7 @@ class Fields:
     def skip_all(self) -> None:
         """All that is within is passed on whole, so none of it is without effect."""
         for fields in self.notes.opened:
-            if fields is self or self in fields._lineage:
+            if fields._is_within(self):
                 fields.skip(*fields.data)
 
     def raw(self, key: str, *, required: bool = False) -> Any:
@@ -199,17 +195,28 @@ class Fields:
         value = self.raw(key, required=required)
         if key not in self._children:
             data = {} if value is None else value
-            source, path = self.place_of(key)
+            source, path = self._where(key)
             self._children[key] = Fields(data, path, self.notes, source, self)
         return self._children[key]
 
     def children(self, key: str, *, required: bool = False) -> list["Fields"]:
         self.raw(key, required=required)
-        (source, path), items = self.place_of(key), enumerate(self._list(key))
+        (source, path), items = self._where(key), enumerate(self._list(key))
         return [Fields(item, f"{path}[{n}]", self.notes, source, self) for n, item in items]
 
     def entries(self) -> Iterator[tuple[str, "Fields"]]:
         return ((key, self.child(key)) for key in self.data)
+
+    def _where(self, key: str) -> tuple[str, str]:
+        """A `Place`, as a plain tuple: every mapping that is opened needs one."""
+        if key and type(self.data) is Assembled:
+            source, path = self.data.place_of(key)
+            return source, path[:_MAX_PATH_SHOWN]
+        path = f"{self.path}.{key}" if self.path and key else self.path or key
+        return self.source, path[:_MAX_PATH_SHOWN]
+
+    def _is_within(self, other: "Fields") -> bool:
+        return self is other or (self._parent is not None and self._parent._is_within(other))
 
     def _list(self, key: str) -> list[Any]:
         value = self.raw(key)
