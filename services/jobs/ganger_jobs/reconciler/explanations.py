@@ -111,7 +111,7 @@ def notes_on(job: Job, now: float) -> Iterator[str]:
         left = _span(job.view.start_time + deadline - now)
         yield f"its activeDeadlineSeconds ends it in {left}, and waiting counts"
     limit, since = job.spec.time_limit_seconds, job.progress.run_time
-    if limit is not None and since is not None and not job.missing_from_gang:
+    if limit is not None and since is not None and job.has_minimum:
         yield f"its time limit ends it in {_span(since + limit - now)}"
 
 

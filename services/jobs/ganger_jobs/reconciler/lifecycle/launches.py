@@ -36,6 +36,25 @@ def follow_evictions(job: Job) -> None:
         halt(job, Halt.COLLECTIVE, f"{member.name} was evicted", excused=True)
 
 
+def follow_lost_peer(job: Job, now: float) -> None:
+    """Place the job anew if the others cannot do without a replica that has lost its room.
+
+    The scheduler sees no need to replace it while they make up the minimum.
+    """
+    if not job.missing_from_gang or not job.has_minimum:
+        return
+    framework, groups = job.framework, [group for group in job.spec.groups if group.count]
+    dialled = [framework.dialled_by(g.type) | framework.peers(g.replicas[0]) for g in groups]
+    missing = (each for each in job.missing_from_gang if any(each.id in ids for ids in dialled))
+    if (lost := next(missing, None)) is None:
+        return
+    why = f"{lost.name} has lost its room, and the other replicas need it"
+    job.events.add(now, "Moved", f"{why}, so the job is placed anew", lost.name)
+    job.stop((each for each in job.wanted if not each.losing_room), why, excused=True)
+    job.progress.demand_attempt += 1
+    job.drop_grants()
+
+
 def follow_moves(job: Job, now: float) -> None:
     """Note where new grants put replicas, and restart those that hold an address of the past."""
     if not job.regranted:
@@ -81,7 +100,7 @@ def launch(job: Job, credentials: Credentials, now: float) -> bool:
     for replica in [each for each in job.backing_off if (each.stored.retry_time or 0) <= now]:
         replica.stored.retry_time = None
         job.changed(replica)
-    if job.halted or job.missing_from_gang:
+    if job.halted or not job.has_minimum:
         return False
     ready: list[Replica] = []
     for startable in filter(None, job.startable.values()):

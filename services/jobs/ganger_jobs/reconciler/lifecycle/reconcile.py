@@ -17,6 +17,7 @@ from ganger_jobs.reconciler.lifecycle.after_restore import WHY_HELD, has_vanishe
 from ganger_jobs.reconciler.lifecycle.launches import (
     Credentials,
     follow_evictions,
+    follow_lost_peer,
     follow_moves,
     launch,
 )
@@ -130,6 +131,7 @@ def reconcile(job: Job, rules: Rules, now: float) -> float | None:
     if not job.over:
         follow_evictions(job)
         follow_moves(job, now)
+        follow_lost_peer(job, now)
         _note_running(job, now)
         doubtful = in_doubt(job, now)
         vanished = doubtful and has_vanished_task(job)
@@ -177,7 +179,7 @@ def _state(job: Job) -> job_pb2.JobState.ValueType:
         return job_pb2.JOB_STATE_RUNNING
     if job.halted:
         return job.view.state
-    if job.backing_off or (not job.missing_from_gang and _has_run(job)):
+    if job.backing_off or (job.has_minimum and _has_run(job)):
         return job_pb2.JOB_STATE_RESTARTING
     return job_pb2.JOB_STATE_PENDING
 

@@ -106,6 +106,9 @@ class Job:
         self.ended: Replicas = {}
         self.backing_off: Replicas = {}
         self.missing_from_gang: Replicas = {}
+        self.spares: Replicas = {}
+        """Those above the minimum that have room, and are of the type at which the gang ends."""
+        self._spare_type = spec.replicas[spec.minimum - 1].type
         self.startable: dict[str, Replicas] = {group.type: {} for group in spec.groups}
         self.unplaced: set[ReplicaId] = set()
         self.started: set[ReplicaId] = set()
@@ -143,6 +146,14 @@ class Job:
         """For any of its replicas."""
         return len(self.unplaced) + len(self.succeeded) + len(self.failed) < len(self.replicas)
 
+    @property
+    def has_minimum(self) -> bool:
+        """As the scheduler sees it, to which one replica of a type is as good as another."""
+        missing = self.missing_from_gang
+        return len(missing) <= len(self.spares) and all(
+            replica.id.type == self._spare_type for replica in missing
+        )
+
     @cached_property
     def replica_names(self) -> list[str]:
         return [replica.name for replica in self.replicas.values()]
@@ -159,6 +170,7 @@ class Job:
         phase, has_room, wanted = stored.phase, replica.has_room, live and replica.wanted
         done, active = phase in DONE, wanted and replica.running
         unplaced = not has_room and not done
+        spare = has_room and not done and not replica.in_gang
         backing_off = stored.retry_time is not None
         startable = has_room and not backing_off and phase == Phase.WAITING
         for index, belongs in (
@@ -169,6 +181,7 @@ class Job:
             (self.ended, not done and phase == Phase.ENDED),
             (self.backing_off, backing_off),
             (self.missing_from_gang, unplaced and replica.in_gang),
+            (self.spares, spare and replica.id.type == self._spare_type),
             (self.startable[replica.id.type], startable),
         ):
             if belongs:
