@@ -134,10 +134,12 @@ def test_gloo_is_sent_to_loopback_only_when_the_job_is_there():
     assert "GLOO_SOCKET_IFNAME" not in main_of(document).env
 
 
-def test_without_a_master_only_torchrun_is_told_the_ranks():
+def test_without_a_master_worker_0_is_one_by_default():
     variables = main_of(manifest("PyTorchJob")).env
     assert (variables["PET_NODE_RANK"], variables["PET_MASTER_PORT"]) == ("1", "20000")
-    assert not {"RANK", "WORLD_SIZE", "MASTER_ADDR"} & set(variables)
+    expected = {"RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "10.0.0.0", "MASTER_PORT": "20000"}
+    assert expected.items() <= dict(variables).items()
+    assert not expected.keys() & rendered(manifest("PyTorchJob"))["worker-1"].keys()
 
 
 def test_elastic_variables():
@@ -203,7 +205,7 @@ def test_a_command_job_needs_no_image_or_container_name():
     document = manifest("CommandJob", image=None, resources={"limits": {"nvidia.com/gpu": 4}})
     del document["spec"]["replicaSpecs"]["Worker"]["template"]["spec"]["containers"][0]["name"]
     assert not warnings(document)
-    expected = {"RANK": "1", "WORLD_SIZE": "2", "LOCAL_RANK": "0", "PET_NPROC_PER_NODE": "4"}
+    expected = {"RANK": "1", "WORLD_SIZE": "2", "NODE_RANK": "1", "PET_NPROC_PER_NODE": "4"}
     assert expected.items() <= dict(main_of(document).env).items()
 
 

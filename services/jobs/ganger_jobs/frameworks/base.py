@@ -15,6 +15,8 @@ from ganger_jobs.model.spec import JobSpec, ReplicaGroup, ReplicaId, RestartPoli
 NOBODY: frozenset[ReplicaId] = frozenset()
 JOB_SET_LABEL = "jobset.sigs.k8s.io/jobset-name"
 """Has the job's name, on the pods of a job that has a `Framework.subdomain`."""
+ADAPT_LAUNCHERS = {"GANGER_ADAPT_LAUNCHERS": "1"}
+"""Has the agent put its `python_startup` on PYTHONPATH, for launchers that read no variable."""
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -169,7 +171,7 @@ class Framework:
     # What the task builder asks.
 
     def variables(self, replica: ReplicaId, network: Network) -> dict[str, str]:
-        """What Kubeflow injects. These override the manifest's."""
+        """What Kubeflow injects. These override the manifest's, and `--env` overrides them."""
         return {}
 
     def host_defaults(self, replica: ReplicaId, network: Network) -> dict[str, str]:

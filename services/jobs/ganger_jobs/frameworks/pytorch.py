@@ -7,7 +7,7 @@ from functools import cached_property
 import msgspec
 
 from ganger_jobs.documents.fields import MAX_WORD_LENGTH, Fields
-from ganger_jobs.frameworks.base import NOBODY, Framework, Settings, require_one
+from ganger_jobs.frameworks.base import ADAPT_LAUNCHERS, NOBODY, Framework, Settings, require_one
 from ganger_jobs.frameworks.network import Network
 from ganger_jobs.model.spec import ReplicaGroup, ReplicaId, RestartPolicy
 
@@ -112,10 +112,16 @@ class PyTorch(Framework):
         if self.settings.elastic:
             # Otherwise a replica that comes back cannot rejoin the ones that stayed.
             defaults["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
-        elif not self._has_master:
-            # Left alone, every torchrun would take itself for node 0, on the one default port.
-            ranks = rank_variables(self, replica, network, world=0)
-            defaults |= {name: value for name, value in ranks.items() if name.startswith("PET_")}
+            return defaults
+        total = len(self.spec.replicas)
+        if not self._has_master:
+            # Left alone, every replica would take itself for node 0, on the one default port.
+            defaults |= rank_variables(self, replica, network, total)
+        defaults["NODE_RANK"] = str(self.rank(replica))
+        gpus = self.spec.group(replica.type).resources.get("gpu", 0)
+        if total > 1 and 0 < gpus <= 1:
+            # Without it, each replica of a Hugging Face script trains a model of its own.
+            defaults["LOCAL_RANK"] = "0"
         return defaults
 
     def dialled_by(self, replica_type: str) -> frozenset[ReplicaId]:
@@ -194,7 +200,7 @@ def rank_variables(
 
 def torch_defaults(replica: ReplicaId, network: Network) -> dict[str, str]:
     """Keep torchrun and gloo from relying on the machine's name, which may not resolve."""
-    defaults = {"PET_LOCAL_ADDR": network.host(replica)}
+    defaults = ADAPT_LAUNCHERS | {"PET_LOCAL_ADDR": network.host(replica)}
     return defaults | {"GLOO_SOCKET_IFNAME": "lo"} if network.loopback else defaults
 
 
@@ -219,8 +225,9 @@ def _read_processes(fields: Fields, key: str) -> str:
 
 def _read_elastic(policy: Fields, counts: Mapping[str, int]) -> ElasticPolicy:
     least, most = policy.integer("minReplicas", least=1), policy.integer("maxReplicas", least=1)
-    least, most = least or most or counts["Worker"], most or least or counts["Worker"]
+    # Kubeflow's default leaves out the master, which runs torchrun like any worker.
     total = sum(counts.values())
+    least, most = least or most or total, most or least or total
     if least > most:
         policy.obstacle(f"is above maxReplicas, {most}", "minReplicas")
     elif least > total:

@@ -13,6 +13,9 @@ from ganger_jobs.pods.sources import ITEM_BYTES, SourceKind, Sources
 
 _WHOLE = {"configMapRef": SourceKind.CONFIG_MAP, "secretRef": SourceKind.SECRET}
 _ONE_KEY = {"configMapKeyRef": SourceKind.CONFIG_MAP, "secretKeyRef": SourceKind.SECRET}
+_ALWAYS_SET = {
+    *("CUDA_VISIBLE_DEVICES", "GANGER_JOB", "GANGER_JOB_UID", "GANGER_REPLICA", "GANGER_ATTEMPT")
+}
 
 
 class EnvironmentReader:
@@ -42,7 +45,11 @@ class EnvironmentReader:
         options = self._sources.options
         words = [*given, *given.values(), options.working_directory, options.path]
         self._sources.count_copy(sum(map(len, words)) + len(given) * ITEM_BYTES, container)
-        submitted = [EnvVar(key, value, Origin.LITERAL) for key, value in sorted(given.items())]
+        for key in sorted(given.keys() & _ALWAYS_SET):
+            container.warn(f"--env {key} has no effect: Ganger sets it")
+        submitted = [
+            EnvVar(*each, Origin.LITERAL, submitted=True) for each in sorted(given.items())
+        ]
         return submitted + [variable for variable in variables if variable.name not in given]
 
     def _whole_source(self, entry: Fields) -> list[EnvVar]:

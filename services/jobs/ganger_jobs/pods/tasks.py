@@ -62,7 +62,10 @@ class TaskBuilder:
         }
         if group.grace_seconds is not None:
             identity["GANGER_GRACE_SECONDS"] = f"{grace:.0f}"
-        injected = framework.variables(replica, self._network) | identity
+        injected = framework.variables(replica, self._network)
+        if given := {each.name for each in group.pod.containers[0].env if each.submitted}:
+            injected = {name: value for name, value in injected.items() if name not in given}
+        injected = injected | identity
         if credentials:
             task.files.add(name=_CREDENTIALS_FILE, content=credentials)
             injected["GANGER_CONFIG"] = f"{TASK_DIR}/{_CREDENTIALS_FILE}"
@@ -96,6 +99,9 @@ class TaskBuilder:
         command = [expand(word, env) for word in container.command]
         defaults = {"PATH": self._spec.path} if self._spec.path else {}
         defaults |= LAUNCHER_DEFAULTS | framework.host_defaults(replica, network)
+        if "PET_LOCAL_ADDR" in defaults:
+            # Otherwise all jobs are "none" to torchrun, and those with one endpoint join up.
+            defaults["PET_RDZV_ID"] = self._job_uid
         built = task_pb2.Container(
             name=container.name,
             command=framework.host_names.resolve_command(command, network),

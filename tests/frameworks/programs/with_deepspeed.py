@@ -1,0 +1,15 @@
+import deepspeed
+import proof
+import torch
+
+model, data = proof.regression()
+before = proof.weights(model)
+engine, _, _, _ = deepspeed.initialize(
+    model=model,
+    optimizer=torch.optim.SGD(model.parameters(), lr=0.1),
+    config={"train_micro_batch_size_per_gpu": 4},
+)
+for inputs, targets in torch.utils.data.DataLoader(data, batch_size=4):
+    engine.backward(torch.nn.functional.mse_loss(engine(inputs), targets))
+    engine.step()
+proof.report_torch(before, model)
