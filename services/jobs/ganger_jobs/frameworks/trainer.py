@@ -12,7 +12,7 @@ from ganger.v1 import task_pb2
 from ganger_jobs.documents.fields import Fields
 from ganger_jobs.documents.training_runtimes import API_VERSION
 from ganger_jobs.frameworks.base import JOB_SET_LABEL, NOBODY, Framework, Settings
-from ganger_jobs.frameworks.jax import Jax
+from ganger_jobs.frameworks.jax import Jax, jax_variables
 from ganger_jobs.frameworks.mpi import Mpi, MpiSettings
 from ganger_jobs.frameworks.network import Network
 from ganger_jobs.frameworks.pytorch import PyTorch, PyTorchSettings
@@ -201,11 +201,7 @@ class JaxPolicy(TrainJob, Jax):  # type: ignore[misc]
     reserved = ("JAX_NUM_PROCESSES", "JAX_PROCESS_ID", "JAX_COORDINATOR_ADDRESS")
 
     def policy_variables(self, replica: ReplicaId, network: Network) -> dict[str, str]:
-        return {
-            "JAX_NUM_PROCESSES": str(len(self.spec.replicas)),
-            "JAX_PROCESS_ID": str(replica.index),
-            "JAX_COORDINATOR_ADDRESS": network.endpoint(self.first),
-        }
+        return jax_variables(self, replica, network)
 
 
 class XGBoostPolicy(TrainJob):
