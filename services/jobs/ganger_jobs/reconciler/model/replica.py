@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from ganger.system.exit_codes import describe_exit
 from ganger.v1 import grant_pb2, job_pb2, task_pb2
 from ganger_common.core.task_states import TASK_STATES
 from ganger_jobs.model.spec import ReplicaId, RestartPolicy
@@ -198,7 +199,8 @@ class Replica:
             return f"{self.name} cannot start: {status.message}"
         if status.outcome == task_pb2.TASK_OUTCOME_INIT_FAILED:
             what = "failed in an init container"
+        elif status.out_of_memory:
+            what = f"ran out of memory and exited with code {status.exit_code}"
         else:
-            what = "ran out of memory and " if status.out_of_memory else ""
-            what += f"exited with code {status.exit_code}"
+            what = describe_exit(status.exit_code)
         return f"{self.name} {what}" + (f" ({status.message})" if status.message else "")
