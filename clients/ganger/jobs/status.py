@@ -1,6 +1,7 @@
 """What has become of a job, in plain values and in Kubeflow's shape."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -10,8 +11,11 @@ from ganger.system.exit_codes import signal_name
 from ganger.v1 import job_pb2, task_pb2
 from ganger.v1.job_pb2 import Attempt, Job
 
+PAST_DEADLINE = "the job was active past its deadline"
+"""How the message of a job that has failed for its `activeDeadlineSeconds` begins."""
 _FINAL_STATES = (job_pb2.JOB_STATE_SUCCEEDED, job_pb2.JOB_STATE_FAILED, job_pb2.JOB_STATE_DELETED)
 _NAMES_OFFERED = 8
+_TRAIN_JOB = "TrainJob"
 _OUTCOMES = {
     number: name.removeprefix("TASK_OUTCOME_").lower()
     for name, number in task_pb2.TaskOutcome.items()
@@ -65,7 +69,9 @@ def replica_rank(job_name: str, names: Sequence[str], asked: str) -> int:
     name = asked.strip().lower()
     if not name:
         return 0
-    for spelling in (asked, name, f"{job_name}-{name}", f"{job_name}-{name}-0"):
+    # A TrainJob's replica `node-1` is JOB-node-0-1.
+    short = (name, f"{name}-0", f"{name}-0-0", "-0-".join(name.rsplit("-", 1)))
+    for spelling in (asked, name, *(f"{job_name}-{each}" for each in short)):
         if spelling in names:
             return names.index(spelling)
     offered = [each.removeprefix(f"{job_name}-") for each in names[:_NAMES_OFFERED]]
@@ -89,8 +95,50 @@ def as_manifest(job: Job) -> dict[str, Any]:
     metadata["creationTimestamp"] = timestamp(job.create_time)
     for condition in job.conditions:
         if condition.type == "Suspended" and "spec" in manifest:
-            manifest["spec"].setdefault("runPolicy", {})["suspend"] = condition.status
-    return manifest | {"kind": job.kind, "metadata": metadata, "status": _status(job)}
+            spec = manifest["spec"]
+            holder = spec if job.kind == _TRAIN_JOB else spec.setdefault("runPolicy", {})
+            holder["suspend"] = condition.status
+    status = _train_job_status(job) if job.kind == _TRAIN_JOB else _status(job)
+    status["ganger"] = _own_status(job)
+    return manifest | {"kind": job.kind, "metadata": metadata, "status": status}
+
+
+def _train_job_status(job: Job) -> dict[str, Any]:
+    """Trainer v2 has no conditions for a job that waits or runs, and counts Jobs, not pods."""
+    conditions = [
+        {
+            "type": "Complete" if condition.type == "Succeeded" else condition.type,
+            "status": str(condition.status),
+            "reason": _train_job_reason(condition),
+            "message": condition.message,
+            "lastTransitionTime": timestamp(condition.transition_time),
+        }
+        for condition in job.conditions
+        if condition.type in ("Suspended", "Succeeded", "Failed")
+    ]
+    sizes = Counter(replica.type for replica in job.replicas)
+    jobs = []
+    for name, counts in sorted(job.replica_statuses.items()):
+        # A job in a list comes without its replicas.
+        started, size = counts.active + counts.succeeded, sizes[name] or 1
+        failed = counts.failed > 0
+        done = counts.succeeded >= size and not (counts.active or failed)
+        flags = {
+            "ready": counts.active > 0 and started >= size,
+            "succeeded": done,
+            "failed": failed,
+            "active": counts.active > 0,
+            "suspended": job.state == job_pb2.JOB_STATE_SUSPENDED and not done,
+        }
+        jobs.append({"name": name} | {key: int(flag) for key, flag in flags.items()})
+    return {"conditions": conditions, "jobsStatus": jobs}
+
+
+def _train_job_reason(condition: job_pb2.Condition) -> str:
+    reason = condition.reason.removeprefix(_TRAIN_JOB)
+    if reason == "Failed" and condition.message.startswith(PAST_DEADLINE):
+        return "DeadlineExceeded"
+    return {"Succeeded": "AllJobsCompleted", "Failed": "FailedJobs"}.get(reason, reason)
 
 
 def _status(job: Job) -> dict[str, Any]:
@@ -115,7 +163,11 @@ def _status(job: Job) -> dict[str, Any]:
         status["startTime"] = timestamp(job.start_time)
     if job.HasField("completion_time"):
         status["completionTime"] = timestamp(job.completion_time)
-    status["ganger"] = {
+    return status
+
+
+def _own_status(job: Job) -> dict[str, Any]:
+    status: dict[str, Any] = {
         "state": state_name(job),
         "user": job.user,
         "queue": job.queue,
@@ -124,7 +176,7 @@ def _status(job: Job) -> dict[str, Any]:
         "resources": dict(sorted(job.resources.items())),
     }
     if job.replicas:
-        status["ganger"]["replicas"] = [
+        status["replicas"] = [
             {"name": replica.name, "attempts": [_attempt(run) for run in replica.attempts]}
             for replica in job.replicas
         ]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ganger.errors import GangerError, Reason
-from ganger.jobs.status import state_name
+from ganger.jobs.status import PAST_DEADLINE, state_name
 from ganger.limits import MAX_REMARK
 from ganger.units import format_duration
 from ganger.v1 import job_pb2
@@ -192,7 +192,7 @@ def _limits(job: Job) -> Iterator[tuple[float, str]]:
     """When the job fails if it is not over, and why."""
     deadline, limit = job.spec.run_policy.active_deadline_seconds, job.spec.time_limit_seconds
     if deadline is not None and not job.suspended:
-        why = f"the job was active past its deadline of {format_duration(deadline)}"
+        why = f"{PAST_DEADLINE} of {format_duration(deadline)}"
         yield job.view.start_time + deadline, why
     if limit is not None and job.progress.run_time is not None:
         why = f"the job ran past its time limit of {format_duration(limit)}"
