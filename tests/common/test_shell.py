@@ -1,4 +1,7 @@
+"""The shell over every backend in `BACKENDS`, which it knows only as a `Store`."""
+
 import asyncio
+from functools import partial
 
 import pytest
 
@@ -32,14 +35,32 @@ class Things:
         return self.alarm
 
 
-@pytest.fixture
-async def shell(tmp_path):
-    effects = asyncio.Queue()
+def fill_sqlite(store, full):
+    store._writer.execute(f"PRAGMA max_page_count = {1 if full else 100_000}")
+
+
+BACKENDS = {"sqlite": (lambda folder: open_store(folder / "test.db", SCHEMA), fill_sqlite)}
+"""How to open each, and how to make it full or not."""
+
+
+class CountingStore:
+    def __init__(self, store):
+        self.load, self.query, self._commit = store.load, store.query, store.commit
+        self.commits = 0
+
+    async def commit(self, writes):
+        self.commits += 1
+        await self._commit(writes)
+
+
+@pytest.fixture(params=BACKENDS)
+async def shell(request, tmp_path):
+    effects, (opened, fill) = asyncio.Queue(), BACKENDS[request.param]
     async with (
-        open_store(tmp_path / "test.db", SCHEMA) as store,
-        running_shell(store, Things, effects.put_nowait) as shell,
+        opened(tmp_path) as store,
+        running_shell(CountingStore(store), Things, effects.put_nowait) as shell,
     ):
-        shell.effects = effects
+        shell.effects, shell.set_full = effects, partial(fill, store)
         yield shell
 
 
@@ -56,12 +77,10 @@ async def names_once_rebuilt(shell):
 
 
 async def test_all_that_waits_goes_in_one_commit_before_any_answer(shell):
-    statements = []
-    shell.reader._writer.set_trace_callback(statements.append)
     names = [f"{number:03}" for number in range(200)]
     await asyncio.gather(*(shell.write(lambda core, now, n=n: core.add(n)) for n in names))
     assert await stored(shell) == names
-    assert statements.count("COMMIT") == 1
+    assert shell.reader.commits == 1
 
 
 async def test_a_timer_fires_with_no_other_event(shell):
@@ -72,20 +91,20 @@ async def test_a_timer_fires_with_no_other_event(shell):
 
 async def test_a_full_disk_acknowledges_and_announces_nothing(shell):
     await shell.write(lambda core, now: core.add("kept"))
-    shell.reader._writer.execute("PRAGMA max_page_count = 1")
+    shell.set_full(True)
     with shell.linked(Link("peer")) as mailbox, pytest.raises(GangerError, match="full") as refusal:
         await shell.write(lambda core, now: core.add("x" * 100_000))
     assert refusal.value.reason is mailbox.error.reason is Reason.STORAGE_FAILED
     assert await names_once_rebuilt(shell) == ["kept"]
     assert shell.effects.qsize() == 1
-    shell.reader._writer.execute("PRAGMA max_page_count = 100000")
+    shell.set_full(False)
     await shell.write(lambda core, now: core.add("later"))
     assert await stored(shell) == ["kept", "later"]
 
 
 async def test_a_question_beside_a_failed_write_is_answered_from_the_disk(shell):
     await shell.write(lambda core, now: core.add("kept"))
-    shell.reader._writer.execute("PRAGMA max_page_count = 1")
+    shell.set_full(True)
     write = shell.write(lambda core, now: core.add("x" * 100_000))
     question = shell.read(lambda core, now: list(core.names))
     refusal, names = await asyncio.gather(write, question, return_exceptions=True)
@@ -108,12 +127,10 @@ async def test_a_slow_reader_is_dropped(shell):
 
 
 async def test_rows_that_nothing_waits_on_share_a_commit_and_are_stored_all_the_same(shell):
-    statements = []
-    shell.reader._writer.set_trace_callback(statements.append)
     shell.post(lambda core, now: core.out.put(THINGS, "quiet", 0))
     await asyncio.sleep(0)
     await shell.write(lambda core, now: core.add("loud"))
-    assert statements.count("COMMIT") == 1
+    assert shell.reader.commits == 1
     shell.post(lambda core, now: core.out.delete(THINGS, "loud"))
     while await stored(shell) != ["quiet"]:
         await asyncio.sleep(0.01)

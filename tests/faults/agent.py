@@ -14,20 +14,20 @@ class AgentProcess(Process):
         self._unstored = defaultdict(dict)
         self.on_crash.append(self._forget_unstored)
 
-    def _commit(self, generation, decisions, deadline):
+    def _commit(self, generation, turn):
         if not self.fault and self.clock.now >= self.disk_full_until:
-            super()._commit(generation, decisions, deadline)
+            super()._commit(generation, turn)
             return
         if not self.fault:
             self.clock.log(self.name, "FAILS to commit, and goes on")
             self._audit.tally["failed commits of agents"] += 1
             self._set_fault(FULL)
             self._retry()
-        for table, rows in decisions.writes.items():
+        for table, rows in turn.decisions.writes.items():
             self._unstored[table].update(rows)
-        self._audit.committed(self, decisions.writes)
+        self._audit.committed(self, turn.decisions.writes)
         self._committing = False
-        self._announce(decisions, deadline)
+        self._announce(turn)
 
     def _retry(self):
         if self.clock.now < self.disk_full_until:

@@ -1,11 +1,11 @@
-"""A core, its disk and its shell. It mirrors `ganger_common.shell.shell`, step for step."""
+"""A core, its disk and its shell. Its turns are the real shell's, on the simulation's clock."""
 
 from collections import defaultdict
 from enum import StrEnum
 
-from ganger.errors import GangerError
-from ganger_common.core.interface import Note, Stored
-from ganger_common.shell.shell import RETRY_SECONDS
+from ganger.errors import GangerError, Reason
+from ganger_common.core.interface import Stored
+from ganger_common.core.turns import RETRY_SECONDS, Turns
 from tests.faults.clock import require
 
 MAX_IDLE_TURNS = 200
@@ -43,6 +43,7 @@ class Process:
         self.perform = lambda effect: None
         self._build = build
         self._audit = audit
+        self._turns = Turns(self._send, lambda effect: self.perform(effect), self._log, _answer)
         self._backlog = []
         self._generation = 0
 
@@ -98,7 +99,7 @@ class Process:
             answer = self.post(event)
         except GangerError as error:
             answer = error
-        self._waiters.append((answered, answer))
+        self._turns.wait((answered, answer))
 
     def _rebuild(self):
         tables = {
@@ -110,13 +111,11 @@ class Process:
         self.start_time = self.clock.now
         self._generation += 1
         self._woken = self._committing = False
-        self._waiters, self._in_commit = [], []
         self._idle_turns = 0
         self.deadline = None
 
     def _abandon(self):
-        for answered, _ in self._in_commit + self._waiters:
-            answered(None)
+        self._turns.fail(GangerError(Reason.STORAGE_FAILED, "memory was ahead of the disk"))
         ends, self.ends = self.ends, {}
         for end in ends.values():
             end.abandon()
@@ -141,23 +140,21 @@ class Process:
             self._woken = True
             return
         clock = self.clock
-        self._in_commit, self._waiters = self._waiters, []
-        deadline = self.core.advance(clock.now)
+        turn = self._turns.begin(self.core, clock.now)
         self._woken = False
-        decisions = self.core.out.take()
-        if deadline is None or deadline > clock.now + 0.01:
+        if turn.deadline is None or turn.deadline > clock.now + 0.01:
             self._idle_turns = 0
         require(self._idle_turns < MAX_IDLE_TURNS, "a core spins", self.name)
-        if not decisions.writes:
-            self._announce(decisions, deadline)
+        if not turn.decisions.writes:
+            self._announce(turn)
             return
         self._committing = True
         self.turn_time, self.heard_by_turn = clock.now, self.heard.copy()
         seconds = clock.span(0.0005, 1.0 if clock.now < self.disk_slow_until else 0.01)
-        self.after(seconds, self._commit, generation, decisions, deadline)
+        self.after(seconds, self._commit, generation, turn)
 
-    def _commit(self, generation, decisions, deadline):
-        clock = self.clock
+    def _commit(self, generation, turn):
+        clock, decisions = self.clock, turn.decisions
         moment = self.crash_at if self.crash_at and clock.chance(0.6) else None
         if moment is Moment.BEFORE_COMMIT:
             self.crash(moment)
@@ -187,30 +184,28 @@ class Process:
             heard = [link for link in self.ends if clock.chance(0.5)]
             decisions.messages = [each for each in decisions.messages if each[0] in heard]
             del decisions.effects[clock.random.randint(0, len(decisions.effects)) :]
-            self._announce(decisions, deadline)
+            self._announce(turn)
             self.crash(moment)
         else:
-            self._announce(decisions, deadline)
+            self._announce(turn)
 
-    def _announce(self, decisions, deadline):
-        for link, message in decisions.messages:
-            if (end := self.ends.get(link)) is None:
-                continue
-            if isinstance(message, GangerError):
-                end.close(message)
-            else:
-                end.send(message)
-        for effect in decisions.effects:
-            if isinstance(effect, Note):
-                self.clock.log(self.name, "notes", effect.event, effect.fields)
-            else:
-                self.perform(effect)
-        waiters, self._in_commit = self._in_commit, []
-        for answered, answer in waiters:
-            answered(answer)
-        self._set_timer(deadline)
+    def _announce(self, turn):
+        self._turns.finish(turn)
+        self._set_timer(turn.deadline)
         if self._woken:
             self.after(0, self._turn, self._generation)
+
+    def _send(self, link, message):
+        if (end := self.ends.get(link)) is None:
+            return
+        if isinstance(message, GangerError):
+            end.close(message)
+        else:
+            end.send(message)
+
+    def _log(self, notes):
+        for note in notes:
+            self.clock.log(self.name, "notes", note.event, note.fields)
 
     def _set_timer(self, deadline):
         if deadline != self.deadline:
@@ -218,6 +213,11 @@ class Process:
             if deadline is not None:
                 seconds = max(deadline - self.clock.now, 0) + 0.001
                 self.after(seconds, self._ring, self._generation, deadline)
+
+
+def _answer(waiter, fault):
+    answered, answer = waiter
+    answered(None if fault else answer)
 
 
 def _check_fixed(table, old, new):

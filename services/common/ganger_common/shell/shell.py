@@ -2,11 +2,11 @@
 
 import asyncio
 import gc
-import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import structlog
@@ -14,7 +14,8 @@ from google.protobuf.message import Message
 
 from ganger.errors import GangerError, Reason
 from ganger_common.access.interceptor import caller_allowance
-from ganger_common.core.interface import Batch, Core, Link, Note, Stored
+from ganger_common.core.interface import Core, Link, Note, Stored
+from ganger_common.core.turns import RETRY_SECONDS, Turns
 from ganger_common.identity import Role
 from ganger_common.metrics import COMMIT_SECONDS, COMMITS, FAILED_COMMITS, STREAMS, Samples
 from ganger_common.process.logs import log_notes
@@ -24,10 +25,6 @@ from ganger_common.storage.interface import Reader, Store
 
 C = TypeVar("C", bound=Core)
 T = TypeVar("T")
-
-RETRY_SECONDS = 0.2
-SILENT_SECONDS = 0.1
-"""How long rows that nothing waits on, such as deletions, may wait to share a commit."""
 
 log = structlog.get_logger()
 
@@ -52,15 +49,15 @@ class Shell(Generic[C]):
         """For the tables that the core does not keep in memory."""
         self._core = core
         self._build = build
-        self._perform = perform
+        self._turns = Turns(self._send, perform or _ignore, _log_soon, _answer)
+        self._sizes: dict[int, int] = {}
+        """Of the messages being announced, by `id`: many watchers may share one update."""
         self._mailboxes: dict[Link, Mailbox] = {}
-        self._waiters: list[asyncio.Future[None]] = []
         self._backlogs: defaultdict[tuple[str, str], Backlog] = defaultdict(Backlog)
         self._questions: list[Callable[[C, float], None]] = []
         self._wake = asyncio.Event()
         self._fault: GangerError | None = None
         self._stopping = False
-        self._silent_time: float | None = None
         self._counts = {(metric, ()): 0.0 for metric in (COMMITS, COMMIT_SECONDS, FAILED_COMMITS)}
 
     def post(self, event: Callable[[C, float], T]) -> T:
@@ -87,7 +84,7 @@ class Shell(Generic[C]):
         finally:
             if self._fault is None:
                 waiter = asyncio.get_running_loop().create_future()
-                self._waiters.append(waiter)
+                self._turns.wait(waiter)
                 await waiter
 
     async def read(self, question: Callable[[C, float], T]) -> T:
@@ -180,30 +177,22 @@ class Shell(Generic[C]):
                 timer.cancel()
 
     async def _turn(self) -> float | None:
-        waiters, self._waiters = self._waiters, []
         try:
-            deadline = self.post(lambda core, now: core.advance(now))
+            turn = self.post(partial(self._turns.begin, last=self._stopping))
             self._wake.clear()
-            if self._core.out.silent and not waiters and not self._stopping:
-                self._silent_time = self._silent_time or clock.now() + SILENT_SECONDS
-                if 0 < self._silent_time - clock.now() <= SILENT_SECONDS:
-                    return min(self._silent_time, deadline or math.inf)
-            self._silent_time = None
-            decisions = self._core.out.take()
-            if decisions.writes:
+            if turn.decisions.writes:
                 began = time.monotonic()
-                await self._store.commit(decisions.writes)
+                await self._store.commit(turn.decisions.writes)
                 self._counts[COMMITS, ()] += 1
                 self._counts[COMMIT_SECONDS, ()] += time.monotonic() - began
         except Exception as error:
             fault = self._fault = error if isinstance(error, GangerError) else _crash(error)
-            waiters, self._waiters = waiters + self._waiters, []
-            _answer(waiters, fault)
+            self._turns.fail(fault)
             await self._rebuild(fault)
             return clock.now() + RETRY_SECONDS
-        self._announce(decisions)
-        _answer(waiters, None)
-        return deadline
+        self._turns.finish(turn)
+        self._sizes.clear()
+        return turn.deadline
 
     async def _rebuild(self, fault: GangerError) -> None:
         log.error("going back to what is on disk", cause=fault.message)
@@ -216,25 +205,14 @@ class Shell(Generic[C]):
         if not self._stopping:
             self._wake.clear()
 
-    def _announce(self, decisions: Batch) -> None:
-        sizes: dict[int, int] = {}  # Many watchers may share one update.
-        for link, message in decisions.messages:
-            if (mailbox := self._mailboxes.get(link)) is None:
-                continue
-            if isinstance(message, GangerError):
-                mailbox.close(message)
-            else:
-                size = sizes[id(message)] = sizes.get(id(message)) or message.ByteSize()
-                mailbox.put(message, size)
-        notes = []
-        for effect in decisions.effects:
-            if isinstance(effect, Note):
-                notes.append(effect)
-            elif self._perform is not None:
-                self._perform(effect)
-        if notes:
-            # Not before the messages have gone, since somebody waits for those.
-            asyncio.get_running_loop().call_soon(log_notes, notes)
+    def _send(self, link: Link, message: Message | GangerError) -> None:
+        if (mailbox := self._mailboxes.get(link)) is None:
+            return
+        if isinstance(message, GangerError):
+            mailbox.close(message)
+        else:
+            size = self._sizes[id(message)] = self._sizes.get(id(message)) or message.ByteSize()
+            mailbox.put(message, size)
 
 
 async def _load(store: Store, build: Callable[[Stored, float], C]) -> C:
@@ -252,14 +230,22 @@ def _crash(error: Exception) -> GangerError:
     return GangerError(Reason.INTERNAL, "an internal fault; see the service's log")
 
 
-def _answer(waiters: list[asyncio.Future[None]], fault: GangerError | None) -> None:
-    for waiter in waiters:
-        if waiter.done():
-            continue
-        if fault is None:
-            waiter.set_result(None)
-        else:
-            waiter.set_exception(fault)
+def _ignore(effect: object) -> None:
+    pass
+
+
+def _log_soon(notes: list[Note]) -> None:
+    """Not before the messages have gone, since somebody waits for those."""
+    asyncio.get_running_loop().call_soon(log_notes, notes)
+
+
+def _answer(waiter: asyncio.Future[None], fault: GangerError | None) -> None:
+    if waiter.done():
+        return
+    if fault is None:
+        waiter.set_result(None)
+    else:
+        waiter.set_exception(fault)
 
 
 @asynccontextmanager
