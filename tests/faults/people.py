@@ -3,7 +3,7 @@
 import itertools
 
 from ganger.errors import GangerError, Reason
-from ganger.v1 import job_pb2, jobs_pb2, nodes_pb2
+from ganger.v1 import job_pb2, jobs_pb2, nodes_pb2, scheduler_pb2
 from ganger_common.identity import Identity, Role
 from ganger_jobs.reconciler.permissions import Permissions
 from ganger_jobs.reconciler.storage.records import ListedJob
@@ -121,6 +121,20 @@ class People:
         name = name or self._some_node()
         self._change_node(name, Admin.remove, nodes_pb2.RemoveNodesRequest(nodes=[name]))
 
+    def change_queues(self):
+        shares = self._clock.random.choice([(100, 0, 0), (0, 25, 75), (25, 50, 25), (50, 50, 0)])
+        text = self._world.preemption.queue_file(shares)
+        config = scheduler_pb2.QueueConfig(file_name="queues.yaml", text=text)
+        request = scheduler_pb2.ApplyQueueConfigRequest(
+            request_id=str(next(self._numbers)), config=config
+        )
+        self._clock.log(ADMIN.user, "gives the queues", shares)
+
+        def act(core, now):
+            return core.apply_queue_config(ADMIN, request, now)
+
+        self._ask(self._world.scheduler, ADMIN, request, None, act)
+
     def restore_nodes(self):
         for name in sorted(self._audit.altered):
             self._change_node(name, Admin.reset, nodes_pb2.ResetNodesRequest(nodes=[name]))
@@ -140,9 +154,12 @@ class People:
         self._ask(self._world.nodes, ADMIN, request, nodes_pb2.ChangeNodesResponse, act)
 
     def _ask(self, service, caller, request, kind, act, then=None):
+        """`kind` is the answer's type, or None if `act` itself makes a repeat safe."""
         clock = self._clock
 
         def once(core, now):
+            if kind is None:
+                return act(core, now)
             method = kind.__name__
             return core.replies.once(caller, method, request, kind, now, lambda: act(core, now))
 

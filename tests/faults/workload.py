@@ -52,9 +52,9 @@ class Preemption:
         grace = clock.random.choice([0, 2, 15])
         return cls(clock.chance(0.8), clock.chance(0.4), clock.chance(0.3), grace)
 
-    def queue_file(self):
+    def queue_file(self, shares=(50, 50, 0)):
         preemption = vars(self) | {"grace": f"{self.grace}s"}
-        queues = dict(zip(QUEUES, ["50%", "50%", "0%"], strict=True))
+        queues = {queue: f"{share}%" for queue, share in zip(QUEUES, shares, strict=True)}
         return json.dumps({"queues": queues, "preemption": preemption})
 
 

@@ -29,8 +29,8 @@ _RULES = Rules(lambda submitter, uid: b"token", evaluator_wait_seconds=5, rank_w
 class World:
     def __init__(self, seed, trace=None):
         self.clock = clock = Clock(seed, trace)
-        self._preemption = Preemption.draw(clock)
-        self.audit = audit = Audit(clock, self._preemption, LOST_AFTER_SECONDS)
+        self.preemption = Preemption.draw(clock)
+        self.audit = audit = Audit(clock, self.preemption, LOST_AFTER_SECONDS)
         self._storm_seconds = clock.random.choice([20, 60, 120])
         self._calm_time = START + self._storm_seconds
         self._commits, self._troubles = 0, defaultdict(list)
@@ -57,11 +57,11 @@ class World:
     def run(self):
         """Raise if a promise is broken. Return a tally of what happened."""
         clock = self.clock
-        clock.log("world", self._preemption, "until", self._calm_time)
+        clock.log("world", self.preemption, "until", self._calm_time)
         for process in self.processes:
             process.on_commit = self._count_commit
             process.start()
-        config = QueueConfig(file_name="queues.yaml", text=self._preemption.queue_file())
+        config = QueueConfig(file_name="queues.yaml", text=self.preemption.queue_file())
         request = ApplyQueueConfigRequest(config=config)
         self.scheduler.post(scheduler.SchedulerCore.apply_queue_config, ADMIN, request)
         clock.run(START + 0.1)
@@ -98,7 +98,7 @@ class World:
         """Each seed has a few kinds of trouble only, so that rare pairs of them meet often."""
         clock, people, random = self.clock, self.people, self.clock.random
         controls = [people.suspend, people.delete, people.cancel, people.replace]
-        controls += [people.resize, people.drain, people.remove_node]
+        controls += [people.resize, people.drain, people.remove_node, people.change_queues]
         kinds = random.sample(self._mishaps.kinds, random.randint(2, 6))
         kinds += random.sample(controls, random.randint(0, 2))
         if clock.chance(0.1):
