@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import grpc
 
 from ganger.config import ClientConfig
-from ganger.errors import GangerError, Reason
+from ganger.errors import GangerError, NoAnswerError, Reason
 from ganger.system.forks import is_forked, require_unforked
 from ganger.transport import bearer, error_from, last_error, open_channel
 from ganger.v1 import (
@@ -155,6 +155,7 @@ async def _pause(
     if delay is not None:
         await asyncio.sleep(delay)
     elif error.reason is Reason.UNREACHABLE:
-        raise GangerError(error.reason, f"cannot reach the cluster: {last_error(error)}") from None
+        message = f"cannot reach the cluster: {last_error(error)}"
+        raise NoAnswerError(error.reason, message) from None
     else:
         raise error from None

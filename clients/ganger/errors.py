@@ -46,6 +46,10 @@ class GangerError(Exception):
         return self.message
 
 
+class NoAnswerError(GangerError):
+    """Every try to reach a service has failed."""
+
+
 def invalid(message: str) -> GangerError:
     return GangerError(Reason.INVALID_ARGUMENT, message)
 

@@ -10,7 +10,7 @@ import signal
 import sys
 from typing import TYPE_CHECKING, NoReturn
 
-from ganger.errors import GangerError, Reason
+from ganger.errors import GangerError, NoAnswerError, Reason
 from ganger.system.printable import printable
 
 if TYPE_CHECKING:
@@ -87,8 +87,7 @@ def main() -> None:
     try:
         _run(build_app(asked or list(COMMANDS), completion=completing or not asked))
     except GangerError as error:
-        unreached = error.message.startswith("cannot reach the cluster")
-        hint = "\n`ganger doctor` says why." if unreached else ""
+        hint = "\n`ganger doctor` says why." if isinstance(error, NoAnswerError) else ""
         _fail(error.message, EXIT_CODES.get(error.reason, EXIT_REFUSED), hint)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
