@@ -57,7 +57,7 @@ def estimates(world):
     }
 
 
-@pytest.mark.parametrize("seed", range(32))
+@pytest.mark.parametrize("seed", range(40))
 def test_every_estimate_comes_true_through_queues_limits_backfill_and_preemption(seed):
     world = busy_cluster(seed, [300, 500, 1100])
     said = estimates(world)
@@ -66,12 +66,19 @@ def test_every_estimate_comes_true_through_queues_limits_backfill_and_preemption
     assert said == {name: starts[name] for name in said}
 
 
-@pytest.mark.parametrize("seed", range(32))
+@pytest.mark.parametrize("seed", range(40))
 def test_no_estimate_is_given_just_where_work_with_no_time_limit_is_in_the_way(seed):
     world = busy_cluster(seed, [300, 500, 1100, None])
     said = estimates(world)
     starts = world.run()
     assert said == {name: starts.get(name) for name in said}
+
+
+def test_every_job_runs_in_the_end():
+    for seed in range(100):
+        world = busy_cluster(seed, [300, 500, 1100])
+        world.run()
+        assert not world.demands, seed
 
 
 def test_asking_changes_no_decision():

@@ -76,6 +76,7 @@ class Reservations:
     def ahead_of(self, job: Job, unit: PlacementUnit, *, borrowing: bool) -> list[WaitClass]:
         """The wait classes whose reservations a unit must give way to."""
         cluster, wait_classes = self._cluster, []
+        behind: set[Job] | None = None
         for wait_class, gang in self.holders().items():
             if gang is job or not wait_class.entries:
                 continue
@@ -84,6 +85,11 @@ class Reservations:
             )
             if not lends and not self._comes_after(job, unit, gang, wait_class):
                 continue
+            if not lends and gang.queue != job.queue:
+                # Leaves go by their own order and queues by age, so giving way can form a circle.
+                behind = self._behind(job) if behind is None else behind
+                if gang in behind:
+                    continue
             # A gang that could start has not been passed over: its queue's turn is yet to come.
             if not gang.overtaken and not (
                 fits(cluster, wait_class.unit)
@@ -145,6 +151,23 @@ class Reservations:
             or not is_entitled(self._cluster, job.queue, unit)
             or is_safe(self._cluster, gang, wait_class.unit)
         )
+
+    def _behind(self, job: Job) -> set[Job]:
+        """The holders that give way to a job, directly or through other holders."""
+        holders = self.holders()
+        found: set[Job] = set()
+        to_follow = [wait_class for wait_class, gang in holders.items() if gang is job]
+        while to_follow:
+            first = to_follow.pop()
+            for wait_class, gang in holders.items():
+                if (
+                    gang is not job
+                    and gang not in found
+                    and self._comes_after(gang, wait_class.unit, holders[first], first)
+                ):
+                    found.add(gang)
+                    to_follow.append(wait_class)
+        return found
 
     def _deserves(self, wait_class: WaitClass) -> bool:
         job = wait_class.entries[0].job
