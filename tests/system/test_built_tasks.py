@@ -31,7 +31,7 @@ sys.stdout.write("\\n".join(said or []))
 # Stands in for `python -m ganger.rsh HOST COMMAND...`, with the worker's variables and directory.
 REMOTE_SHELL = """#!{python}
 import json, os, sys
-from ganger.rsh import parse
+from ganger.rsh.shell import parse
 host, script, _ = parse(sys.argv[sys.argv.index("ganger.rsh") + 1 :])
 worker = json.load(open("{workers}"))[host]
 os.chdir(worker["cwd"])

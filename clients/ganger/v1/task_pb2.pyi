@@ -154,6 +154,7 @@ class Task(_message.Message):
     USE_IMAGES_FIELD_NUMBER: _builtins.int
     POD_FIELD_NUMBER: _builtins.int
     MEMORY_DIRECTORIES_FIELD_NUMBER: _builtins.int
+    HOST_NAMES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Chosen by the owner and never reused: up to 128 letters, digits, dots, hyphens and
     underscores, starting with a letter or digit. Those that start with "job-" are the jobs
@@ -208,6 +209,12 @@ class Task(_message.Message):
         for the host's default. Plain processes reach them through their mounts.
         """
 
+    @_builtins.property
+    def host_names(self) -> Global___HostNames:
+        """Added to /etc/hosts for its containers, where the node can mount. Set-user-id programs heed
+        that file too, so only the jobs service may send these.
+        """
+
     def __init__(
         self,
         *,
@@ -225,14 +232,71 @@ class Task(_message.Message):
         use_images: _builtins.bool = ...,
         pod: Global___KubernetesPod | None = ...,
         memory_directories: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        host_names: Global___HostNames | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["pod", b"pod", "stop", b"stop"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["host_names", b"host_names", "pod", b"pod", "stop", b"stop"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "containers", b"containers", "files", b"files", "grace_seconds", b"grace_seconds", "grant_id", b"grant_id", "id", b"id", "init_containers", b"init_containers", "keep_grant", b"keep_grant", "memory_directories", b"memory_directories", "name", b"name", "pod", b"pod", "stop", b"stop", "use_images", b"use_images", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "containers", b"containers", "files", b"files", "grace_seconds", b"grace_seconds", "grant_id", b"grant_id", "host_names", b"host_names", "id", b"id", "init_containers", b"init_containers", "keep_grant", b"keep_grant", "memory_directories", b"memory_directories", "name", b"name", "pod", b"pod", "stop", b"stop", "use_images", b"use_images", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
+
+@_typing.final
+class HostNames(_message.Message):
+    """The names by which a job's replicas know each other."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class AddressesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ADDRESSES_FIELD_NUMBER: _builtins.int
+    DOMAINS_FIELD_NUMBER: _builtins.int
+    SPECULATIVE_FIELD_NUMBER: _builtins.int
+    speculative: _builtins.bool
+    """The task is not known to use them, so an agent that is not root leaves them out. It would need
+    a user namespace, in which sudo does not work.
+    """
+    @_builtins.property
+    def addresses(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By name."""
+
+    @_builtins.property
+    def domains(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each name also resolves with each of these after it, such as ".default.svc"."""
+
+    def __init__(
+        self,
+        *,
+        addresses: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        domains: _abc.Iterable[_builtins.str] | None = ...,
+        speculative: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "domains", b"domains", "speculative", b"speculative"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___HostNames: _TypeAlias = HostNames  # noqa: Y015
 
 @_typing.final
 class KubernetesPod(_message.Message):
@@ -330,6 +394,7 @@ class Container(_message.Message):
     RUN_AS_NON_ROOT_FIELD_NUMBER: _builtins.int
     READ_ONLY_ROOT_FIELD_NUMBER: _builtins.int
     SCRIPTS_FIELD_NUMBER: _builtins.int
+    PRIVATE_SSH_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     working_directory: _builtins.str
     image: _builtins.str
@@ -349,6 +414,11 @@ class Container(_message.Message):
     """It does not start if it would run as root."""
     read_only_root: _builtins.bool
     """It can write only to its mounts, the task's directory and /dev."""
+    private_ssh: _builtins.bool
+    """Where the node can mount, a plain process gets its own copies of /etc/ssh and ~/.ssh, and the
+    task's `on_path` files named ssh, sshd, service and systemctl cover the host's programs. The
+    host's ssh is then `covered/ssh` in the task's directory. In an image, only sshd is covered.
+    """
     @_builtins.property
     def command(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The argument vector, already expanded. No shell reads it."""
@@ -394,10 +464,11 @@ class Container(_message.Message):
         run_as_non_root: _builtins.bool = ...,
         read_only_root: _builtins.bool = ...,
         scripts: _abc.Iterable[Global___Script] | None = ...,
+        private_ssh: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_run_as_group", b"_run_as_group", "_run_as_user", b"_run_as_user", "run_as_group", b"run_as_group", "run_as_user", b"run_as_user"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run_as_group", b"_run_as_group", "_run_as_user", b"_run_as_user", "command", b"command", "env", b"env", "image", b"image", "image_entrypoint", b"image_entrypoint", "image_pull_policy", b"image_pull_policy", "limits", b"limits", "mounts", b"mounts", "name", b"name", "pre_stop", b"pre_stop", "read_only_root", b"read_only_root", "run_as_group", b"run_as_group", "run_as_non_root", b"run_as_non_root", "run_as_user", b"run_as_user", "scripts", b"scripts", "sidecar", b"sidecar", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_run_as_group", b"_run_as_group", "_run_as_user", b"_run_as_user", "command", b"command", "env", b"env", "image", b"image", "image_entrypoint", b"image_entrypoint", "image_pull_policy", b"image_pull_policy", "limits", b"limits", "mounts", b"mounts", "name", b"name", "pre_stop", b"pre_stop", "private_ssh", b"private_ssh", "read_only_root", b"read_only_root", "run_as_group", b"run_as_group", "run_as_non_root", b"run_as_non_root", "run_as_user", b"run_as_user", "scripts", b"scripts", "sidecar", b"sidecar", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__run_as_group: _TypeAlias = _typing.Literal["run_as_group"]  # noqa: Y015
     _WhichOneofArgType__run_as_group: _TypeAlias = _typing.Literal["_run_as_group", b"_run_as_group"]  # noqa: Y015
@@ -527,20 +598,24 @@ class TaskFile(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     EXECUTABLE_FIELD_NUMBER: _builtins.int
+    ON_PATH_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A plain name, with no directory."""
     content: _builtins.bytes
     executable: _builtins.bool
+    on_path: _builtins.bool
+    """It is a program that comes first on PATH. In an image it is put in /usr/local/bin."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         content: _builtins.bytes = ...,
         executable: _builtins.bool = ...,
+        on_path: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "executable", b"executable", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "executable", b"executable", "name", b"name", "on_path", b"on_path"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

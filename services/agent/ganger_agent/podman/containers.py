@@ -16,9 +16,10 @@ from ganger.limits import MAX_AMOUNT
 from ganger.v1.agent_pb2 import Assignment
 from ganger.v1.task_pb2 import Container
 from ganger_agent.keeper.spawn import StartError
+from ganger_agent.keeper.system.mounting import is_within
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.accounts import Account, account_for
-from ganger_agent.process.mounts import mount_plan
+from ganger_agent.process.mounts import hosts_lines, mount_plan
 from ganger_agent.process.plan import CREATING, PYTHON, TASK_DIR, deadline_file, needs_directory
 from ganger_agent.process.run_as import account_of
 
@@ -198,6 +199,11 @@ class Containers:
         flags = [f"--volume={deadline}:{deadline}:ro"]
         if needs_directory(self._task):
             flags.append(f"--volume={self._task_directory}:{self._task_directory}")
+        flags += [
+            f"--volume={source}:{path}:{access}"
+            for path, (source, access) in self._added_files(number, container).items()
+            if not any(is_within(path, mount.path) for mount in container.mounts)
+        ]
         for position, mount in enumerate(container.mounts):
             bind = mount_plan(mount, self._fill)
             source = bind["source"]
@@ -214,6 +220,28 @@ class Containers:
         if container.read_only_root:
             flags += ["--read-only", "--read-only-tmpfs=false"]
         return flags
+
+    def _added_files(self, number: int, container: Container) -> dict[str, tuple[str, str]]:
+        """By its path in the container, each one's source and access."""
+        added = {}
+        if lines := hosts_lines(self._task):
+            hosts = self._private / f"{number}.hosts"
+            hosts.write_bytes(Path("/etc/hosts").read_bytes() + f"\n{lines}".encode())
+            hosts.chmod(0o644)
+            added["/etc/hosts"] = (str(hosts), "rw")
+        for number_of_file, file in enumerate(self._task.files):
+            if not file.on_path:
+                continue
+            if not _NAME_IN_A_FILE.fullmatch(file.name):
+                raise StartError(f"the task's program {file.name[:100]!r} needs a plain name")
+            # Podman would follow a link in the task's directory, which is the user's, as root.
+            copy = self._private / f"{number}.program-{number_of_file}"
+            copy.write_text(self._fill(file.content.decode(errors="replace")))
+            copy.chmod(0o755)
+            added[f"/usr/local/bin/{file.name}"] = (str(copy), "ro")
+            if file.name == "sshd" and container.private_ssh:
+                added["/usr/sbin/sshd"] = (str(copy), "ro")
+        return added
 
     def _command(self, container: Container) -> list[str]:
         words, flags = [self._fill(word) for word in container.command], []

@@ -2,20 +2,24 @@
 
 import asyncio
 import re
+import socket
 import sys
+import time
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
 import structlog
 
 import ganger_agent.keeper
 from ganger.limits import MAX_SCRIPT_MENTIONS
-from ganger.v1.task_pb2 import Container, Mount, Script
+from ganger.v1.task_pb2 import Container, Mount, Script, Task
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.system.linux import LINUX
 from ganger_agent.keeper.wire import Message
 
 _PREFIX = re.compile(r"\.[\w.-]{1,64}", re.ASCII)
+_LOOKUP_SECONDS = 60
 
 log = structlog.get_logger()
 
@@ -53,9 +57,39 @@ def mount_plan(mount: Mount, fill: Callable[[str], str]) -> Message:
     }
 
 
-def files_plan(container: Container, fill: Callable[[str], str], *, can_mount: bool) -> Message:
-    """What a program needs besides, if it has mounts or scripts."""
-    if not (container.mounts or container.scripts or container.read_only_root):
+def hosts_lines(task: Task) -> str:
+    """For /etc/hosts. The task's own name is first, and so is the one for its address."""
+    if not task.HasField("host_names"):
+        return ""
+    if not task.id.startswith("job-"):
+        raise StartError("only the jobs service may give a task host_names")
+    hosts, domains = task.host_names.addresses, ("", *task.host_names.domains)
+    period = int(time.monotonic() / _LOOKUP_SECONDS)
+    addresses = {name: found for name in hosts if (found := _number_of(hosts[name], period))}
+    return "".join(
+        f"{addresses[name]} {' '.join(name + domain for domain in domains)}\n"
+        for name in sorted(addresses, key=lambda name: (name != task.name, name))
+    )
+
+
+@lru_cache(maxsize=4096)
+def _number_of(address: str, period: int) -> str:
+    """A node may advertise a name, and /etc/hosts takes only numbers. `period` ages the cache."""
+    try:
+        found = socket.getaddrinfo(address, None, type=socket.SOCK_STREAM)
+    except (OSError, ValueError):
+        return ""
+    return str(min(found, key=lambda each: each[0] != socket.AF_INET)[4][0])
+
+
+def files_plan(
+    container: Container, fill: Callable[[str], str], hosts: str, home: str, *, can_mount: bool
+) -> Message:
+    """What a program needs besides, if it is to see other files than the host's."""
+    private_ssh = container.private_ssh and can_mount
+    if not (
+        container.mounts or container.scripts or container.read_only_root or hosts or private_ssh
+    ):
         return {}
     mounts = [mount_plan(each, fill) for each in container.mounts]
     if sum(len(script.mentions) for script in container.scripts) > MAX_SCRIPT_MENTIONS:
@@ -67,7 +101,9 @@ def files_plan(container: Container, fill: Callable[[str], str], *, can_mount: b
         raise StartError("the node cannot mount volumes: choose one by its label ganger/mounts")
     return {
         "mounts": mounts,
-        "isolated": isolated,
+        "isolated": isolated or private_ssh,
+        "hosts": hosts,
+        "private_ssh": (home or "/") if private_ssh else "",
         "sealed": container.read_only_root,
         "scripts": [_script_plan(each, container, fill) for each in container.scripts],
     }

@@ -18,7 +18,7 @@ from ganger.v1.task_pb2 import Container, Task, TaskFile
 from ganger_agent.keeper.spawn import StartError, node_fault
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.accounts import Account, account_for
-from ganger_agent.process.mounts import files_plan
+from ganger_agent.process.mounts import files_plan, hosts_lines
 from ganger_agent.process.run_as import account_of
 
 TASK_DIR = "{GANGER_TASK_DIR}"
@@ -30,6 +30,7 @@ DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PYTHON_STARTUP = str(Path(__file__).parent.with_name("python_startup"))
 """Its `sitecustomize` tells launchers about the job, if the job sets GANGER_ADAPT_LAUNCHERS=1."""
 _MAX_NAME_BYTES = 255
+_PROGRAMS = "bin"
 
 
 class PortTakenError(StartError):
@@ -63,6 +64,9 @@ def prepare(
     if interface := _interface_of(grant.address):
         # Gloo otherwise listens where the host's name leads, which on many hosts is loopback.
         defaults["GLOO_SOCKET_IFNAME"] = interface
+    speculative = task.host_names.speculative and os.geteuid() != 0
+    hosts = hosts_lines(task) if can_mount and not speculative else ""
+    programs = f"{directory}/{_PROGRAMS}" if any(file.on_path for file in task.files) else ""
 
     def fill(text: str) -> str:
         return text.replace(TASK_DIR, directory).replace(PYTHON, sys.executable)
@@ -75,11 +79,11 @@ def prepare(
         if not command or not command[0]:
             raise StartError(f"container {container.name!r} has no command")
         # What the jobs service adds to lay the volumes out must own them, as the main one does.
-        own = account if container.name == VOLUMES_CONTAINER else account_of(container, submitter)
+        is_users = container.name != VOLUMES_CONTAINER
+        own = account_of(container, submitter) if is_users else account
         given = container.env
         env = {name: fill(text) if "{" in (text := given[name]) else text for name in given}
-        if env.get("GANGER_ADAPT_LAUNCHERS") == "1":
-            env["PYTHONPATH"] = ":".join(filter(None, [PYTHON_STARTUP, env.get("PYTHONPATH")]))
+        _extend_paths(env, programs)
         start, limits = fill(container.working_directory), container.limits
         if start and not start.startswith("/"):
             start = os.path.join(own.home, start)  # noqa: PTH118
@@ -92,7 +96,7 @@ def prepare(
             "sidecar": container.sidecar,
             "pre_stop": [*map(fill, container.pre_stop)],
             "limits": {name: most for name in limits if 0 < (most := limits[name]) < MAX_AMOUNT},
-            **files_plan(container, fill, can_mount=can_mount),
+            **files_plan(container, fill, hosts if is_users else "", own.home, can_mount=can_mount),
         }
 
     inits, grace = task.init_containers, max(0.0, task.grace_seconds)
@@ -120,6 +124,14 @@ def prepare(
     elif any(each.mounts for each in (*inits, *task.containers)):
         _write_files(Path(directory), (), account, "")
     return plan
+
+
+def _extend_paths(env: dict[str, str], programs: str) -> None:
+    """`programs` is the folder of the task's own, if it has any."""
+    if env.get("GANGER_ADAPT_LAUNCHERS") == "1":
+        env["PYTHONPATH"] = ":".join(filter(None, [PYTHON_STARTUP, env.get("PYTHONPATH")]))
+    if programs:
+        env["PATH"] = f"{programs}:{env.get('PATH', DEFAULT_PATH)}"
 
 
 def needs_directory(task: Task) -> bool:
@@ -182,6 +194,10 @@ def _write_files(directory: Path, files: Iterable[TaskFile], account: Account, p
         paths.append(path := directory / name)
         path.write_bytes(content.replace(PYTHON.encode(), os.fsencode(python)))
         path.chmod(0o700 if file.executable else 0o600)
+        if file.on_path:
+            (directory / _PROGRAMS).mkdir(exist_ok=True)
+            (directory / _PROGRAMS).chmod(0o755)
+            (directory / _PROGRAMS / name).symlink_to(path)
     if account.ids is not None:
         with node_fault(f"cannot give the task's files to {account.name}"):
             for path in (*paths, directory):

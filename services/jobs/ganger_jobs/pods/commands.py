@@ -7,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ganger.limits import MAX_SCRIPT_MENTIONS
+from ganger_jobs.model.spec import Script
 from ganger_jobs.pods.shell_words import Step, Word, steps_of
 
 _MAX_NESTING = 8
@@ -20,11 +21,15 @@ _LAUNCHERS = {"accelerate", "colossalai", "deepspeed", "fabric", "torchrun"}
 _WRAPPERS = {
     *("command", "env", "exec", "ionice", "nice", "nohup", "numactl", "setsid", "stdbuf"),
     *("taskset", "time", "timeout", "xvfb-run", "ncu", "nsys", "srun"),
-    *("horovodrun", "mpiexec", "mpiexec.hydra", "mpirun"),
+    *("horovodrun", "mpiexec", "mpiexec.hydra", "mpirun", "orterun", "prterun"),
+    *("mpiexec.mpich", "mpiexec.openmpi", "mpirun.mpich", "mpirun.openmpi"),
 }
 _WRAPPERS_WITH_RUN = {"conda", "mamba", "micromamba", "pdm", "pipenv", "pixi", "poetry", "uv"}
 _LAUNCHER_MODULE = re.compile(r".*\.(launch|run|runner|xla_spawn)|cProfile|pdb|profile|mpi4py")
 _SUFFIXES = (".py", ".sh", ".bash", ".sbatch", ".slurm")
+_MPIRUN = re.compile(r"(mpirun|mpiexec|orterun|prterun)(\.(hydra|mpich|openmpi))?|horovodrun")
+_MAY_NAME_MPIRUN = re.compile(r"mpirun|mpiexec|orterun|prterun|horovodrun")
+_SHELL_SCRIPT = re.compile(rb"#![^\n]*\b(a|ba|da|k|z)?sh\b")
 _CHANGES_DIRECTORY = {"--chdir", "--cwd", "--directory", "--wd", "--wdir", "-wd", "-wdir"}
 _WRITERS = {"cp", "curl", "install", "ln", "mv", "patch", "rsync", "scp", "sed", "tee", "wget"}
 _UPDATES_BY_GIT = {
@@ -54,6 +59,33 @@ def find_scripts(command: Sequence[str], directory: str) -> Found:
     mentions = _Finder(found.shell_texts).command(words, directory, 0)
     found.scripts.extend(islice(mentions, MAX_SCRIPT_MENTIONS + 1))
     return found
+
+
+def runs_mpirun(command: Sequence[str], scripts: Sequence[Script]) -> bool:
+    """Whether it is plain that it does: itself, under `sh -c`, or in one of its shell scripts."""
+    texts = [
+        script.content.decode(errors="replace")
+        for script in scripts
+        if script.path.endswith(_SUFFIXES[1:]) or _SHELL_SCRIPT.match(script.content)
+    ]
+    if not any(map(_MAY_NAME_MPIRUN.search, (*command, *texts))):
+        return False
+    commands = [command]
+    for text in texts + find_scripts(command, "/").shell_texts:
+        steps = islice(steps_of(Word(text, 0, 0, text)), _MAX_STEPS)
+        commands += [[word.text for word in step.words] for step in steps]
+    return any(map(_starts_mpirun, commands))
+
+
+def _starts_mpirun(words: Sequence[str]) -> bool:
+    for position, word in enumerate(words):
+        name = word.rpartition("/")[2]
+        if _MPIRUN.fullmatch(name):
+            # Not `command -v mpirun` or `mpirun --version`.
+            return any(not each.startswith("-") for each in words[position + 1 :])
+        if name not in _WRAPPERS | _WRAPPERS_WITH_RUN and (position == 0 or _is_known(name)):
+            return False
+    return False
 
 
 class _Finder:

@@ -56,12 +56,12 @@ class Layout:
             self.seal(os.readlink(str(staged)))
         return staged
 
-    def stage_file(self, content: bytes, mode: int) -> int:
-        folder = self._stage_memory()
+    def stage_file(self, content: bytes, mode: int, *, read_only: bool = False) -> int:
+        folder = self.stage_memory()
         file = os.open("file", os.O_WRONLY | os.O_CREAT, mode, dir_fd=folder)
         with open(file, "wb") as writer:
             writer.write(content)
-        return self.stage(os.open("file", os.O_PATH, dir_fd=folder))
+        return self.stage(os.open("file", os.O_PATH, dir_fd=folder), read_only=read_only)
 
     def seal(self, top: str) -> None:
         """Make every mount from here down read-only. Call it before anything is placed."""
@@ -113,7 +113,7 @@ class Layout:
             self._stand_ins.add(path)
 
     def _cover(self, path: str) -> None:
-        stand_in = self._stage_scratch() if path in _SCRATCH else self._stage_memory()
+        stand_in = self._stage_scratch() if path in _SCRATCH else self.stage_memory()
         if path not in _SCRATCH:
             self._to_seal.append(stand_in)
         for name, kind in self._entries(path).items():
@@ -159,10 +159,10 @@ class Layout:
         try:
             os.mkdir(folder, 0o700)
         except OSError:
-            return self._stage_memory()
+            return self.stage_memory()
         return self.stage(open_path(folder))
 
-    def _stage_memory(self) -> int:
+    def stage_memory(self) -> int:
         name = self._slot(directory=True)
         slot = self._open_slot(name)
         with self._rights.raised():

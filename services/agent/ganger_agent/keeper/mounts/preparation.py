@@ -1,9 +1,9 @@
-"""What a forked keeper does once for a container with mounts or scripts, before it starts.
+"""What a forked keeper does once for a container that needs other files, before it starts.
 
 This process can become root again, so once the user's mounts are in place it must load nothing.
 """
 
-# ruff: noqa: PTH112, PTH113, PTH115
+# ruff: noqa: PTH112, PTH113, PTH115, PTH123
 import contextlib
 import os
 import sys
@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from ganger_agent.keeper.mounts.layout import Layout, mount_memory
 from ganger_agent.keeper.mounts.scripts import Script
+from ganger_agent.keeper.mounts.ssh import stage_ssh
 from ganger_agent.keeper.spawn import StartError, failure, node_fault
 from ganger_agent.keeper.system import mounting
 from ganger_agent.keeper.system.mounting import Rights, is_within, make_source, open_path
@@ -42,7 +43,7 @@ class Preparation:
         if not self._isolated and directory and not os.path.isdir(directory):
             return  # The start fails on that, and says so.
         scripts = [each for each in map(Script, self._program["scripts"]) if self._settle(each)]
-        if not (scripts or self._isolated):
+        if not (scripts or self._isolated or self._program.get("hosts")):
             for mount in self._program["mounts"]:
                 with _about(f"cannot make {mount['source']}"):
                     make_source(mount)
@@ -131,6 +132,7 @@ class Preparation:
         for script in scripts:
             with _about(what := f"cannot put {script.path} back as it was submitted"):
                 staged.append((script.path, layout.stage_file(script.content, script.mode), what))
+        staged[:0] = self._stage_hosts_and_ssh(layout)  # First, so that a volume covers them.
         if sealed:
             with _about("cannot make the root file system read-only"):
                 layout.seal("/")
@@ -139,6 +141,21 @@ class Preparation:
                 layout.place(source, target)
         with node_fault("the node cannot finish a mount namespace"):
             layout.finish()
+
+    def _stage_hosts_and_ssh(self, layout: Layout) -> list[tuple[str, int, str]]:
+        staged = []
+        if self._program.get("hosts") and os.path.isfile("/etc/hosts"):
+            with _about(what := "cannot add to /etc/hosts"), open("/etc/hosts", "rb") as file:
+                # The host's own lines come first, so that its addresses keep their names.
+                content = file.read() + f"\n{self._program['hosts']}".encode()
+                trusted_by_sudo = self._account is not None and not self.outcome["confined"]
+                source = layout.stage_file(content, 0o644, read_only=trusted_by_sudo)
+            staged.append(("/etc/hosts", source, what))
+        if self._program.get("private_ssh"):
+            with _about("cannot set the host's ssh aside"):
+                for path, source in stage_ssh(layout, self._program, self._plan["task_directory"]):
+                    staged.append((path, source, f"cannot cover {path}"))
+        return staged
 
 
 @contextlib.contextmanager

@@ -8,24 +8,26 @@ from typing import ClassVar
 from ganger.v1 import task_pb2
 from ganger_jobs.documents.fields import Fields
 from ganger_jobs.frameworks.base import NOBODY, Framework, Settings, require_one
-from ganger_jobs.frameworks.network import AGENT_PYTHON, TASK_DIR, Network
-from ganger_jobs.model.spec import ReplicaGroup, ReplicaId
+from ganger_jobs.frameworks.mpi import ssh
+from ganger_jobs.frameworks.mpi.launcher import (
+    SLEEP,
+    WORKER_DEFAULTS,
+    Launcher,
+    without_passing_all,
+)
+from ganger_jobs.frameworks.network import TASK_DIR, Network
+from ganger_jobs.model.spec import Container, ReplicaGroup, ReplicaId, RestartPolicy
 
-_SHELL = f"{TASK_DIR}/kubexec.sh"
-_HOSTFILE = f"{TASK_DIR}/hostfile"
-_HYDRA_HOSTFILE = f"{TASK_DIR}/hostfile.hydra"
-_SLEEP = ("/bin/sleep", "2147483647")
+# mpi-operator runs the launcher as a Kubernetes Job, whose default this is.
+_V2_BACKOFF_LIMIT = 6
 
 # sshd, sleep or `tail -f /dev/null`, alone or in a chain, directly or under `sh -c`.
 _SHELL_PREFIX = re.compile(r"(\S*/)?(ba|da)?sh +-[a-z]*c +(-- +)?")
 _WAITING = re.compile(
     r"(exec +|sudo +)?(\S*/)?"
-    r"(sshd( .*)?|sleep +\S+|tail +-f +/dev/null|service +sshd? +(re)?start|ssh +start|wait"
+    r"(sshd( [^$`<>]*)?|sleep +\S+|tail +-f +/dev/null|service +sshd? +(re)?start|ssh +start|wait"
     r"|ssh-keygen +-A|mkdir +-p +(/var)?/run/sshd|while +(true|:)|do +sleep +\S+|done|)"
 )
-
-# With -P, no module in the job's directory is taken for one of Python's own.
-_SHELL_SCRIPT = f'#!/bin/sh\nexec "{AGENT_PYTHON}" -P -m ganger.rsh "$@"\n'
 
 
 class MpiSettings(Settings, frozen=True):
@@ -60,6 +62,21 @@ class Mpi(Framework):
     settings: MpiSettings
 
     @classmethod
+    def fill_defaults(cls, document: Fields, groups: Mapping[str, Fields]) -> None:
+        if document.word("apiVersion").lower() != "kubeflow.org/v2beta1":
+            return
+        if (launcher := groups.get("Launcher")) and launcher.data.get("restartPolicy") in (
+            None,
+            "",
+        ):
+            launcher.data = launcher.data | {"restartPolicy": RestartPolicy.ON_FAILURE.value}
+        spec = document.child("spec")
+        if not (
+            spec.has("backoffLimit") or (policy := spec.child("runPolicy")).has("backoffLimit")
+        ):
+            policy.data = policy.data | {"backoffLimit": _V2_BACKOFF_LIMIT}
+
+    @classmethod
     def read_settings(
         cls, spec: Fields, groups: Mapping[str, Fields], counts: Mapping[str, int]
     ) -> MpiSettings:
@@ -75,12 +92,18 @@ class Mpi(Framework):
 
     @classmethod
     def command_instead(cls, replica_type: str, command: Sequence[str]) -> tuple[str, ...]:
-        """A worker that only waits for MPI's daemon sleeps, to lend it variables and directory."""
+        """A worker that only waits for MPI's daemon sleeps."""
+        if replica_type == cls.launcher.type:
+            return kept if (kept := without_passing_all(command)) != tuple(command) else ()
         script = " ".join(command)
         if shell := _SHELL_PREFIX.match(script):
             script = script[shell.end() :]
         waits = all(_WAITING.fullmatch(step.strip()) for step in re.split(r"[;&|\n]", script))
-        return _SLEEP if replica_type == cls.worker_type and waits else ()
+        return SLEEP if replica_type == cls.worker_type and waits else ()
+
+    @staticmethod
+    def sets_ssh_up(group: ReplicaGroup) -> bool:
+        return any(ssh.sets_ssh_up(each, group.pod) for each in _scripted(group))
 
     def replica_name(self, replica: ReplicaId) -> str:
         if replica == self.launcher:
@@ -112,32 +135,24 @@ class Mpi(Framework):
         }
 
     def host_defaults(self, replica: ReplicaId, network: Network) -> dict[str, str]:
-        defaults = super().host_defaults(replica, network)
-        if replica != self.launcher:
-            return defaults if network.own_machines else defaults | _WORKER_DEFAULTS
-        defaults |= _LAUNCHER_DEFAULTS
-        if self._hosts:
-            defaults |= _REMOTE_DEFAULTS | {"I_MPI_PERHOST": str(self.settings.slots)}
-        if network.loopback and not self._launcher_excludes_interfaces():
-            defaults |= _LOOPBACK_DEFAULTS
-        return defaults
+        defaults = super().host_defaults(replica, network) | {
+            "K_MPI_JOB_ROLE": replica.type.lower()
+        }
+        if replica == self.launcher:
+            return defaults | self._launcher.defaults(network)
+        return defaults if network.own_machines else defaults | WORKER_DEFAULTS
 
     def files(self, replica: ReplicaId) -> list[task_pb2.TaskFile]:
-        if replica != self.launcher:
-            return []
-        slots = self.settings.slots
-        hydra = "".join(f"{host}:{slots}\n" for host in self._hosts)
-        open_mpi = "".join(f"{host} slots={slots}\n" for host in self._hosts)
-        contents = {
-            "hostfile": hydra if self.settings.hydra else open_mpi,
-            "hostfile.hydra": hydra,
-            "discover_hosts.sh": f'#!/bin/sh\nexec cat "{_HYDRA_HOSTFILE}"\n',
-            "kubexec.sh": _SHELL_SCRIPT,
-        }
-        return [
-            task_pb2.TaskFile(name=name, content=text.encode(), executable=name.endswith(".sh"))
-            for name, text in contents.items()
-        ]
+        return self._launcher.files(hydra=self.settings.hydra) if replica == self.launcher else []
+
+    def complete(self, task: task_pb2.Task, replica: ReplicaId, network: Network) -> None:
+        super().complete(task, replica, network)
+        if replica == self.launcher:
+            self._launcher.add_remote_shell(task, network, waits=False)
+        if not network.own_machines and (private := self._private_ssh[replica.type]):
+            task.files.extend(ssh.server_files(self.spec.group(replica.type).pod))
+            for container in (*task.init_containers, *task.containers):
+                container.private_ssh = container.name in private
 
     def labels(self, replica: ReplicaId) -> dict[str, str]:
         labels = super().labels(replica)
@@ -147,11 +162,6 @@ class Mpi(Framework):
 
     def dialled_by(self, replica_type: str) -> frozenset[ReplicaId]:
         return self._workers if replica_type == self.launcher.type else NOBODY
-
-    def _launcher_excludes_interfaces(self) -> bool:
-        main = self.spec.group(self.launcher.type).pod.containers[0]
-        words = [*main.command, *main.site_env, *(variable.name for variable in main.env)]
-        return any("if_exclude" in word for word in words)
 
     @cached_property
     def _workers(self) -> frozenset[ReplicaId]:
@@ -169,54 +179,25 @@ class Mpi(Framework):
         first = [self.launcher] if self._launcher_works and self._workers else []
         return list(map(self.replica_name, [*first, *self.spec.replicas_of(self.worker_type)]))
 
+    @cached_property
+    def _launcher(self) -> Launcher:
+        return Launcher(self, self.launcher, self._hosts, self.settings.slots)
 
-_LAUNCHER_DEFAULTS = {
-    # Cores are not granted one by one, so jobs that bound ranks would all pick the first ones.
-    "OMPI_MCA_hwloc_base_binding_policy": "none",
-    "PRTE_MCA_hwloc_default_binding_policy": "none",
-    "I_MPI_PIN": "off",
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-}
-_REMOTE_DEFAULTS = {
-    # Open MPI 4. Only the launcher has the remote shell, and the hosts' names do not resolve.
-    "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
-    "OMPI_MCA_orte_keep_fqdn_hostnames": "1",
-    "OMPI_MCA_if_base_do_not_resolve": "1",
-    "OMPI_MCA_regx": "naive",
-    # A daemon that detached itself would be ended with the remote shell that started it.
-    "OMPI_MCA_orte_leave_session_attached": "1",
-    # Open MPI 5.
-    "PRTE_MCA_prte_leave_session_attached": "1",
-    "PRTE_MCA_plm_ssh_agent": _SHELL,
-    "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
-    "PRTE_MCA_prte_default_hostfile": _HOSTFILE,
-    "PRTE_MCA_prte_keep_fqdn_hostnames": "1",
-    # Intel MPI and MPICH.
-    "I_MPI_HYDRA_BOOTSTRAP": "rsh",
-    "I_MPI_HYDRA_BOOTSTRAP_EXEC": _SHELL,
-    "I_MPI_HYDRA_BRANCH_COUNT": "0",
-    "I_MPI_HYDRA_HOST_FILE": _HYDRA_HOSTFILE,
-    "HYDRA_LAUNCHER": "rsh",
-    "HYDRA_LAUNCHER_EXEC": _SHELL,
-    "HYDRA_HOST_FILE": _HYDRA_HOSTFILE,
-}
-# Open MPI names its session directory and shared memory after the machine, so two workers on one
-# machine would hang. The launcher must not have these, for mpirun would pass its own on to all.
-_WORKER_DEFAULTS = dict.fromkeys(
-    [
-        "OMPI_MCA_orte_tmpdir_base",
-        "OMPI_MCA_btl_vader_backing_directory",
-        "OMPI_MCA_btl_sm_backing_directory",
-        "OMPI_MCA_osc_sm_backing_directory",
-        "OMPI_MCA_osc_rdma_backing_directory",
-        "PRTE_MCA_prte_tmpdir_base",
-    ],
-    TASK_DIR,
-)
-# Open MPI leaves loopback out unless it is told, and refuses these beside an `if_exclude`.
-_LOOPBACK_DEFAULTS = {
-    "OMPI_MCA_oob_tcp_if_include": "lo",
-    "OMPI_MCA_btl_tcp_if_include": "lo",
-    "PRTE_MCA_prte_if_include": "lo",
-}
+    @cached_property
+    def _private_ssh(self) -> dict[str, set[str]]:
+        """By replica type, the containers that are kept from the host's ssh."""
+        found: dict[str, set[str]] = {}
+        for group in self.spec.groups:
+            found[group.type] = {
+                each.name for each in _scripted(group) if ssh.names_ssh(each, group.pod)
+            }
+            # A worker's script is there to start sshd, which it may do where that cannot be seen.
+            if group.type == self.worker_type and group.pod.containers[0] in _scripted(group):
+                found[group.type].add(group.pod.containers[0].name)
+        return found
+
+
+def _scripted(group: ReplicaGroup) -> list[Container]:
+    """The containers that run more than Ganger's own sleep."""
+    containers = group.pod.containers + group.pod.init_containers
+    return [each for each in containers if each.command[-len(SLEEP) :] != SLEEP]
