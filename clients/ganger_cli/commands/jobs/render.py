@@ -33,7 +33,7 @@ def render(
         to_run=False,
     )
     warn(warning for manifest in manifests for warning in manifest.warnings)
-    jobs = [render_job(manifest.spec) for manifest in manifests]
+    jobs = [render_job(manifest.spec, manifest.document) for manifest in manifests]
     if as_json:
         print_json({"jobs": jobs})
     else:
@@ -59,5 +59,8 @@ def _as_text(job: dict[str, Any]) -> str:
         lines += [f"  {label:<10} {value}" for label, value in rows.items() if value]
         for number, (name, value) in enumerate(replica["env"].items()):
             lines.append(f"  {'' if number else 'env':<10} {name}={value}")
+        for each in replica["rewrites"]:
+            lines.append(f"  {'rewrites':<10} {each['of']} of container {each['container']}")
+            lines += [f"  {side:>10} {each[side]}" for side in ("from", "to")]
     # A script keeps its lines, which stay within their column.
     return "\n".join(line.replace("\n", "\n" + " " * 13) for line in lines)

@@ -28,7 +28,7 @@ _LAUNCHERS = {
 }
 """Launchers that pass the signal to whole process groups, or kill their children soon after."""
 _MPI_DAEMONS = {"orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy"}
-_REMOTE_SHELL = "ganger.rsh"
+_REMOTE_SHELLS = {"ganger.rsh", "ganger.rsh.ssh"}
 PARENT_SECONDS = 0.5
 """For a parent to end by itself, as torchrun does without the traceback that a signal gives."""
 
@@ -83,7 +83,7 @@ class Termination:
         self._seen.add([pid])
         name, children = processes.program(pid), linux.children(pid)
         catches = processes.catches(pid, signal.SIGTERM)
-        if name == _REMOTE_SHELL:
+        if name in _REMOTE_SHELLS:
             self._spared.add([pid])
             return [pid]  # The remote shell stands for the ranks on another node.
         if processes.executable(pid) in _SHELLS:

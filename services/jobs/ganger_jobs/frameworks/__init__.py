@@ -4,7 +4,7 @@ from ganger_jobs.frameworks.base import Framework, Settings
 from ganger_jobs.frameworks.command import Command
 from ganger_jobs.frameworks.imru import Imru
 from ganger_jobs.frameworks.jax import Jax
-from ganger_jobs.frameworks.mpi import Mpi
+from ganger_jobs.frameworks.mpi import Mpi, MpiCommand
 from ganger_jobs.frameworks.paddle import Paddle
 from ganger_jobs.frameworks.pytorch import PyTorch
 from ganger_jobs.frameworks.tensorflow import TensorFlow
@@ -25,4 +25,4 @@ def framework_of(spec: JobSpec) -> Framework:
     """The rules for this job, which must have its name by now."""
     if spec.kind == TrainJob.kind:
         return POLICIES[spec.settings["job_set"]["policy"]](spec)
-    return FRAMEWORKS[spec.kind](spec)
+    return MpiCommand(spec) if MpiCommand.applies_to(spec) else FRAMEWORKS[spec.kind](spec)

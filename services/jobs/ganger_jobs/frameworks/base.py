@@ -144,6 +144,10 @@ class Framework:
     # What the manifest reader asks.
 
     @classmethod
+    def fill_defaults(cls, document: Fields, groups: Mapping[str, Fields]) -> None:
+        """Add the defaults that depend on the manifest's `apiVersion`, before anything is read."""
+
+    @classmethod
     def read_settings(
         cls, spec: Fields, groups: Mapping[str, Fields], counts: Mapping[str, int]
     ) -> Settings:
@@ -181,6 +185,10 @@ class Framework:
     def files(self, replica: ReplicaId) -> list[task_pb2.TaskFile]:
         return []
 
+    def complete(self, task: task_pb2.Task, replica: ReplicaId, network: Network) -> None:
+        """Add to a task that is otherwise built."""
+        self.host_names.add_to(task, replica, network)
+
     def labels(self, replica: ReplicaId) -> dict[str, str]:
         """The labels that Kubeflow gives the pod, for field references."""
         labels = {
@@ -195,7 +203,12 @@ class Framework:
 
     @cached_property
     def host_names(self) -> HostNames:
-        return HostNames(self.spec, self.replica_name)
+        return HostNames(
+            self.spec,
+            self.replica_name,
+            for_mpirun=self.commander is not None,
+            of_kubeflow=self.needs_image,
+        )
 
     # What the kinds share.
 

@@ -18,6 +18,7 @@ from ganger_jobs.manifests.schedulers.marks import Marks
 from ganger_jobs.manifests.schedulers.terms import read_priority, read_queue, read_time_limit
 from ganger_jobs.manifests.template import TemplateReader
 from ganger_jobs.model.spec import NAME_SUFFIX_LENGTH, JobSpec, ReplicaId
+from ganger_jobs.pods.mpi import with_mpi
 from ganger_jobs.pods.scripts import with_scripts
 from ganger_jobs.pods.sizes import check_task_sizes
 from ganger_jobs.pods.sources import Sources
@@ -47,6 +48,7 @@ def read_job(
         )
 
     groups = _replica_types(kind, body)
+    kind.fill_defaults(document, groups)
     counts = _counts(kind, body, groups)
     settings = kind.read_settings(body, groups, counts)
     marks = Marks(document, groups.values(), namespace, sources.scheduling_objects)
@@ -76,6 +78,7 @@ def read_job(
     spec = replace(spec, task_bytes=check_task_sizes(spec, groups))
     if on_bare_hosts:
         spec = with_scripts(spec, kind.commander, sources, document)
+        spec = with_mpi(kind, spec, sources.fleet, groups)
     return spec, _normalised(kind, document, spec, groups, written_policy)
 
 

@@ -70,6 +70,7 @@ class TaskBuilder:
             task.files.add(name=_CREDENTIALS_FILE, content=credentials)
             injected["GANGER_CONFIG"] = f"{TASK_DIR}/{_CREDENTIALS_FILE}"
         self._fill(task, replica, injected, identity)
+        framework.complete(task, replica, self._network)
         return task
 
     def _fill(
