@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
+import ganger
 from tests.system.hosts import needs_namespaces
 from tests.system.mpi import mpi_job, output_of
 from tests.system.runtimes import RuntimeCluster
-from tests.system.test_agent_without_root import AS_NOBODY
+from tests.system.test_mounts import PREFIXES
 
 pytestmark = needs_namespaces
 MOCK = '#!/bin/sh\necho "real ${0##*/} $*" | tee -a HOST/calls\nexit 255\n'
@@ -44,13 +45,13 @@ exec /usr/sbin/sshd -De
 """
 
 
-@pytest.fixture(scope="module", params=[[], AS_NOBODY], ids=["root", "no-root"])
+@pytest.fixture(scope="module", params=["root", "rootless"])
 def host(request):
     with tempfile.TemporaryDirectory(prefix="ssh-") as name:
         (Path(name) / "mock").write_text(MOCK.replace("HOST", name))
         prefix = ["unshare", "--mount", "sh", "-c", MOCK_HOST.replace("HOST", name), "sh"]
         cluster = RuntimeCluster(Path(name) / "cluster")
-        cluster.start("--resources=vcores=8", prefix=[*prefix, *request.param])
+        cluster.start("--resources=vcores=8", prefix=[*prefix, *PREFIXES[request.param]])
         cluster.root = Path(name)
         yield cluster
         cluster.stop()
@@ -99,3 +100,22 @@ def test_ssh_reaches_workers_and_other_hosts_get_the_real_one(host, tmp_path):
     assert [text for text in expected if text not in log] == []
     assert (tmp_path / "back").read_text() == "data\n" and "copy" not in log
     assert calls and all("git@git.invalid" in line for line in calls.splitlines())
+
+
+@pytest.mark.parametrize("host", ["root"], indirect=True)
+def test_a_launcher_that_only_calls_ssh_makes_nothing_in_its_home(host, tmp_path):
+    script = "ssh $GANGER_JOB-worker-0 true"
+    job = host.submit(mpi_job(script, workers=1), env={"HOME": str(tmp_path)})
+    output_of(host, job)
+    assert not [*tmp_path.iterdir()]
+
+
+@pytest.mark.parametrize("host", ["unable"], indirect=True)
+def test_a_host_that_cannot_mount_replaces_what_is_on_the_path(host, tmp_path):
+    (tmp_path / "start").write_text("service ssh start; touch ready; exec sshd -D")
+    script = "until [ -e ready ]; do sleep 0.05; done; ssh $GANGER_JOB-worker-0 'echo in $HOSTNAME'"
+    worker = {"command": ["sh", "-c", "sh $PWD/start"]}
+    log, calls = run(host, tmp_path, script, workers=1, worker=worker)
+    assert ("in JOB-worker-0" in log, calls) == (True, "")
+    with pytest.raises(ganger.GangerError, match="sets up ssh"):
+        run(host, tmp_path, "true", worker={"command": ["sh", "-c", "date; /usr/sbin/sshd"]})

@@ -18,7 +18,8 @@ _MAX_COPIED_BYTES = 16 * 2**20
 
 def stage_ssh(layout: Layout, program: Message, task: str) -> Iterator[tuple[str, int]]:
     """Each path to cover, with the mount for it. `task` is the task's directory."""
-    targets = dict.fromkeys(map(os.path.realpath, _SERVERS), "sshd")
+    sets_up = os.path.isfile(f"{task}/bin/sshd")
+    targets = dict.fromkeys(map(os.path.realpath, _SERVERS), "sshd") if sets_up else {}
     for name in _PROGRAMS:
         if not os.path.isfile(f"{task}/bin/{name}"):
             continue
@@ -33,15 +34,18 @@ def stage_ssh(layout: Layout, program: Message, task: str) -> Iterator[tuple[str
     for path, name in targets.items():
         if os.path.isdir(path.rpartition("/")[0]):
             yield path, layout.stage(open_path(f"{task}/{name}"), read_only=True)
-    yield "/run/sshd", layout.stage_memory()
+    if sets_up:
+        yield "/run/sshd", layout.stage_memory()
     settings = _copy_of("/etc/ssh", layout)
     for name in ("ssh_config", "sshd_config"):
         os.close(os.open(name, os.O_WRONLY | os.O_CREAT, 0o644, dir_fd=settings))
     yield "/etc/ssh", settings
     # ssh takes the account's home, and the shell takes HOME.
     for home in {program["private_ssh"], program["env"].get("HOME", "")}:
-        with contextlib.suppress(OSError):
-            os.mkdir(f"{home or '/dev/null'}/.ssh", 0o700)
+        if sets_up and home.startswith("/"):
+            # A mount needs a place, and without the mount the script's keys would stay on the host.
+            with contextlib.suppress(OSError):
+                os.mkdir(f"{home}/.ssh", 0o700)
         if home.startswith("/") and os.path.isdir(f"{home}/.ssh"):
             yield f"{home}/.ssh", _copy_of(f"{home}/.ssh", layout)
 

@@ -150,7 +150,10 @@ class Mpi(Framework):
         if replica == self.launcher:
             self._launcher.add_remote_shell(task, network, waits=False)
         if not network.own_machines and (private := self._private_ssh[replica.type]):
-            task.files.extend(ssh.server_files(self.spec.group(replica.type).pod))
+            group = self.spec.group(replica.type)
+            task.files.append(ssh.sudo_file())
+            if replica.type == self.worker_type or self.sets_ssh_up(group):
+                task.files.extend(ssh.server_files(group.pod))
             for container in (*task.init_containers, *task.containers):
                 container.private_ssh = container.name in private
 

@@ -68,9 +68,14 @@ def client_files() -> list[task_pb2.TaskFile]:
     return [_stand_in(name, _CLIENT.replace("PYTHON", AGENT_PYTHON)) for name in ("ssh", "scp")]
 
 
+def sudo_file() -> task_pb2.TaskFile:
+    """For a container that is kept from the host's ssh, where the real one could not work."""
+    return _stand_in("sudo", _SUDO)
+
+
 def server_files(pod: Pod) -> list[task_pb2.TaskFile]:
     """Scripts choose a package manager by which one exists, so only named ones get a stand-in."""
-    scripts = {"sshd": _SERVER, "service": _SERVICES, "systemctl": _SERVICES, "sudo": _SUDO}
+    scripts = {"sshd": _SERVER, "service": _SERVICES, "systemctl": _SERVICES}
     text = "\n".join(_shell_text(each, pod) for each in pod.containers + pod.init_containers)
     installers = re.findall(r"\b(apt-get|apt|dnf|yum|zypper)\b", text) if "install" in text else []
     scripts |= dict.fromkeys(installers, _PACKAGES)
