@@ -19,6 +19,36 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _NodeOperator:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _NodeOperatorEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_NodeOperator.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    NODE_OPERATOR_UNSPECIFIED: _NodeOperator.ValueType  # 0
+    NODE_OPERATOR_IN: _NodeOperator.ValueType  # 1
+    NODE_OPERATOR_NOT_IN: _NodeOperator.ValueType  # 2
+    NODE_OPERATOR_EXISTS: _NodeOperator.ValueType  # 3
+    NODE_OPERATOR_DOES_NOT_EXIST: _NodeOperator.ValueType  # 4
+    NODE_OPERATOR_GT: _NodeOperator.ValueType  # 5
+    """The label is a whole number, and greater than the value."""
+    NODE_OPERATOR_LT: _NodeOperator.ValueType  # 6
+    """The label is a whole number, and less than the value."""
+
+class NodeOperator(_NodeOperator, metaclass=_NodeOperatorEnumTypeWrapper):
+    """A node without the label meets only NOT_IN and DOES_NOT_EXIST."""
+
+NODE_OPERATOR_UNSPECIFIED: NodeOperator.ValueType  # 0
+NODE_OPERATOR_IN: NodeOperator.ValueType  # 1
+NODE_OPERATOR_NOT_IN: NodeOperator.ValueType  # 2
+NODE_OPERATOR_EXISTS: NodeOperator.ValueType  # 3
+NODE_OPERATOR_DOES_NOT_EXIST: NodeOperator.ValueType  # 4
+NODE_OPERATOR_GT: NodeOperator.ValueType  # 5
+"""The label is a whole number, and greater than the value."""
+NODE_OPERATOR_LT: NodeOperator.ValueType  # 6
+"""The label is a whole number, and less than the value."""
+Global___NodeOperator: _TypeAlias = NodeOperator  # noqa: Y015
+
 class _DemandState:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -232,6 +262,7 @@ class ResourceRequest(_message.Message):
     STRICT_LOCALITY_FIELD_NUMBER: _builtins.int
     COORDINATOR_FIELD_NUMBER: _builtins.int
     DONE_FIELD_NUMBER: _builtins.int
+    AFFINITY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Chosen by the owner; unique within the demand."""
     count: _builtins.int
@@ -263,6 +294,10 @@ class ResourceRequest(_message.Message):
     def done(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The indices of slots that need no grant any more. A grant that one still has is released."""
 
+    @_builtins.property
+    def affinity(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeTerm]:
+        """If there are any, the node must also meet one of these."""
+
     def __init__(
         self,
         *,
@@ -278,16 +313,72 @@ class ResourceRequest(_message.Message):
         strict_locality: _builtins.bool = ...,
         coordinator: _builtins.bool = ...,
         done: _abc.Iterable[_builtins.int] | None = ...,
+        affinity: _abc.Iterable[Global___NodeTerm] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_partition", b"_partition", "partition", b"partition"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_partition", b"_partition", "coordinator", b"coordinator", "count", b"count", "done", b"done", "id", b"id", "nodes", b"nodes", "partition", b"partition", "ports", b"ports", "priority", b"priority", "racks", b"racks", "resources", b"resources", "selector", b"selector", "strict_locality", b"strict_locality"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_partition", b"_partition", "affinity", b"affinity", "coordinator", b"coordinator", "count", b"count", "done", b"done", "id", b"id", "nodes", b"nodes", "partition", b"partition", "ports", b"ports", "priority", b"priority", "racks", b"racks", "resources", b"resources", "selector", b"selector", "strict_locality", b"strict_locality"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__partition: _TypeAlias = _typing.Literal["partition"]  # noqa: Y015
     _WhichOneofArgType__partition: _TypeAlias = _typing.Literal["_partition", b"_partition"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__partition) -> _WhichOneofReturnType__partition | None: ...
 
 Global___ResourceRequest: _TypeAlias = ResourceRequest  # noqa: Y015
+
+@_typing.final
+class NodeTerm(_message.Message):
+    """A way for a node to be suitable, as a term of Kubernetes' required node affinity."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RULES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeRule]:
+        """The node must meet all. There is at least one."""
+
+    def __init__(
+        self,
+        *,
+        rules: _abc.Iterable[Global___NodeRule] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["rules", b"rules"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeTerm: _TypeAlias = NodeTerm  # noqa: Y015
+
+@_typing.final
+class NodeRule(_message.Message):
+    """A test of one of a node's labels."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LABEL_FIELD_NUMBER: _builtins.int
+    OPERATOR_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    label: _builtins.str
+    """"metadata.name" stands for the node's name."""
+    operator: Global___NodeOperator.ValueType
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Some for IN and NOT_IN, one whole number for GT and LT, and otherwise none."""
+
+    def __init__(
+        self,
+        *,
+        label: _builtins.str = ...,
+        operator: Global___NodeOperator.ValueType = ...,
+        values: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "operator", b"operator", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NodeRule: _TypeAlias = NodeRule  # noqa: Y015
 
 @_typing.final
 class LabelValues(_message.Message):

@@ -1,6 +1,6 @@
 """What a demand may be. The scheduler holds all to it, and the jobs service its own beforehand."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from ganger.errors import GangerError, Reason
@@ -16,6 +16,7 @@ from ganger.limits import (
     MIN_AMOUNT,
 )
 from ganger.v1.demand_pb2 import Demand, ResourceRequest
+from ganger_common.node_affinity import MAX_RULES, MAX_VALUES, OPERATORS, from_rule
 
 
 def require_name(what: str, name: str, *, optional: bool = False) -> None:
@@ -58,8 +59,14 @@ def _demand_faults(demand: Demand) -> Iterator[str]:
         yield f"a demand has 1 to {MAX_SLOTS:,} slots, not {slots:,}: check each request's count"
     if demand.minimum > slots:
         yield f"the minimum is {demand.minimum:,}, and the demand has only {slots:,} slots"
+    yield from _requests_faults(demand.requests)
+
+
+def _requests_faults(requests: Sequence[ResourceRequest]) -> Iterator[str]:
+    if sum(len(term.rules) for request in requests for term in request.affinity) > MAX_RULES:
+        yield f"its node affinity has more than the limit of {MAX_RULES} rules"
     seen: set[str] = set()
-    for request in demand.requests:
+    for request in requests:
         if len(request.id) > MAX_NAME:
             yield f"a request's id is over {MAX_NAME} characters"
         if request.id in seen:
@@ -91,3 +98,18 @@ def _request_faults(request: ResourceRequest) -> Iterator[str]:
     names = chain([request.partition], request.nodes, request.racks, request.selector)
     if max(map(len, names)) > MAX_NAME:
         yield f"a partition, node, rack or label is over {MAX_NAME} characters"
+    if request.affinity:
+        yield from (f"node affinity: {fault}" for fault in _affinity_faults(request))
+
+
+def _affinity_faults(request: ResourceRequest) -> Iterator[str]:
+    if not all(term.rules for term in request.affinity):
+        yield "a term has no rules"
+    rules = [rule for term in request.affinity for rule in term.rules]
+    if sum(len(rule.values) for rule in rules) > MAX_VALUES:
+        yield f"it has more than the limit of {MAX_VALUES:,} values"
+    for rule in rules:
+        if rule.operator not in OPERATORS:
+            yield "a rule has no known operator"
+        elif fault := from_rule(rule).fault():
+            yield fault

@@ -184,7 +184,6 @@ def test_node_choices():
         "ganger/runtime": ["process", "podman"],
     }
     assert (request.nodes, request.strict_locality, request.partition) == (["n1"], True, "fast")
-    assert "only `In`" in refusal(manifest(pod=affinity(("rack", "NotIn", ["a"]))))
 
 
 @pytest.mark.parametrize(

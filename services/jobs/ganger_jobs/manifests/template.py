@@ -93,6 +93,7 @@ class TemplateReader:
             ),
             grace_seconds=grace,
             selector=choice.selector,
+            affinity=choice.affinity,
             nodes=choice.nodes,
             partition=read_partition(group, self._marks, choice.partition),
             manifest_port=self._port(next(iter(template.regular.values()))),

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from ganger.runtimes import Runtime
 from ganger.v1 import demand_pb2
+from ganger_common.node_affinity import Affinity, to_terms
 
 NAME_SUFFIX_LENGTH = 5
 
@@ -164,6 +165,8 @@ class ReplicaGroup:
     ports: int = 0
     """How many ports each replica must be granted."""
     coordinator: bool = False
+    affinity: Affinity = ()
+    """What is asked of its nodes beyond what `selector` and `nodes` can say."""
 
     @cached_property
     def replicas(self) -> tuple[ReplicaId, ...]:
@@ -181,6 +184,7 @@ class ReplicaGroup:
                 label: demand_pb2.LabelValues(values=values)
                 for label, values in self.selector.items()
             },
+            affinity=to_terms(self.affinity),
             nodes=self.nodes,
             strict_locality=bool(self.nodes),
             coordinator=self.coordinator,

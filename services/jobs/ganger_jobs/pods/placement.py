@@ -4,12 +4,21 @@ from typing import NamedTuple
 
 from ganger.errors import GangerError
 from ganger.runtimes import RUNTIME_LABEL, Runtime
+from ganger_common.node_affinity import (
+    MAX_RULES,
+    MAX_VALUES,
+    NODE_NAME,
+    Affinity,
+    NodeRule,
+    Operator,
+)
 from ganger_jobs.documents.fields import Fields
 
 _HOST_LABEL = "kubernetes.io/hostname"
-_NAME_FIELD = "metadata.name"
+_SYSTEM_LABEL = "kubernetes.io/os"
 _PARTITION_LABEL = "ganger/partition"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_TERMS = "nodeSelectorTerms"
 
 
 class OtherRuntimeError(GangerError):
@@ -20,6 +29,7 @@ class NodeChoice(NamedTuple):
     selector: dict[str, tuple[str, ...]]
     nodes: tuple[str, ...]
     partition: str | None
+    affinity: Affinity
 
 
 def read_node_choice(
@@ -28,11 +38,14 @@ def read_node_choice(
     wanted: list[tuple[str, tuple[str, ...]]] = []
     wanted += [(label, (value,)) for label, value in pod.text_map("nodeSelector").items()]
     if node := pod.word("nodeName"):
-        wanted.append((_NAME_FIELD, (node,)))
-    wanted += _affinity(pod.child("affinity").child("nodeAffinity").child(_REQUIRED))
+        wanted.append((NODE_NAME, (node,)))
+    required = pod.child("affinity").child("nodeAffinity").child(_REQUIRED)
+    lists, affinity = _split(_read_terms(required, runtime, on_hosts))
+    _check(affinity, required)
+    wanted += [(rule.label, rule.values) for rule in lists]
     selector: dict[str, tuple[str, ...]] = {}
     for label, values in wanted:
-        label = _NAME_FIELD if on_hosts and label == _HOST_LABEL else label
+        label = NODE_NAME if on_hosts and label == _HOST_LABEL else label
         allowed = set(selector.get(label, values))
         selector[label] = tuple(value for value in values if value in allowed)
         if not selector[label]:
@@ -41,35 +54,75 @@ def read_node_choice(
     if len(partitions) > 1:
         raise pod.error(f"{_PARTITION_LABEL} may name only one partition")
     # Every host runs Linux, though none has Kubernetes' label to say so.
-    if on_hosts and "linux" in selector.get("kubernetes.io/os", ()):
-        del selector["kubernetes.io/os"]
+    if on_hosts and "linux" in selector.get(_SYSTEM_LABEL, ()):
+        del selector[_SYSTEM_LABEL]
     if runtime not in (asked := selector.get(RUNTIME_LABEL, (runtime,))):
         message = f"asks for the runtime {' or '.join(asked)}, not {runtime}"
         pod.obstacle(message, error_type=OtherRuntimeError)
     selector[RUNTIME_LABEL] = runs_on
-    nodes = selector.pop(_NAME_FIELD, ())
-    return NodeChoice(selector, nodes, next(iter(partitions), None))
+    nodes = selector.pop(NODE_NAME, ())
+    return NodeChoice(selector, nodes, next(iter(partitions), None), affinity)
 
 
-def _affinity(required: Fields) -> list[tuple[str, tuple[str, ...]]]:
-    """A selector can say "this label is one of these". To drop any other rule would misplace."""
-    terms = required.children("nodeSelectorTerms")
-    alternatives = [_term(term) for term in terms]
-    if len(alternatives) <= 1:
-        return [rule for rules in alternatives for rule in rules]
-    labels = {label for rules in alternatives for label, _ in rules}
-    if len(labels) == 1 and all(len(rules) == 1 for rules in alternatives):
-        return [(labels.pop(), tuple(value for rules in alternatives for value in rules[0][1]))]
-    required.obstacle("several terms are supported only if all test one label", "nodeSelectorTerms")
-    return []
-
-
-def _term(term: Fields) -> list[tuple[str, tuple[str, ...]]]:
-    rules = []
-    for rule in term.children("matchExpressions") + term.children("matchFields"):
-        label, values = rule.word("key", required=True), rule.texts("values")
-        if rule.word("operator", required=True).lower() == "in":
-            rules.append((label, values))
+def _read_terms(required: Fields, runtime: Runtime, on_hosts: bool) -> list[list[NodeRule]]:
+    """The terms that some node could meet, less the rules that every node does."""
+    written = [_read_term(term, on_hosts) for term in required.children(_TERMS)]
+    rules = [rule for term in written for rule in term]
+    known = {RUNTIME_LABEL: runtime.value} | ({_SYSTEM_LABEL: "linux"} if on_hosts else {})
+    # As in Kubernetes, a term without rules is met by no node.
+    terms = [
+        [rule for rule in term if rule.label not in known]
+        for term in written
+        if term and all(rule.allows(known[rule.label]) for rule in term if rule.label in known)
+    ]
+    if written and not terms:
+        if any(rule.label == RUNTIME_LABEL and not rule.allows(runtime) for rule in rules):
+            message = f"asks for another runtime than {runtime}"
+            required.obstacle(message, _TERMS, error_type=OtherRuntimeError)
         else:
-            rule.obstacle("only `In` is supported: list the values that will do", "operator")
+            why = f"every host has {_SYSTEM_LABEL}=linux" if rules else "none has a rule"
+            required.obstacle(f"no node can meet any of them: {why}", _TERMS)
+    return terms if all(terms) else []
+
+
+def _read_term(term: Fields, on_hosts: bool) -> list[NodeRule]:
+    rules = []
+    for key in ("matchExpressions", "matchFields"):
+        for fields in term.children(key):
+            label, values = fields.word("key", required=True), fields.texts("values")
+            fields.word("operator", required=True)
+            operator = fields.choice("operator", list(Operator)) or Operator.IN
+            rule = NodeRule(
+                NODE_NAME if on_hosts and label == _HOST_LABEL else label, operator, values
+            )
+            if fault := rule.fault():
+                fields.obstacle(fault)
+            elif key == "matchFields" and not (rule.label == NODE_NAME and rule.lists_values):
+                fields.obstacle(f"only {NODE_NAME} can be matched here, with In or NotIn")
+            else:
+                rules.append(rule)
     return rules
+
+
+def _split(terms: list[list[NodeRule]]) -> tuple[list[NodeRule], Affinity]:
+    """What a selector can say, since the node scorer learns from those, and the rest."""
+    rules = [rule for term in terms for rule in term]
+    lists = [rule for rule in rules if rule.operator is Operator.IN]
+    if len(terms) == 1:
+        rest = tuple(rule for rule in rules if rule.operator is not Operator.IN)
+        return lists, (rest,) if rest else ()
+    if len(lists) == len(rules) == len(terms) and len({rule.label for rule in rules}) == 1:
+        values = tuple(value for rule in rules for value in rule.values)
+        return [NodeRule(rules[0].label, Operator.IN, values)], ()
+    return [], tuple(map(tuple, terms))
+
+
+def _check(affinity: Affinity, required: Fields) -> None:
+    rules = [rule for term in affinity for rule in term]
+    if len(rules) > MAX_RULES or sum(len(rule.values) for rule in rules) > MAX_VALUES:
+        message = f"have more than the limit of {MAX_RULES} rules or {MAX_VALUES:,} values"
+        raise required.error(message, _TERMS)
+    if any(rule.label == _PARTITION_LABEL for rule in rules):
+        required.obstacle(
+            f"{_PARTITION_LABEL} may name only one partition: use nodeSelector", _TERMS
+        )

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict
 
 from ganger.v1 import demand_pb2, grant_pb2, queue_pb2, scheduler_pb2
+from ganger_common.node_affinity import from_terms
 from ganger_scheduler import engine
 
 GRANT_STATES = {s: grant_pb2.GrantState.Value(f"GRANT_STATE_{s.name}") for s in engine.GrantState}
@@ -55,6 +56,7 @@ def _engine_request(request: demand_pb2.ResourceRequest, done: Collection[int]) 
         priority=request.priority,
         partition=request.partition if request.HasField("partition") else None,
         selector={label: tuple(selector[label].values) for label in sorted(selector)},
+        affinity=from_terms(request.affinity),
         nodes=tuple(request.nodes),
         racks=tuple(request.racks),
         strict_locality=request.strict_locality,

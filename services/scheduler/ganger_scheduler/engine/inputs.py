@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ganger_common.node_affinity import Affinity
+
 
 @dataclass(slots=True)
 class Request:
@@ -25,6 +27,7 @@ class Request:
     strict_locality: bool = False
     coordinator: bool = False
     done: frozenset[int] = frozenset()
+    affinity: Affinity = ()
 
 
 class SchedulingOptions(NamedTuple):

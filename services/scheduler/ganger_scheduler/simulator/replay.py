@@ -9,6 +9,7 @@ from typing import Any
 from ganger.v1.demand_pb2 import Demand, ResourceRequest
 from ganger.v1.history_pb2 import History, PastDemand, PastNode, PastRun
 from ganger.v1.scheduler_pb2 import NodeCapacity
+from ganger_common.node_affinity import from_terms
 
 CHECKPOINT_SECONDS = 1
 """Nobody knows what a job kept. If it keeps all, it uses as much under any queues as it did."""
@@ -108,6 +109,10 @@ def _tasks(request: ResourceRequest) -> Entry:
     tasks = {"count": request.count, "resources": dict(sorted(request.resources.items()))}
     tasks |= _given(
         selector={label: list(each.values) for label, each in sorted(request.selector.items())},
+        affinity=[
+            [{"key": r.label, "operator": r.operator.value, "values": list(r.values)} for r in term]
+            for term in from_terms(request.affinity)
+        ],
         nodes=list(request.nodes),
         racks=list(request.racks),
         priority=request.priority,

@@ -7,6 +7,8 @@ from pydantic_core import CoreSchema
 from pydantic_core import core_schema as core
 
 from ganger.limits import MAX_AMOUNT
+from ganger_common import node_affinity
+from ganger_common.node_affinity import Operator
 
 MAX_NODES = 1_000_000
 
@@ -48,11 +50,36 @@ def rules(form: Any) -> CoreSchema:
     return core.nullable_schema(rules(parts[0])) if NoneType in parts else _PLAIN[form]
 
 
+class NodeRule(TypedDict, total=False):
+    key: Required[Name]
+    operator: Required[
+        Annotated[str, lambda: core.literal_schema([each.value for each in Operator])]
+    ]
+    values: list[str]
+
+
+def _sound_rule(rule: NodeRule) -> NodeRule:
+    if fault := node_rule(rule).fault():
+        raise ValueError(fault)
+    return rule
+
+
+def node_rule(rule: NodeRule) -> node_affinity.NodeRule:
+    values = tuple(rule.get("values", ()))
+    return node_affinity.NodeRule(rule["key"], Operator(rule["operator"]), values)
+
+
+def _term_rules() -> CoreSchema:
+    rule = core.no_info_after_validator_function(_sound_rule, rules(NodeRule))
+    return core.list_schema(rule, min_length=1)
+
+
 class Tasks(TypedDict, total=False):
     count: Count
     resources: Required[Resources]
     partition: str | None
     selector: dict[str, list[str]]
+    affinity: list[Annotated[list[NodeRule], _term_rules]]
     nodes: list[str]
     racks: list[str]
     relax_locality: bool

@@ -283,6 +283,7 @@ def _request(name: str, tasks: schema.Tasks) -> Request:
         priority=tasks.get("priority", 0),
         partition=tasks.get("partition"),
         selector={label: tuple(values) for label, values in tasks.get("selector", {}).items()},
+        affinity=tuple(tuple(map(schema.node_rule, term)) for term in tasks.get("affinity", ())),
         nodes=tuple(tasks.get("nodes", ())),
         racks=tuple(tasks.get("racks", ())),
         strict_locality=not tasks.get("relax_locality", True),

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ganger.units import resource_name
+from ganger_common.node_affinity import Operator
 from ganger_jobs.documents.fields import Fields
 from ganger_jobs.model.spec import Container, Pod
 from ganger_jobs.pods.sources import Sources
@@ -49,7 +50,7 @@ def passed_on(
         containers=tuple(containers[name] for name in template.regular),
         init_containers=tuple(containers[name] for name in template.initial),
         files=tuple(volumes.files),
-        template=json.dumps(_without_gangers_affinity(spec, pod)),
+        template=json.dumps(_with_kubelets_affinity(spec, pod)),
         host_network=host_network,
     )
 
@@ -113,12 +114,25 @@ def _amounts(fields: Fields) -> dict[str, str]:
     return {_RESOURCE_NAMES.get(name, name): str(each).strip() for name, each in named.items()}
 
 
-def _without_gangers_affinity(spec: dict[str, Any], pod: Fields) -> dict[str, Any]:
+def _with_kubelets_affinity(spec: dict[str, Any], pod: Fields) -> dict[str, Any]:
     """The kubelet checks required affinity again, and its Node has none of Ganger's own labels."""
     key = "requiredDuringSchedulingIgnoredDuringExecution"
     affinity = pod.child("affinity")
     nodes = affinity.child("nodeAffinity")
-    if f'"{_GANGERS_LABELS}' not in json.dumps(nodes.data.get(key)):
+    if not nodes.has(key):
         return spec
-    rest = {name: value for name, value in nodes.data.items() if name != key}
-    return spec | {"affinity": affinity.data | {"nodeAffinity": rest}}
+    kept = {name: value for name, value in nodes.data.items() if name != key}
+    terms = [_term(each) for each in nodes.child(key).children("nodeSelectorTerms")]
+    if terms and f'"{_GANGERS_LABELS}' not in json.dumps(terms):
+        kept[key] = {"nodeSelectorTerms": terms}
+    return spec | {"affinity": affinity.data | {"nodeAffinity": kept}}
+
+
+def _term(term: Fields) -> dict[str, Any]:
+    """As the API server takes it, which is stricter about letter case and unquoted numbers."""
+    return {key: list(map(_rule, term.children(key))) for key in term.data if term.has(key)}
+
+
+def _rule(rule: Fields) -> dict[str, Any]:
+    spelt = {"key": rule.word("key"), "operator": rule.choice("operator", list(Operator))}
+    return spelt | {"values": values} if (values := rule.texts("values")) else spelt

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ganger.runtimes import MOUNTS_LABEL, RUNTIME_LABEL, TAINTS_LABEL
+from ganger_common.node_affinity import meets
 from ganger_scheduler.engine.admission.wording import count, listed, on, tasks
 from ganger_scheduler.engine.limits import beyond_maximum
 from ganger_scheduler.engine.outputs import Explanation, Limit
@@ -76,13 +77,17 @@ def _bar(node: SchedulerNode, shape: Shape) -> str:
     for key, values in shape.selector:
         if node.spec.labels.get(key) not in values:
             return _TRAITS.get(key) or f"not labelled {key}={'|'.join(sorted(values))}"
+    name, labels = node.spec.name, node.spec.labels
+    if not meets(shape.affinity, name, labels):
+        unmet = (next(r for r in term if not r.holds_on(name, labels)) for term in shape.affinity)
+        return f"not meeting {listed(map(str, unmet))}"
     if not node.suits(shape):
         return f"other than {listed(sorted(shape.nodes | shape.racks))}"
     return ""
 
 
 def _is_choice(fault: str) -> bool:
-    return fault.startswith(("not labelled", "other than"))
+    return fault.startswith(("not labelled", "not meeting", "other than"))
 
 
 def _scarce(room: FreeResources, shape: Shape, name: str) -> str:

@@ -173,7 +173,7 @@ def _seats(
     peers: list[TaskPlacement],
 ) -> Iterable[tuple[int, int]]:
     """Nodes of one partition, each with the number of tasks that it takes."""
-    if not (reserved_rooms or peers or shape.selector or shape.nodes or shape.racks):
+    if not (reserved_rooms or peers or shape.is_selective or shape.nodes or shape.racks):
         row = partition.best_for_all(shape, count, _avoids_gpus(partition, shape, count))
         if row is not None:
             return [(row, count)]

@@ -52,10 +52,12 @@ class Shape:
         self.selector: Selector = tuple(
             (key, frozenset(values)) for key, values in sorted(request.selector.items())
         )
+        self.affinity = request.affinity
+        self.is_selective = bool(self.selector or self.affinity)
         self.nodes = frozenset(request.nodes)
         self.racks = frozenset(request.racks)
         self.strict = request.strict_locality and bool(self.nodes or self.racks)
-        self.is_constrained = self.strict or bool(self.selector)
+        self.is_constrained = self.strict or self.is_selective
         self.coordinator = request.coordinator
         self.weight = weight_of(request)
 
@@ -84,13 +86,15 @@ class PlacementUnit:
 def _hardest_first(shape: Shape) -> tuple[object, ...]:
     amounts = dict(shape.ask)
     sizes = (-amounts.get(name, 0) for name in (GPU, "vcores", "memory"))
-    return (not shape.strict, not shape.selector, *sizes, -sum(amounts.values()))
+    return (not shape.strict, not shape.is_selective, *sizes, -sum(amounts.values()))
 
 
 def weight_of(request: Request) -> int:
     """Roughly how many short names it holds, as a measure of the memory that it takes."""
     names = [*request.resources, *request.nodes, *request.racks, *request.selector]
     names += [value for values in request.selector.values() for value in values]
+    for term in request.affinity:
+        names += [name for rule in term for name in (rule.label, *rule.values)]
     return 1 + len(names) + sum(map(len, names)) // 64
 
 
@@ -100,6 +104,7 @@ def request_key(request: Request) -> Hashable:
     return (
         tuple(request.resources.items()),
         tuple([(key, tuple(values)) for key, values in selector.items()]) if selector else (),
+        request.affinity,
         request.partition,
         request.ports,
         tuple(request.nodes),

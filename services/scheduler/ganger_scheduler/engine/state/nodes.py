@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ganger_common.node_affinity import meets
 from ganger_scheduler.engine.inputs import Node
 from ganger_scheduler.engine.resources.amounts import (
     GPU,
@@ -86,6 +87,7 @@ class SchedulerNode:
         return not shape.is_constrained or (
             selects(shape.selector, self.spec.labels)
             and (not shape.strict or self.is_named_by(shape))
+            and (not shape.affinity or meets(shape.affinity, self.spec.name, self.spec.labels))
         )
 
 

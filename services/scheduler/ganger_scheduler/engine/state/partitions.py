@@ -6,6 +6,7 @@ from collections.abc import Container, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from ganger_common.node_affinity import NODE_NAME, Affinity, NodeRule
 from ganger_scheduler.engine.resources.amounts import NODE_COUNTS, tally
 from ganger_scheduler.engine.resources.shapes import K, Shape, remember
 from ganger_scheduler.engine.state.accounts import Account, open_accounts, set_bounds
@@ -47,8 +48,8 @@ class Partition:
         """The labels that tell states apart: GPU tasks select by them, and some node has them."""
         self._labels: Counter[str] = Counter()
         """How many nodes have each key."""
-        self._labelled: dict[str, dict[str, list[int]]] = {}
-        """For a key, the rows with each value."""
+        self._labelled: dict[str | None, dict[str, list[int]]] = {}
+        """For a key, the rows with each value. Under None, the row with each name."""
         self._index = self._new_index()
         self._outgrown = False
         self._recount = False
@@ -217,6 +218,23 @@ class Partition:
             remember(self._masks, shape.selector, mask, MAX_MASKS)
         return mask
 
+    def _meeting(self, affinity: Affinity) -> Mask:
+        mask = self._masks.get(affinity)
+        if mask is None:
+            terms = [np.all([self._allowed_by(rule) for rule in term], axis=0) for term in affinity]
+            mask = remember(self._masks, affinity, np.any(terms, axis=0), MAX_MASKS)
+        return mask
+
+    def _allowed_by(self, rule: NodeRule) -> Mask:
+        """Most nodes fare as one without the label does, so only the others are looked at."""
+        rows = self._rows_named() if rule.label == NODE_NAME else self._rows_labelled(rule.label)
+        usual = rule.allows(None)
+        values = rule.listed & rows.keys() if rule.lists_values else rows
+        others = [row for value in values if rule.allows(value) != usual for row in rows[value]]
+        mask = np.full(len(self.nodes), usual)
+        mask[others] = not usual
+        return mask
+
     def _new_index(self) -> NodeIndex:
         sizes = (node.size for node in self.nodes)
         most_gpus = max((len(node.spec.gpus) for node in self.nodes), default=0)
@@ -231,6 +249,11 @@ class Partition:
                     rows.setdefault(node.spec.labels[key], []).append(node.row)
         return self._labelled.get(key, {})
 
+    def _rows_named(self) -> dict[str, list[int]]:
+        if None not in self._labelled:
+            self._labelled[None] = {node.spec.name: [node.row] for node in self.nodes}
+        return self._labelled[None]
+
     def _tell_apart(self, keys: set[str]) -> None:
         self._outgrown |= not keys <= self._label_keys
         self._label_keys |= keys
@@ -239,6 +262,8 @@ class Partition:
         copies = self._index.copies(shape).take(states)
         if shape.selector:
             copies *= self.selected(shape)
+        if shape.affinity:
+            copies *= self._meeting(shape.affinity)
         if shape.strict:
             copies *= self.named(shape.nodes, shape.racks)
         return copies
