@@ -143,6 +143,8 @@ def test_a_pod_group_gives_queue_priority_and_size():
     assert read(job(), beside("PodGroup", "other", spec=spec)).spec.minimum == 2
     message = refusal(job({KUEUE: "b"}), beside("PodGroup", "j", spec=spec))
     assert "spec.queue in job.yaml, document 2 as a" in message
+    unnamed = beside("PodGroup", "j", spec={"queue": "default"})
+    assert read(job({KUEUE: "b"}), unnamed).spec.queue == "b"
     twice = [beside("PodGroup", "j", spec={"minMember": n}) for n in (2, 3)]
     assert "another PodGroup is named 'j' too" in refusal(job(), *twice)
 

@@ -10,12 +10,14 @@ from ganger_jobs.pods.sources import Sources
 
 _PROJECT_PREFIX = "runai-"
 """Run:ai keeps each project's jobs in a namespace that is named after it."""
-_DEFAULT_POOL = "default"
+_DEFAULT = "default"
 
 
 def read_queue(policy: Fields, marks: Marks, sources: Sources) -> str:
     """Empty if nothing names one. `policy` is the job's `schedulingPolicy`."""
-    mentions = [Mention(policy, "queue"), *marks.in_pod_groups("queue"), *marks.of(Meaning.QUEUE)]
+    # Volcano writes `default` into every PodGroup that names no queue.
+    grouped = [each for each in marks.in_pod_groups("queue") if each.text != _DEFAULT]
+    mentions = [Mention(policy, "queue"), *grouped, *marks.of(Meaning.QUEUE)]
     mentions = [each for each in mentions if each.text]
     if sources.options.queue:
         return sources.options.queue
@@ -106,7 +108,7 @@ def read_partition(group: Fields, marks: Marks, selected: str | None) -> str | N
     if not (mentions := own or [each for each in mentions if each.group is None]):
         return selected
     mention, pool = settle([(each, each.text) for each in mentions], Meaning.NODE_POOL)
-    if selected not in (None, pool, "" if pool == _DEFAULT_POOL else pool):
+    if selected not in (None, pool, "" if pool == _DEFAULT else pool):
         other = f"ganger/partition in {group.path_to('template')} asks for {selected!r}"
         mention.fields.obstacle(f"names the partition {pool!r}, and {other}", mention.key)
-    return selected if pool == _DEFAULT_POOL else pool
+    return selected if pool == _DEFAULT else pool
