@@ -73,6 +73,25 @@ def test_steps_run_in_order_and_once_through_a_suspension_and_a_retry(cluster, t
     assert (tmp_path / "exported").exists()
 
 
+def test_a_job_is_running_from_its_initializer_to_its_end(cluster, tmp_path):
+    fetch = sh("until [ -e go ]; do sleep .05; done")
+    theirs = runtime(
+        replicated("model-initializer", "model-initializer", command=fetch),
+        replicated(after={"model-initializer": "Complete"}),
+    )
+    manifest = train_job("mine", name=unique(), command=["true"])
+    [job] = cluster.client.submit(manifest, theirs, working_directory=tmp_path).jobs
+    cluster.until_job(job, lambda found: found.state == job_pb2.JOB_STATE_RUNNING)
+    assert cluster.client.explain(job).message.startswith("it is running on")
+    states = set()
+    for found in cluster.client.watch(job):
+        (tmp_path / "go").touch()
+        states.add(found.state)
+        if ganger.finished(found):
+            break
+    assert states == {job_pb2.JOB_STATE_RUNNING, job_pb2.JOB_STATE_SUCCEEDED}
+
+
 @pytest.mark.parametrize(
     ("script", "spec", "reason"),
     [("exit 3", {}, "FailedJobs"), ("sleep 60", {"activeDeadlineSeconds": 1}, "DeadlineExceeded")],

@@ -71,9 +71,15 @@ def explain(job: Job, now: float) -> Explanation | None:
             remedy=f"mend that on node {held.stored.node}, unless it passes by itself",
             outlook="unknown: it has its room, and its node is trying to start it",
         )
-    if len(job.started) < len(job.replicas):
+    if len(job.started) < len(job.replicas) and not _waits_for_a_step(job):
         return _HAS_ROOM
     return Explanation(message=f"it is running on {_nodes(job)}" if job.live else "it is running")
+
+
+def _waits_for_a_step(job: Job) -> bool:
+    """Whether some replicas run, and others are not to start before those have succeeded."""
+    waiting = (next(iter(each)).id for each in job.startable.values() if each)
+    return bool(job.active_leaders) and any(map(job.framework.follows, waiting))
 
 
 def completed(found: Explanation, notes: list[str]) -> Explanation:

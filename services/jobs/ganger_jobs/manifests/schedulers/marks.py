@@ -43,8 +43,9 @@ class Mention(NamedTuple):
         return self.fields.word(self.key)
 
     def place(self, seen_from: "Mention") -> str:
-        source, path = self.fields.notes.source, self.fields.path_to(self.key)
-        return path if source == seen_from.fields.notes.source else f"{path} in {source}"
+        source, path = self.fields.place_of(self.key)
+        seen_in = seen_from.fields.place_of(seen_from.key).source
+        return path if source == seen_in else f"{path} in {source}"
 
 
 class Marks:

@@ -179,9 +179,17 @@ def _state(job: Job) -> job_pb2.JobState.ValueType:
         return job_pb2.JOB_STATE_RUNNING
     if job.halted:
         return job.view.state
+    if holds(job.view, Condition.RUNNING) and _begins_next_step(job):
+        return job_pb2.JOB_STATE_RUNNING
     if job.backing_off or (job.has_minimum and _has_run(job)):
         return job_pb2.JOB_STATE_RESTARTING
     return job_pb2.JOB_STATE_PENDING
+
+
+def _begins_next_step(job: Job) -> bool:
+    """Whether replicas that waited for others' success start for the first time."""
+    first_runs = (each for each in job.live if each.next_attempt == 1)
+    return bool(job.succeeded) and any(job.framework.follows(each.id) for each in first_runs)
 
 
 def _has_run(job: Job) -> bool:
