@@ -31,6 +31,10 @@ CASES = {
         Run("torchrun with_torch.py", 4, replicas=2, gpus=2),
         Run("torchrun with_torch.py", 2, **TWO, **TORCH),
     ],
+    "torchrun-usual-ports": [
+        Run("python -m torch.distributed.run --master_port 29500 with_torch.py", 2, **TWO),
+        Run("torchrun --rdzv_endpoint $MASTER_ADDR:29500 with_torch.py", 2, **TWO, **TORCH),
+    ],
     "lightning-one": [
         Run("python with_lightning.py 2 1", 2),
         Run("python with_lightning.py 2 1", 2, gpus=2, **TORCH),

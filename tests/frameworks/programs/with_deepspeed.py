@@ -1,7 +1,12 @@
+import sys
+
 import deepspeed
 import proof
 import torch
 
+if "--compile-nothing" in sys.argv:
+    # On CPUs DeepSpeed first spends minutes on building this, which only inference uses.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
 model, data = proof.regression()
 before = proof.weights(model)
 engine, _, _, _ = deepspeed.initialize(

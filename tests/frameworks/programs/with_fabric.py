@@ -5,7 +5,7 @@ import torch
 from lightning.fabric import Fabric
 
 if sys.argv[1:]:
-    fabric = Fabric("cpu", "ddp", devices=int(sys.argv[1]), num_nodes=int(sys.argv[2]))
+    fabric = Fabric(accelerator="cpu", devices=int(sys.argv[1]), num_nodes=int(sys.argv[2]))
     fabric.launch()
 else:
     fabric = Fabric()

@@ -13,8 +13,7 @@ from argparse import Namespace
 from collections import OrderedDict
 from typing import Any, Callable  # noqa: UP035
 
-_TORCH_PORT = 29500
-_FABRIC_PORT = 29400
+_DEFAULT_PORTS = (29400, 29500)
 
 
 class _Job:
@@ -24,11 +23,12 @@ class _Job:
         self.nodes = int(os.environ["PET_NNODES"])
         self.rank = int(os.environ["PET_NODE_RANK"])
         self.address = os.environ["PET_MASTER_ADDR"]
+        self.own_hosts = (self.address, "localhost", "127.0.0.1")
         self._port = int(os.environ["PET_MASTER_PORT"])
 
-    def port(self, given: "int | None", default: int) -> int:
-        """The granted one, unless a flag has another than the one that all jobs would share."""
-        return given if given and given != default else self._port
+    def port(self, given: "int | None") -> int:
+        """The granted one, unless a flag names another. Jobs would share the usual ones."""
+        return given if given and given not in _DEFAULT_PORTS else self._port
 
 
 def _job() -> "_Job | None":
@@ -64,10 +64,7 @@ def _around(owner: Any, name: str) -> "Callable[[Callable[..., Any]], None]":
     """Decorates what to call in place of `owner.name`. It gets the original first."""
 
     def replace(wrapper: "Callable[..., Any]") -> None:
-        original = getattr(owner, name, None)
-        if original is None:
-            sys.stderr.write(f"ganger: {owner.__name__} has no {name}, so it is not adapted\n")
-            return
+        original = getattr(owner, name)
 
         @functools.wraps(original)
         def wrapped(*args: Any, **kwargs: Any) -> Any:
@@ -76,6 +73,22 @@ def _around(owner: Any, name: str) -> "Callable[[Callable[..., Any]], None]":
         setattr(owner, name, wrapped)
 
     return replace
+
+
+# PyTorch
+
+
+def torchrun(module: Any) -> None:
+    @_around(module, "run")
+    def _(run: Any, args: Namespace) -> Any:
+        job = _job()
+        if job is not None and set(str(args.nnodes).split(":")) == {str(job.nodes)}:
+            if args.master_port:
+                args.master_port = job.port(int(args.master_port))
+            host, _, port = args.rdzv_endpoint.rpartition(":")
+            if port.isdigit() and int(port) in _DEFAULT_PORTS and host in job.own_hosts:
+                args.rdzv_endpoint = f"{host}:{job.port(None)}"
+        return run(args)
 
 
 # Accelerate
@@ -124,7 +137,7 @@ def _place_accelerate(args: Namespace, flags: Namespace) -> None:
         args.num_processes *= job.nodes
     args.num_machines, args.machine_rank = job.nodes, job.rank
     args.main_process_ip = job.address
-    args.main_process_port = job.port(flags.main_process_port, _TORCH_PORT)
+    args.main_process_port = job.port(flags.main_process_port)
     args.rdzv_backend, args.same_network = "static", True
     if args.num_processes > 1:
         _use_torchrun(args)
@@ -154,6 +167,28 @@ def accelerate_state(module: Any) -> None:
 def _is_whole_replica() -> bool:
     """Whether no launcher has divided the replica among processes."""
     return "WORLD_SIZE" in os.environ and os.environ["WORLD_SIZE"] == os.environ.get("PET_NNODES")
+
+
+# Transformers
+
+
+def trainer_checkpoints(module: Any) -> None:
+    """Left to `enable_jit_checkpoint`, ranks may stop at different steps, hang and save nothing."""
+
+    def together(hook: Any, callback: Any, args: Any, *rest: Any, **kwargs: Any) -> Any:
+        torch, manager = sys.modules["torch"], callback.jit_manager
+        if manager and args.world_size > 1 and torch.distributed.is_initialized():
+            if hook.__name__ != "on_step_end":
+                return None
+            votes = torch.tensor(int(manager.is_checkpoint_requested), device=args.device)
+            torch.distributed.all_reduce(votes)
+            if not votes.item():
+                return None
+            manager.is_checkpoint_requested = True
+        return hook(callback, args, *rest, **kwargs)
+
+    for name in ("on_step_end", "on_step_begin", "on_pre_optimizer_step", "on_epoch_end"):
+        _around(module.JITCheckpointCallback, name)(together)
 
 
 # DeepSpeed
@@ -189,7 +224,7 @@ def deepspeed_runner(module: Any) -> None:
                 args.num_gpus = _processes()
         # Every replica runs this command, so none has to start the others.
         args.no_ssh, args.node_rank, args.num_nodes = True, job.rank, -1
-        args.master_addr, args.master_port = job.address, job.port(args.master_port, _TORCH_PORT)
+        args.master_addr, args.master_port = job.address, job.port(args.master_port)
         return args
 
     module.fetch_hostfile = lambda path: hosts or read_hostfile(path)
@@ -226,7 +261,7 @@ def fabric_run(module: Any) -> None:
         job = _job()
         if job is not None and args.num_nodes in (1, job.nodes):
             args.num_nodes, args.node_rank, args.main_address = job.nodes, job.rank, job.address
-            args.main_port = job.port(args.main_port, _FABRIC_PORT)
+            args.main_port = job.port(args.main_port)
         return main(args, script_args)
 
 

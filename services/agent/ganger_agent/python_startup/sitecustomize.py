@@ -21,8 +21,10 @@ _ADAPTERS = {
     "lightning_fabric.cli": "fabric_run",
     "lightning.fabric.plugins.environments.lightning": "lightning_environment",
     "lightning_fabric.plugins.environments.lightning": "lightning_environment",
+    "torch.distributed.run": "torchrun",
+    "transformers.trainer_jit_checkpoint": "trainer_checkpoints",
 }
-_HAVE_MAIN = ("accelerate_launch", "deepspeed_runner", "deepspeed_launch")
+_HAVE_MAIN = ("accelerate_launch", "deepspeed_runner", "deepspeed_launch", "torchrun")
 
 
 class _Loader:
@@ -34,7 +36,12 @@ class _Loader:
 
     def exec_module(self, module: "Any") -> None:
         self._loader.exec_module(module)
-        getattr(__import__("_ganger_launchers"), _ADAPTERS[module.__name__])(module)
+        adapt = getattr(__import__("_ganger_launchers"), _ADAPTERS[module.__name__])
+        try:
+            adapt(module)
+        except AttributeError as error:
+            # Another version of the library must still import: the job may not need the adapter.
+            sys.stderr.write(f"ganger: {module.__name__} cannot be told about the job: {error}\n")
 
     def get_code(self, name: str) -> "Any":
         """For `python -m`, which would otherwise run a copy of the module that is not adapted."""
