@@ -20,7 +20,7 @@ from ganger_agent.keeper.system.processes import Processes
 
 _SHELLS = {"sh", "ash", "bash", "busybox", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh"}
 _LAUNCHERS = {
-    *("torchrun", "torch.distributed.run", "torch.distributed.launch"),
+    *("torchrun", "torch.distributed.run", "torch.distributed.launch", "fabric"),
     *("accelerate", "accelerate-launch", "accelerate.commands.launch"),
     *("deepspeed", "deepspeed.launcher.launch", "paddle.distributed.launch", "horovodrun"),
     *("mpirun", "mpiexec", "mpirun.openmpi", "mpiexec.openmpi", "orterun", "prterun", "prte"),
