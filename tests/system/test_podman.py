@@ -301,3 +301,11 @@ def test_two_train_jobs_meet_on_ports_of_their_own(cluster):
     jobs = [cluster.submit(meeting(IMAGE, word)) for word in ("one", "two")]
     for each, word in zip(jobs, ("one", "two"), strict=True):
         assert f"heard {word}" in cluster.attempt_log(cluster.finish(each), 0)
+
+
+@pytest.mark.parametrize("given", ["", "/mine"])
+def test_launchers_are_told_about_the_job_in_a_container_too(cluster, work, given):
+    script = 'echo "$PYTHONPATH"; ls "${PYTHONPATH%:*}"'
+    variables = [{"name": "PYTHONPATH", "value": given}] if given else []
+    lines = cluster.log(cluster.finish(cluster.submit(job(script, env=variables)))).split()
+    assert lines[0].split(":")[1:] == given.split() and "sitecustomize.py" in lines

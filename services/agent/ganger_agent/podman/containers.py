@@ -20,9 +20,20 @@ from ganger_agent.keeper.system.mounting import is_within
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.accounts import Account, account_for
 from ganger_agent.process.mounts import hosts_lines, mount_plan
-from ganger_agent.process.plan import CREATING, PYTHON, TASK_DIR, deadline_file, needs_directory
+from ganger_agent.process.plan import (
+    CREATING,
+    PYTHON,
+    PYTHON_STARTUP,
+    TASK_DIR,
+    deadline_file,
+    needs_directory,
+)
 from ganger_agent.process.run_as import account_of
 
+_STARTUP = "/run/ganger-python"
+_ADD_STARTUP = f'export PYTHONPATH="{_STARTUP}${{PYTHONPATH:+:$PYTHONPATH}}"; exec "$@"'
+_HAS_A_SHELL = re.compile(r"(.*\.)?(ba)?sh|accelerate|deepspeed|fabric|torchrun")
+"""The commands whose image can be taken to have one."""
 AGENT_LABEL, TASK_LABEL = "ganger/agent", "ganger/task"
 STORING = "ganger-store"
 """The names of the steps that make a container, and a secret for it."""
@@ -246,6 +257,13 @@ class Containers:
     def _command(self, container: Container) -> list[str]:
         words, flags = [self._fill(word) for word in container.command], []
         if words and not container.image_entrypoint:
+            adapts = container.env.get("GANGER_ADAPT_LAUNCHERS") == "1"
+            if adapts and _HAS_A_SHELL.fullmatch(name := words[0].rpartition("/")[2]):
+                # Only a shell inside can add to the image's PYTHONPATH, which podman would replace.
+                flags.append(f"--volume={PYTHON_STARTUP}:{_STARTUP}:ro")
+                shell = words[0] if name in ("sh", "bash") else "/bin/sh"
+                # Without -p, bash would run BASH_ENV once more than the image means it to.
+                words = [shell, "-pc" if name == "bash" else "-c", _ADD_STARTUP, "sh", *words]
             flags.append(f"--entrypoint={json.dumps([words.pop(0)])}")
         if container.working_directory:
             flags.append(f"--workdir={self._fill(container.working_directory)}")
