@@ -18,6 +18,7 @@ from ganger.frames import joined
 from ganger.jobs.exec_input import Inputs, exec_inputs, terminal_size
 from ganger.jobs.logs import LogPiece, all_logs, one_log
 from ganger.jobs.manifests import Manifest, manifest_files
+from ganger.jobs.parents import dependencies
 from ganger.jobs.references import (
     JobName,
     JobNames,
@@ -89,6 +90,9 @@ class AsyncClient(ClusterCalls, NodeCalls):
         priority: int | None = None,
         env: Mapping[str, Word] | None = None,
         working_directory: PathName | None = None,
+        after: JobNames | None = None,
+        after_any: JobNames | None = None,
+        after_failure: JobNames | None = None,
         time_limit: Duration | None = None,
         grace: Duration | None = None,
         replace: bool = False,
@@ -110,6 +114,7 @@ class AsyncClient(ClusterCalls, NodeCalls):
             env=arguments.mapping("env", env),
             working_directory=_start_directory(working_directory),
             path=arguments.text("PATH", os.environ.get("PATH")),
+            dependencies=dependencies(after, after_any, after_failure),
             time_limit_seconds=time_limit,
             scheduling=SchedulingOptions(grace_seconds=grace),
             replace=arguments.flag("replace", replace),

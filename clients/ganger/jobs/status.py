@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ganger.errors import GangerError, Reason, refusal
+from ganger.jobs import dependencies
 from ganger.system.exit_codes import signal_name
 from ganger.v1 import job_pb2, task_pb2
 from ganger.v1.job_pb2 import Attempt, Job
@@ -175,6 +176,8 @@ def _own_status(job: Job) -> dict[str, Any]:
         "retries": job.retries,
         "resources": dict(sorted(job.resources.items())),
     }
+    if job.dependencies:
+        status["dependencies"] = list(map(dependencies.as_json, job.dependencies))
     if job.replicas:
         status["replicas"] = [
             {"name": replica.name, "attempts": [_attempt(run) for run in replica.attempts]}

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from ganger.v1 import demand_pb2 as _demand_pb2
+from ganger.v1 import dependency_pb2 as _dependency_pb2
 from ganger.v1 import task_pb2 as _task_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -118,6 +119,8 @@ class Job(_message.Message):
     MANIFEST_FIELD_NUMBER: _builtins.int
     REPLICAS_FIELD_NUMBER: _builtins.int
     SETTLED_FIELD_NUMBER: _builtins.int
+    DEPENDENCIES_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
     FINISHING_FIELD_NUMBER: _builtins.int
     SCHEDULING_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
@@ -140,6 +143,8 @@ class Job(_message.Message):
     """As JSON. Left out of lists, and for a caller who may not control the job."""
     settled: _builtins.bool
     """It has no processes and no grants left. A finished job's replicas may take their grace period."""
+    held: _builtins.bool
+    """Not all of those are met, so it is in no queue. It stays set if the job ends like that."""
     finishing: _builtins.int
     """Of a job that is over: how many of its ranks have yet to end, and may still be saving."""
     @_builtins.property
@@ -157,6 +162,10 @@ class Job(_message.Message):
     @_builtins.property
     def replicas(self) -> _containers.RepeatedCompositeFieldContainer[Global___Replica]:
         """Left out of lists."""
+
+    @_builtins.property
+    def dependencies(self) -> _containers.RepeatedCompositeFieldContainer[_dependency_pb2.Dependency]:
+        """The jobs that have to end before it starts."""
 
     @_builtins.property
     def scheduling(self) -> _demand_pb2.SchedulingOptions:
@@ -183,12 +192,14 @@ class Job(_message.Message):
         manifest: _builtins.str = ...,
         replicas: _abc.Iterable[Global___Replica] | None = ...,
         settled: _builtins.bool = ...,
+        dependencies: _abc.Iterable[_dependency_pb2.Dependency] | None = ...,
+        held: _builtins.bool = ...,
         finishing: _builtins.int = ...,
         scheduling: _demand_pb2.SchedulingOptions | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "completion_time", b"completion_time", "scheduling", b"scheduling", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "completion_time", b"completion_time", "conditions", b"conditions", "create_time", b"create_time", "finishing", b"finishing", "kind", b"kind", "manifest", b"manifest", "name", b"name", "namespace", b"namespace", "priority", b"priority", "queue", b"queue", "replica_statuses", b"replica_statuses", "replicas", b"replicas", "resources", b"resources", "retries", b"retries", "scheduling", b"scheduling", "settled", b"settled", "start_time", b"start_time", "state", b"state", "uid", b"uid", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "completion_time", b"completion_time", "conditions", b"conditions", "create_time", b"create_time", "dependencies", b"dependencies", "finishing", b"finishing", "held", b"held", "kind", b"kind", "manifest", b"manifest", "name", b"name", "namespace", b"namespace", "priority", b"priority", "queue", b"queue", "replica_statuses", b"replica_statuses", "replicas", b"replicas", "resources", b"resources", "retries", b"retries", "scheduling", b"scheduling", "settled", b"settled", "start_time", b"start_time", "state", b"state", "uid", b"uid", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__completion_time: _TypeAlias = _typing.Literal["completion_time"]  # noqa: Y015
     _WhichOneofArgType__completion_time: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time"]  # noqa: Y015

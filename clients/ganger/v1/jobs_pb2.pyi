@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from ganger.v1 import demand_pb2 as _demand_pb2
+from ganger.v1 import dependency_pb2 as _dependency_pb2
 from ganger.v1 import job_pb2 as _job_pb2
 from ganger.v1 import stream_pb2 as _stream_pb2
 from ganger.v1 import task_pb2 as _task_pb2
@@ -110,6 +111,7 @@ class SubmitJobsRequest(_message.Message):
     PATH_FIELD_NUMBER: _builtins.int
     TIME_LIMIT_SECONDS_FIELD_NUMBER: _builtins.int
     REPLACE_FIELD_NUMBER: _builtins.int
+    DEPENDENCIES_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     OFFER_SCRIPTS_FIELD_NUMBER: _builtins.int
     SCRIPTS_FIELD_NUMBER: _builtins.int
@@ -137,6 +139,10 @@ class SubmitJobsRequest(_message.Message):
         """Set in every container."""
 
     @_builtins.property
+    def dependencies(self) -> _containers.RepeatedCompositeFieldContainer[_dependency_pb2.Dependency]:
+        """Hold each job until all of these are met, and those that its annotations name."""
+
+    @_builtins.property
     def scripts(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Script]:
         """Those of them that the submitter has. Any other is read on the host, at each start."""
 
@@ -154,6 +160,7 @@ class SubmitJobsRequest(_message.Message):
         path: _builtins.str = ...,
         time_limit_seconds: _builtins.float | None = ...,
         replace: _builtins.bool = ...,
+        dependencies: _abc.Iterable[_dependency_pb2.Dependency] | None = ...,
         validate_only: _builtins.bool = ...,
         offer_scripts: _builtins.bool = ...,
         scripts: _abc.Iterable[_task_pb2.Script] | None = ...,
@@ -161,7 +168,7 @@ class SubmitJobsRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "priority", b"priority", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "env", b"env", "files", b"files", "offer_scripts", b"offer_scripts", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scheduling", b"scheduling", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "dependencies", b"dependencies", "env", b"env", "files", b"files", "offer_scripts", b"offer_scripts", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scheduling", b"scheduling", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015

@@ -24,6 +24,10 @@ def _flag(metavar: str, meaning: str, **rules: Any) -> Any:
     return typer.Option(metavar=metavar, help=meaning, rich_help_panel="For a command", **rules)
 
 
+def _after(outcome: str) -> Any:
+    return typer.Option(metavar="NAME", help=f"Hold it until this job or array has {outcome}.")
+
+
 Arguments = Annotated[
     list[str],
     typer.Argument(
@@ -73,6 +77,9 @@ class SubmitFlags:
     queue: options.Queue = ""
     priority: options.Priority = None
     env: options.Env = None
+    after: Annotated[list[str] | None, _after("succeeded")] = None
+    after_any: Annotated[list[str] | None, _after("ended")] = None
+    after_failure: Annotated[list[str] | None, _after("failed")] = None
     time_limit: options.TimeLimit = None
     grace: options.Grace = None
     chdir: options.Chdir = None

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
 from ganger.errors import GangerError, Reason
@@ -10,6 +10,7 @@ from ganger.v1 import job_pb2, jobs_pb2
 from ganger_common.paging import fitting, page_size
 from ganger_common.shell import clock
 from ganger_common.shell.shell import Shell
+from ganger_jobs.model.dependencies import Parent
 from ganger_jobs.reconciler.core import JobsCore
 from ganger_jobs.reconciler.model.events import Events
 from ganger_jobs.reconciler.model.states import FINISHED
@@ -40,8 +41,12 @@ class Archive:
 
         return await _fresh(look)
 
-    async def look_up_names(self, names: Sequence[str]) -> ArchiveRows:
-        return await _fresh(lambda: self._named(names, ()))
+    async def look_up_names(
+        self, names: Sequence[str], parents: Collection[Parent] = ()
+    ) -> ArchiveRows:
+        names = [*names, *(each.name for each in parents if not each.uid)]
+        uids = [each.uid for each in parents if each.uid]
+        return await _fresh(lambda: self._named(names, uids))
 
     async def look_up_expired(self, limit: int) -> ArchiveRows:
         """Finished jobs whose TTL is up."""

@@ -14,6 +14,7 @@ from ganger_jobs.archive import Archive
 from ganger_jobs.fleet_watch import FleetWatch
 from ganger_jobs.manifests.reader import Manifest, ScriptsWanted, SubmitOptions, read_manifests
 from ganger_jobs.reconciler.core import JobsCore
+from ganger_jobs.reconciler.dependencies import never_to_run
 from ganger_jobs.reconciler.permissions import Permissions
 from ganger_jobs.reconciler.streams.scheduler import new_demand, require_sound
 from ganger_jobs.reconciler.submissions import Submission
@@ -86,12 +87,13 @@ class Intake:
             permissions = await self._scheduler.permissions(
                 caller, [holder.job for holder in holders]
             )
-        found = await self._archive.look_up_names(names)
+        parents = {parent for submission in submissions for parent in submission.spec.parents}
+        found = await self._archive.look_up_names(names, parents)
 
         def accept(core: JobsCore, now: float) -> jobs_pb2.SubmitJobsResponse:
             def act() -> jobs_pb2.SubmitJobsResponse:
                 jobs = core.submit(request, submissions, permissions, found, now)
-                return _Response(jobs=jobs, warnings=_bounded(warnings))
+                return _Response(jobs=jobs, warnings=_bounded([*never_to_run(jobs), *warnings]))
 
             if request.validate_only:
                 return act()

@@ -26,6 +26,7 @@ class State(StrEnum):
 def get(name: options.JobName, as_json: JsonFlag = False) -> None:
     """Show a job. With --json, its manifest and status in Kubeflow's shape."""
     from ganger import Client
+    from ganger.jobs import dependencies
     from ganger.jobs.status import as_manifest, finished, state_name, timestamp
 
     with Client() as client:
@@ -42,6 +43,7 @@ def get(name: options.JobName, as_json: JsonFlag = False) -> None:
             "State": state_name(job),
             "Message": job.conditions[-1].message if job.conditions else "",
             "Waiting": why.message if why and why.reason else "",
+            "Depends": dependencies.describe(job),
             "User": job.user,
             "Queue": job.queue,
             "Priority": str(job.priority or ""),
@@ -69,6 +71,7 @@ def list_jobs(
 ) -> None:
     """List jobs, newest first."""
     from ganger import Client
+    from ganger.jobs.dependencies import hold_note
     from ganger.jobs.status import as_manifest, state_name
     from ganger.v1.job_pb2 import JobState
 
@@ -95,7 +98,7 @@ def list_jobs(
         return [
             _name(job),
             job.kind,
-            state_name(job),
+            state_name(job) + hold_note(job),
             job.user,
             job.queue,
             gpus,

@@ -11,6 +11,7 @@ from ganger.runtimes import Runtime
 from ganger_jobs.documents.fields import Fields, suggestion
 from ganger_jobs.documents.schema import check_job
 from ganger_jobs.frameworks import Framework
+from ganger_jobs.manifests.dependencies import read_parents
 from ganger_jobs.manifests.policies import read_run_policy, scheduling_policy
 from ganger_jobs.manifests.schedulers.gangs import read_minimum
 from ganger_jobs.manifests.schedulers.gpus import check_job_marks
@@ -65,6 +66,7 @@ def read_job(
         queue=read_queue(scheduling, marks, sources),
         priority=read_priority(scheduling, marks, sources),
         run_policy=run_policy,
+        parents=read_parents(metadata, options.parents),
         time_limit_seconds=read_time_limit(marks, options),
         submitted_scheduling=options.scheduling.SerializeToString(),
         working_directory=options.working_directory if on_bare_hosts else "",

@@ -10,6 +10,7 @@ from ganger.limits import MAX_SCRIPT_BYTES, MAX_SECONDS, MAX_VARIABLES, MAX_WORD
 from ganger.units import format_duration
 from ganger.v1 import jobs_pb2, task_pb2
 from ganger.v1.demand_pb2 import SchedulingOptions
+from ganger_jobs.model.dependencies import Parent, requested_parents
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class SubmitOptions:
     path: str = ""
     time_limit_seconds: float | None = None
     scheduling: SchedulingOptions = field(default_factory=SchedulingOptions)
+    parents: tuple[Parent, ...] = ()
     longest_grace: float = math.inf
     user: str = ""
     groups: Sequence[str] = ()
@@ -80,6 +82,7 @@ class SubmitOptions:
             path=request.path,
             time_limit_seconds=request.time_limit_seconds if limited else None,
             scheduling=scheduling,
+            parents=requested_parents(request.dependencies),
             longest_grace=longest_grace,
             user=user,
             groups=tuple(groups),

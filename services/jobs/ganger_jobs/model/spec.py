@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 from ganger.runtimes import Runtime
 from ganger.v1 import demand_pb2
 from ganger_common.node_affinity import Affinity, to_terms
+from ganger_jobs.model.dependencies import Parent
 
 NAME_SUFFIX_LENGTH = 5
 
@@ -208,6 +209,8 @@ class JobSpec:
     """Empty if nothing names one."""
     priority: int | None = None
     run_policy: RunPolicy = RunPolicy()
+    parents: tuple[Parent, ...] = ()
+    """As they were named. The job's summary has the jobs that these names stood for."""
     time_limit_seconds: float | None = None
     """From the submit options. Unlike the run policy's deadline, it leaves out waiting."""
     working_directory: str = ""

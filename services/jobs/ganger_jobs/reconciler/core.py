@@ -15,6 +15,7 @@ from ganger_common.core.revocations import KnownRevocations
 from ganger_common.core.timers import Timers
 from ganger_common.metrics import Samples
 from ganger_jobs.reconciler import metrics
+from ganger_jobs.reconciler.dependencies import Dependencies
 from ganger_jobs.reconciler.explanations import explain, explain_end
 from ganger_jobs.reconciler.lifecycle import reconcile
 from ganger_jobs.reconciler.lifecycle.reconcile import Rules
@@ -49,6 +50,7 @@ class JobsCore:
         self.replies = Replies(stored, self.out)
         self.revocations = KnownRevocations(stored, self.out)
         self._rules = rules
+        self._dependencies = Dependencies(self.registry)
         self._peers = Peers(stored, self.out)
         self._demands = SchedulerStream(self.registry, self._peers, self.out)
         self._tasks = NodesStream(self.registry, self._peers, self.revocations, self.out)
@@ -87,10 +89,11 @@ class JobsCore:
     def advance(self, now: float) -> float | None:
         registry = self.registry
         registry.write_off_unreadable(now)
+        self._dependencies.write_off_unreadable(now)
         for uid in self._timers.due(now):
             registry.touch(registry.jobs[uid])
         while registry.touched:
-            # A job that retires may wake the one that has taken its name.
+            # A job that retires may wake the one that has taken its name, and its dependents.
             touched, registry.touched = registry.touched, {}
             for job in touched.values():
                 if not self._unheard:
@@ -114,12 +117,11 @@ class JobsCore:
             submissions, self.registry, found, permissions, replace=request.replace
         )
         self.registry.quota.require_room(submissions)
-        accepted = []
-        for submission, (name, replaced) in zip(submissions, namings, strict=True):
-            job = submission.job(name, now)
+        jobs = [each.job(name, now) for each, (name, _) in zip(submissions, namings, strict=True)]
+        parents = self._dependencies.resolve(jobs, found)
+        for submission, job, (name, replaced) in zip(submissions, jobs, namings, strict=True):
             if request.validate_only:
                 job.view.uid = ""
-                accepted.append(job.view)
                 continue
             if replaced is not None:
                 self.delete(replaced)
@@ -133,8 +135,10 @@ class JobsCore:
             self.registry.records.create(job, submission.stored_spec, submission.manifest)
             self.out.count(metrics.SUBMITTED, job.view.queue)
             self.out.trace(job.uid, "job submitted", name=name, user=job.submitter.user)
-            accepted.append(job.describe())
-        return accepted
+        if request.validate_only:
+            return [job.view for job in jobs]
+        self._dependencies.hold(jobs, parents, now)
+        return [job.describe() for job in jobs]
 
     def cancel(
         self, entry: ListedJob, user: str, now: float, *, force: bool = False
@@ -193,7 +197,7 @@ class JobsCore:
                 message=f"the {away[0]} service does not answer",
                 remedy="start it; the job then goes on by itself",
             )
-        return explain(job, now) or job.demand_id
+        return self._dependencies.explain(job) or explain(job, now) or job.demand_id
 
     def gauges(self) -> Samples:
         return metrics.job_gauges(self.registry.jobs.values())
@@ -225,6 +229,7 @@ class JobsCore:
         replicas = bool(job.unsaved)
         if job.over and job.view.settled and not self._unheard:
             self.registry.retire(job, now)
+            self._dependencies.ended(job.view, now)
             summary = True
         else:
             summary = self.registry.records.save(job)

@@ -94,7 +94,7 @@ def completed(found: Explanation, notes: list[str]) -> Explanation:
 
 def notes_on(job: Job, now: float) -> Iterator[str]:
     """What has set a job back, and what is about to."""
-    if job.over or job.suspended:
+    if job.over or job.suspended or job.view.held:
         return
     idle = (each for each in job.replicas.values() if each.view.attempts and not each.done)
     if interrupted := next(filter(_was_interrupted, idle), None):

@@ -47,7 +47,8 @@ class Rules:
 
 def create(job: Job, now: float) -> None:
     job.set_state(job_pb2.JOB_STATE_PENDING)
-    job.view.start_time = now
+    if not job.view.held:
+        job.view.start_time = now
     job.demand_changed = True
     _enter(job, Condition.CREATED, f"submitted by {job.submitter.user}", now)
     if job.spec.run_policy.suspend:
@@ -79,7 +80,8 @@ def resume(job: Job, user: str, now: float) -> None:
     )
     job.events.add(now, "Resumed", f"resumed by {user}")
     job.set_state(job_pb2.JOB_STATE_PENDING)
-    job.view.start_time = now
+    if not job.view.held:
+        job.view.start_time = now
     job.view.settled = False
     job.progress.resumptions += 1
     job.demand_changed = True
@@ -97,13 +99,18 @@ def cancel(job: Job, user: str, now: float) -> None:
     """A job that has ended keeps its result, and what still runs of it is stopped."""
     why = f"cancelled by {user}"
     if not job.over:
-        _leave_suspension(job, now)
-        set_condition(job.view, Condition.FAILED, why, now, reason=CANCELLED)
-        job.set_state(job_pb2.JOB_STATE_FAILED)
-        job.view.completion_time = now
-        job.events.add(now, CANCELLED, why)
+        fail(job, CANCELLED, why, now)
     _stop_all(job, f"the job was {why}")
     job.view.finishing = len(job.live)
+
+
+def fail(job: Job, reason: str, why: str, now: float) -> None:
+    """End a job for a reason that is not its replicas'. The caller stops any that run."""
+    _leave_suspension(job, now)
+    set_condition(job.view, Condition.FAILED, why, now, reason=reason)
+    job.set_state(job_pb2.JOB_STATE_FAILED)
+    job.view.completion_time = now
+    job.events.add(now, reason, why)
 
 
 def give_up(job: Job, cause: str, now: float) -> None:
@@ -199,7 +206,7 @@ def _has_run(job: Job) -> bool:
 def _limits(job: Job) -> Iterator[tuple[float, str]]:
     """When the job fails if it is not over, and why."""
     deadline, limit = job.spec.run_policy.active_deadline_seconds, job.spec.time_limit_seconds
-    if deadline is not None and not job.suspended:
+    if deadline is not None and not (job.suspended or job.view.held):
         why = f"{PAST_DEADLINE} of {format_duration(deadline)}"
         yield job.view.start_time + deadline, why
     if limit is not None and job.progress.run_time is not None:

@@ -137,7 +137,7 @@ class Job:
     def demand_id(self) -> str:
         """Empty while it wants no room. Suspending ends a demand, and an id is never reused."""
         ended = self.over and self.progress.linger_time is None
-        if ended or self.suspended or self.predecessor is not None:
+        if ended or self.suspended or self.view.held or self.predecessor is not None:
             return ""
         return f"{self.uid}.{self.progress.resumptions}" if self.progress.resumptions else self.uid
 

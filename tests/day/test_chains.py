@@ -1,0 +1,39 @@
+"""Dependencies on a real cluster."""
+
+import pytest
+
+import ganger
+from tests.cluster import unique
+
+
+def gate(path):
+    return ["sh", "-c", f"until [ -e {path} ]; do sleep 0.05; done"]
+
+
+def test_a_chain_is_shown_and_outlives_a_restart_and_its_parent(cluster, tmp_path):
+    client, name = cluster.client, unique()
+    manifest = ganger.command_job(gate(tmp_path / "go"), name=unique())
+    manifest["spec"].setdefault("runPolicy", {})["ttlSecondsAfterFinished"] = 0
+    [parent] = client.submit(manifest).jobs
+    cluster.ganger("submit", "--name", name, "--after", parent.name, "--", "ls", tmp_path / "go")
+    rescue = cluster.submit_command("true", submit={"after_failure": parent})
+    cluster.restart("jobs")
+    assert client.explain(name).message == f"it waits for {parent.name} to succeed"
+    assert f"Pending (for {parent.name} to succeed)" in cluster.ganger("list").stdout
+    assert f"after {parent.name}" in cluster.ganger("get", name).stdout
+    (tmp_path / "go").touch()
+    done = client.wait(name, 60)
+    assert ganger.succeeded(done)
+    [shown] = ganger.as_manifest(done)["status"]["ganger"]["dependencies"]
+    assert (shown["kind"], shown["uid"], shown["met"]) == ("after", parent.uid, True)
+    assert client.wait(rescue, 60).conditions[-1].reason.endswith("DependencyNeverSatisfied")
+    late = client.submit(ganger.command_job(["true"]), after=[rescue, name])
+    assert "will not run" in late.warnings[0]
+
+
+@pytest.mark.parametrize("parent", ["nobody", "", " , ", 7, [None]])
+def test_a_parent_that_is_no_job_is_refused(cluster, parent):
+    name = unique()
+    with pytest.raises(ganger.GangerError, match="after"):
+        cluster.submit_command("true", name=name, submit={"after": parent})
+    assert name not in [job.name for job in cluster.client.list_jobs()]

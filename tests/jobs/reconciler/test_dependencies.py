@@ -1,0 +1,162 @@
+"""Jobs that wait for others."""
+
+import pytest
+
+from ganger.errors import GangerError
+from ganger.v1 import job_pb2
+from ganger.v1.dependency_pb2 import Dependency
+from ganger_jobs.reconciler.storage import tables
+from tests.jobs.reconciler.manifests import single
+from tests.jobs.reconciler.world import World
+
+FLAGS = ("after", "after-any", "after-failure")
+
+
+def child(name, flag="after", parents="a", **options):
+    job = single("Never", name=name, **options)
+    job["metadata"]["annotations"] = {f"ganger/{flag}": parents}
+    return job
+
+
+def turn_to(world, name):
+    [job] = [entry.job for entry in world.found().by_uid.values() if entry.job.name == name]
+    world.uid, world.name = job.uid, job.name
+    return job
+
+
+def asking(world):
+    return sorted(demand.name for demand in world.demands.values())
+
+
+def end(world, how):
+    turn_to(world, "a")
+    world.run()
+    if how == "cancelled":
+        world.core.cancel(world.entry(), "alice", world.now)
+        world.step()
+    elif how == "deleted":
+        world.delete()
+    else:
+        world.exit("worker-0", 0 if how == "succeeded" else 1)
+    world.obey()
+
+
+@pytest.mark.parametrize(
+    ("how", "submitted"),
+    [(how, "before") for how in ("succeeded", "failed", "cancelled", "deleted")]
+    + [(how, "after") for how in ("succeeded", "failed", "cancelled")],
+)
+def test_each_kind_follows_each_end(world, how, submitted):
+    world.submit(single("Never", name="a"))
+    if submitted == "after":
+        end(world, how)
+    world.submit(*(child(flag, flag) for flag in FLAGS))
+    if submitted == "before":
+        assert asking(world) == ["a"]
+        end(world, how)
+    started, never = ("after", "after-failure")[:: 1 if how == "succeeded" else -1]
+    assert asking(world) == sorted([started, "after-any"])
+    last = turn_to(world, never).conditions[-1]
+    assert (world.state, last.reason) == ("Failed", "TFJobDependencyNeverSatisfied")
+    assert how in last.message
+
+
+def test_a_child_waits_until_the_processes_of_its_parent_have_gone(world):
+    world.submit(child("b", "after-any"), single(name="a"))
+    world.run()
+    world.core.cancel(world.entry(), "alice", world.now)
+    world.step()
+    turn_to(world, "b")
+    why = world.core.explain(world.entry(), world.now)
+    assert (why.reason, asking(world)) == ("DEPENDENCY", [])
+    assert why.message == "it waits for a to end; a is over, and its processes have yet to go"
+    world.obey()
+    assert asking(world) == ["b"]
+
+
+def test_what_is_met_stays_met_when_the_parent_is_replaced(world):
+    world.submit(single(name="a"), single(name="z", run_policy={"suspend": True}))
+    world.submit(child("b", parents=" A, default/z"))
+    end(world, "succeeded")
+    world.submit(single("Never", name="a"), replace=True)
+    end(world, "failed")
+    assert [each.met for each in turn_to(world, "b").dependencies] == [True, False]
+    turn_to(world, "z")
+    world.resume()
+    world.run()
+    world.exit("worker-0", 0)
+    assert asking(world) == ["b"]
+
+
+def test_a_replaced_chain_waits_for_its_own_parent(world):
+    world.submit(single(name="a"))
+    end(world, "succeeded")
+    world.submit(child("b"), single(name="a"), replace=True)
+    assert asking(world) == ["a"]
+
+
+def test_no_limit_runs_while_it_is_held_and_suspending_is_a_hold_of_its_own(world):
+    world.submit(single(name="a"))
+    world.submit(child("b", run_policy={"activeDeadlineSeconds": 10}), time_limit_seconds=5)
+    world.suspend()
+    world.resume()
+    world.wait(100)
+    assert (world.state, asking(world)) == ("Pending", ["a"])
+    world.suspend()
+    end(world, "succeeded")
+    assert not asking(world)
+    turn_to(world, "b")
+    world.resume()
+    world.wait(9)
+    assert asking(world) == ["b"]
+    world.wait(2)
+    assert world.state == "Failed"
+
+
+def test_a_held_job_that_is_cancelled_leaves_nothing(world):
+    world.submit(single(name="a"), child("b"))
+    world.core.cancel(world.entry(), "alice", world.now)
+    world.step()
+    end(world, "succeeded")
+    world.assert_nothing_left()
+
+
+def test_a_failure_ends_a_chain_longer_than_the_stack():
+    world = World()
+    links = [child(f"c{n}", parents=f"c{n - 1}" if n else "a") for n in range(1200)]
+    world.submit(*reversed(links), child("tidy", "after-any", "c1199"), single("Never", name="a"))
+    end(world, "failed")
+    assert asking(world) == ["tidy"]
+    assert "c1198 never started" in turn_to(world, "c1199").conditions[-1].message
+
+
+def test_a_parent_whose_rows_cannot_be_read_has_failed():
+    world = World()
+    world.submit(single(name="a"), child("b"))
+    world.disk[tables.SPECS][1] = (1, "[]", b"")
+    world.restart()
+    assert world.job.state == job_pb2.JOB_STATE_FAILED
+
+
+@pytest.mark.parametrize(
+    ("jobs", "options", "message"),
+    [
+        ([child("b", parents="nobody")], {}, "job b: --after: there is no job named 'nobody'"),
+        ([child("a")], {"replace": True}, "cycle: a waits for a"),
+        ([child("b", parents="c"), child("c", "after-any", "b")], {}, "cycle: . waits for . waits"),
+        ([child("b", "after-ok")], {}, "after-ok.*is none of ganger/after,"),
+        ([child("b", parents="")], {}, "must be names of jobs"),
+        ([child("b", parents="a," * 300)], {}, "at most 256"),
+        ([child("b", "after-failure")], {"dependencies": [Dependency(name="a")]}, "both to"),
+        ([], {"dependencies": [Dependency()]}, "needs the name of a job"),
+        ([], {"dependencies": [Dependency(name="a", kind=9)]}, "not a kind"),
+    ],
+)
+def test_a_refusal_stores_nothing(jobs, options, message):
+    world = World()
+    world.submit(single(name="a"))
+    with pytest.raises(GangerError, match=message):
+        world.submit(single(name="fine"), *jobs, **options)
+    world.step()
+    assert not world.last.writes
+    assert asking(world) == ["a"]
