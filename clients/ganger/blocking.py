@@ -129,6 +129,7 @@ class Client:
     read_log = _iterate(AsyncClient.read_log)
     logs = _iterate(AsyncClient.logs)
     exec = _iterate(AsyncClient.exec)
+    copy = _call(AsyncClient.copy)
 
     list_queues = _call(AsyncClient.list_queues)
     get_queue_config = _call(AsyncClient.get_queue_config)

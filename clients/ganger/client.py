@@ -10,6 +10,7 @@ from typing import Self
 
 from ganger.calls.cluster import ClusterCalls, queue_name
 from ganger.calls.nodes import NodeCalls
+from ganger.calls.results import ResultCalls
 from ganger.config import ClientConfig
 from ganger.connection import Connection, request_id
 from ganger.duplex import exchange, input_pieces
@@ -59,7 +60,7 @@ def _is_over(job: Job) -> bool:
     return finished(job) and not job.finishing
 
 
-class AsyncClient(ClusterCalls, NodeCalls):
+class AsyncClient(ClusterCalls, NodeCalls, ResultCalls):
     """Talks to one cluster. Every method raises GangerError, whose `reason` says what went wrong.
 
     `config` defaults to the file that GANGER_CONFIG names.

@@ -29,6 +29,7 @@ COMMANDS = {
     "why": "jobs.inspect:why",
     "logs": "jobs.logs:logs",
     "exec": "jobs.exec:exec_replica",
+    "cp": "jobs.cp:cp",
     "suspend": "jobs.control:suspend",
     "resume": "jobs.control:resume",
     "cancel": "jobs.control:cancel",

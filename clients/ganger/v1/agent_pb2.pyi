@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from ganger.v1 import grant_pb2 as _grant_pb2
+from ganger.v1 import results_pb2 as _results_pb2
 from ganger.v1 import stream_pb2 as _stream_pb2
 from ganger.v1 import task_pb2 as _task_pb2
 from google.protobuf import descriptor as _descriptor
@@ -341,6 +342,8 @@ class Call(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     LOG_FIELD_NUMBER: _builtins.int
     EXEC_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    EXCERPTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     user: _builtins.str
     """The user who asks, unless a service asks on a user's behalf. The task must be that user's."""
@@ -348,6 +351,10 @@ class Call(_message.Message):
     def log(self) -> _task_pb2.LogQuery: ...
     @_builtins.property
     def exec(self) -> _task_pb2.ExecCommand: ...
+    @_builtins.property
+    def files(self) -> _results_pb2.FileQuery: ...
+    @_builtins.property
+    def excerpts(self) -> _results_pb2.LogExcerptQuery: ...
     def __init__(
         self,
         *,
@@ -355,14 +362,16 @@ class Call(_message.Message):
         user: _builtins.str | None = ...,
         log: _task_pb2.LogQuery | None = ...,
         exec: _task_pb2.ExecCommand | None = ...,
+        files: _results_pb2.FileQuery | None = ...,
+        excerpts: _results_pb2.LogExcerptQuery | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_user", b"_user", "exec", b"exec", "log", b"log", "subject", b"subject", "user", b"user"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_user", b"_user", "excerpts", b"excerpts", "exec", b"exec", "files", b"files", "log", b"log", "subject", b"subject", "user", b"user"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_user", b"_user", "exec", b"exec", "id", b"id", "log", b"log", "subject", b"subject", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_user", b"_user", "excerpts", b"excerpts", "exec", b"exec", "files", b"files", "id", b"id", "log", b"log", "subject", b"subject", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__user: _TypeAlias = _typing.Literal["user"]  # noqa: Y015
     _WhichOneofArgType__user: _TypeAlias = _typing.Literal["_user", b"_user"]  # noqa: Y015
-    _WhichOneofReturnType_subject: _TypeAlias = _typing.Literal["log", "exec"]  # noqa: Y015
+    _WhichOneofReturnType_subject: _TypeAlias = _typing.Literal["log", "exec", "files", "excerpts"]  # noqa: Y015
     _WhichOneofArgType_subject: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__user) -> _WhichOneofReturnType__user | None: ...
@@ -382,6 +391,8 @@ class CallAnswer(_message.Message):
     OUTPUT_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     DONE_FIELD_NUMBER: _builtins.int
+    FILE_FIELD_NUMBER: _builtins.int
+    EXCERPTS_FIELD_NUMBER: _builtins.int
     call_id: _builtins.str
     """The first message."""
     done: _builtins.bool
@@ -392,6 +403,10 @@ class CallAnswer(_message.Message):
     def output(self) -> _task_pb2.ExecOutput: ...
     @_builtins.property
     def error(self) -> Global___CallError: ...
+    @_builtins.property
+    def file(self) -> _results_pb2.FileChunk: ...
+    @_builtins.property
+    def excerpts(self) -> _results_pb2.LogExcerpts: ...
     def __init__(
         self,
         *,
@@ -400,12 +415,14 @@ class CallAnswer(_message.Message):
         output: _task_pb2.ExecOutput | None = ...,
         error: Global___CallError | None = ...,
         done: _builtins.bool = ...,
+        file: _results_pb2.FileChunk | None = ...,
+        excerpts: _results_pb2.LogExcerpts | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "done", b"done", "error", b"error", "log", b"log", "output", b"output", "part", b"part"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "done", b"done", "error", b"error", "excerpts", b"excerpts", "file", b"file", "log", b"log", "output", b"output", "part", b"part"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "done", b"done", "error", b"error", "log", b"log", "output", b"output", "part", b"part"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_id", b"call_id", "done", b"done", "error", b"error", "excerpts", b"excerpts", "file", b"file", "log", b"log", "output", b"output", "part", b"part"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_part: _TypeAlias = _typing.Literal["call_id", "log", "output", "error", "done"]  # noqa: Y015
+    _WhichOneofReturnType_part: _TypeAlias = _typing.Literal["call_id", "log", "output", "error", "done", "file", "excerpts"]  # noqa: Y015
     _WhichOneofArgType_part: _TypeAlias = _typing.Literal["part", b"part"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_part) -> _WhichOneofReturnType_part | None: ...
 

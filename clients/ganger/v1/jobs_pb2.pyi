@@ -464,6 +464,42 @@ class ReadLogRequest(_message.Message):
 Global___ReadLogRequest: _TypeAlias = ReadLogRequest  # noqa: Y015
 
 @_typing.final
+class ReadFilesRequest(_message.Message):
+    """Names a file or a folder."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    REPLICA_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    replica: _builtins.str
+    """As in `ReadLogRequest`. Empty means the first."""
+    attempt: _builtins.int
+    """Absent means the latest that has started."""
+    path: _builtins.str
+    """As in `FileQuery`."""
+    @_builtins.property
+    def job(self) -> Global___JobRef: ...
+    def __init__(
+        self,
+        *,
+        job: Global___JobRef | None = ...,
+        replica: _builtins.str = ...,
+        attempt: _builtins.int | None = ...,
+        path: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_attempt", b"_attempt", "attempt", b"attempt", "job", b"job"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_attempt", b"_attempt", "attempt", b"attempt", "job", b"job", "path", b"path", "replica", b"replica"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__attempt: _TypeAlias = _typing.Literal["attempt"]  # noqa: Y015
+    _WhichOneofArgType__attempt: _TypeAlias = _typing.Literal["_attempt", b"_attempt"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__attempt) -> _WhichOneofReturnType__attempt | None: ...
+
+Global___ReadFilesRequest: _TypeAlias = ReadFilesRequest  # noqa: Y015
+
+@_typing.final
 class ExecReplicaRequest(_message.Message):
     """The first message has the command, and the rest its input."""
 

@@ -6,6 +6,7 @@ import warnings
 from ganger.v1 import demand_pb2 as ganger_dot_v1_dot_demand__pb2
 from ganger.v1 import job_pb2 as ganger_dot_v1_dot_job__pb2
 from ganger.v1 import jobs_pb2 as ganger_dot_v1_dot_jobs__pb2
+from ganger.v1 import results_pb2 as ganger_dot_v1_dot_results__pb2
 from ganger.v1 import task_pb2 as ganger_dot_v1_dot_task__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -102,6 +103,11 @@ class JobsServiceStub:
                 request_serializer=ganger_dot_v1_dot_jobs__pb2.ExecReplicaRequest.SerializeToString,
                 response_deserializer=ganger_dot_v1_dot_task__pb2.ExecOutput.FromString,
                 _registered_method=True)
+        self.ReadFiles = channel.unary_stream(
+                '/ganger.v1.JobsService/ReadFiles',
+                request_serializer=ganger_dot_v1_dot_jobs__pb2.ReadFilesRequest.SerializeToString,
+                response_deserializer=ganger_dot_v1_dot_results__pb2.FileChunk.FromString,
+                _registered_method=True)
 
 
 class JobsServiceServicer:
@@ -197,6 +203,14 @@ class JobsServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadFiles(self, request, context):
+        """Reads a file or a folder of a running or finished replica, with the job's own Unix rights. It
+        is for those who may call `ExecReplica`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_JobsServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -259,6 +273,11 @@ def add_JobsServiceServicer_to_server(servicer, server):
                     servicer.ExecReplica,
                     request_deserializer=ganger_dot_v1_dot_jobs__pb2.ExecReplicaRequest.FromString,
                     response_serializer=ganger_dot_v1_dot_task__pb2.ExecOutput.SerializeToString,
+            ),
+            'ReadFiles': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadFiles,
+                    request_deserializer=ganger_dot_v1_dot_jobs__pb2.ReadFilesRequest.FromString,
+                    response_serializer=ganger_dot_v1_dot_results__pb2.FileChunk.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -590,6 +609,33 @@ class JobsService:
             '/ganger.v1.JobsService/ExecReplica',
             ganger_dot_v1_dot_jobs__pb2.ExecReplicaRequest.SerializeToString,
             ganger_dot_v1_dot_task__pb2.ExecOutput.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadFiles(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/ganger.v1.JobsService/ReadFiles',
+            ganger_dot_v1_dot_jobs__pb2.ReadFilesRequest.SerializeToString,
+            ganger_dot_v1_dot_results__pb2.FileChunk.FromString,
             options,
             channel_credentials,
             insecure,

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from ganger.v1 import demand_pb2 as _demand_pb2
 from ganger.v1 import job_pb2 as _job_pb2
 from ganger.v1 import jobs_pb2 as _jobs_pb2
+from ganger.v1 import results_pb2 as _results_pb2
 from ganger.v1 import task_pb2 as _task_pb2
 from grpc import aio as _aio
 import abc as _abc_1
@@ -67,6 +68,10 @@ class JobsServiceStub:
     """Reads the log of one attempt of one replica."""
     ExecReplica: _grpc.StreamStreamMultiCallable[_jobs_pb2.ExecReplicaRequest, _task_pb2.ExecOutput]
     """Runs a command inside a running replica."""
+    ReadFiles: _grpc.UnaryStreamMultiCallable[_jobs_pb2.ReadFilesRequest, _results_pb2.FileChunk]
+    """Reads a file or a folder of a running or finished replica, with the job's own Unix rights. It
+    is for those who may call `ExecReplica`.
+    """
 
 @_typing.type_check_only
 class JobsServiceAsyncStub(JobsServiceStub):
@@ -104,6 +109,10 @@ class JobsServiceAsyncStub(JobsServiceStub):
     """Reads the log of one attempt of one replica."""
     ExecReplica: _aio.StreamStreamMultiCallable[_jobs_pb2.ExecReplicaRequest, _task_pb2.ExecOutput]  # type: ignore[assignment]
     """Runs a command inside a running replica."""
+    ReadFiles: _aio.UnaryStreamMultiCallable[_jobs_pb2.ReadFilesRequest, _results_pb2.FileChunk]  # type: ignore[assignment]
+    """Reads a file or a folder of a running or finished replica, with the job's own Unix rights. It
+    is for those who may call `ExecReplica`.
+    """
 
 class JobsServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs training jobs from their manifests. It leaves placement to the scheduler.
@@ -210,5 +219,15 @@ class JobsServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_task_pb2.ExecOutput], _abc.AsyncIterator[_task_pb2.ExecOutput]]:
         """Runs a command inside a running replica."""
+
+    @_abc_1.abstractmethod
+    def ReadFiles(
+        self,
+        request: _jobs_pb2.ReadFilesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_results_pb2.FileChunk], _abc.AsyncIterator[_results_pb2.FileChunk]]:
+        """Reads a file or a folder of a running or finished replica, with the job's own Unix rights. It
+        is for those who may call `ExecReplica`.
+        """
 
 def add_JobsServiceServicer_to_server(servicer: JobsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

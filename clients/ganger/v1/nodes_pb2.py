@@ -23,12 +23,13 @@ _sym_db = _symbol_database.Default()
 
 
 from ganger.v1 import agent_pb2 as ganger_dot_v1_dot_agent__pb2
+from ganger.v1 import results_pb2 as ganger_dot_v1_dot_results__pb2
 from ganger.v1 import stream_pb2 as ganger_dot_v1_dot_stream__pb2
 from ganger.v1 import task_pb2 as ganger_dot_v1_dot_task__pb2
 from ganger.v1 import tokens_pb2 as ganger_dot_v1_dot_tokens__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ganger/v1/nodes.proto\x12\tganger.v1\x1a\x15ganger/v1/agent.proto\x1a\x16ganger/v1/stream.proto\x1a\x14ganger/v1/task.proto\x1a\x16ganger/v1/tokens.proto\"\xbc\x05\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.ganger.v1.NodeState\x12\x14\n\x0cstate_reason\x18\x03 \x01(\t\x12\'\n\x08reported\x18\x04 \x01(\x0b\x32\x15.ganger.v1.NodeReport\x12/\n\x08override\x18\x05 \x03(\x0b\x32\x1d.ganger.v1.Node.OverrideEntry\x12\x33\n\nconfigured\x18\x06 \x03(\x0b\x32\x1f.ganger.v1.Node.ConfiguredEntry\x12\'\n\x04used\x18\x07 \x03(\x0b\x32\x19.ganger.v1.Node.UsedEntry\x12\x0c\n\x04gpus\x18\x08 \x03(\r\x12\x15\n\rdisabled_gpus\x18\t \x03(\r\x12\x11\n\tpartition\x18\n \x01(\t\x12\x0c\n\x04rack\x18\x0b \x01(\t\x12+\n\x06labels\x18\x0c \x03(\x0b\x32\x1b.ganger.v1.Node.LabelsEntry\x12\x1c\n\x0fovercommit_time\x18\r \x01(\x01H\x00\x88\x01\x01\x12\x17\n\ndrain_time\x18\x0e \x01(\x01H\x01\x88\x01\x01\x12&\n\x07tenants\x18\x0f \x03(\x0b\x32\x15.ganger.v1.NodeTenant\x1a/\n\rOverrideEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x31\n\x0f\x43onfiguredEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a+\n\tUsedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x12\n\x10_overcommit_timeB\r\n\x0b_drain_time\"\xc2\x01\n\nNodeTenant\x12\x10\n\x08grant_id\x18\x01 \x01(\x04\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\r\n\x05queue\x18\x04 \x01(\t\x12\x37\n\tresources\x18\x05 \x03(\x0b\x32$.ganger.v1.NodeTenant.ResourcesEntry\x12\x0c\n\x04gpus\x18\x06 \x03(\r\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"9\n\x10ListNodesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"L\n\x11ListNodesResponse\x12\x1e\n\x05nodes\x18\x01 \x03(\x0b\x32\x0f.ganger.v1.Node\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1e\n\x0eGetNodeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x13\n\x11WatchNodesRequest\"U\n\x12WatchNodesResponse\x12\x1f\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x10.ganger.v1.Frame\x12\x1e\n\x05nodes\x18\x02 \x03(\x0b\x32\x0f.ganger.v1.Node\"\x16\n\x14WatchRuntimesRequest\"y\n\x15WatchRuntimesResponse\x12\x1f\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x10.ganger.v1.Frame\x12\x10\n\x08runtimes\x18\x02 \x03(\t\x12\x0e\n\x06taints\x18\x03 \x03(\t\x12\x0e\n\x06mounts\x18\x14 \x03(\t\x12\r\n\x05users\x18\x04 \x03(\t\"~\n\x12ResizeNodesRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12&\n\x07resizes\x18\x02 \x03(\x0b\x32\x15.ganger.v1.NodeResize\x12\x15\n\rallow_unknown\x18\x03 \x01(\x08\x12\x15\n\rvalidate_only\x18\x04 \x01(\x08\"\xcd\x01\n\nNodeResize\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x37\n\tresources\x18\x02 \x03(\x0b\x32$.ganger.v1.NodeResize.ResourcesEntry\x12\'\n\x1aovercommit_timeout_seconds\x18\x03 \x01(\x01H\x00\x88\x01\x01\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x1d\n\x1b_overcommit_timeout_seconds\"6\n\x11ResetNodesRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\"\xf9\x01\n\x11LabelNodesRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\x16\n\tpartition\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04rack\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\x38\n\x06labels\x18\x05 \x03(\x0b\x32(.ganger.v1.LabelNodesRequest.LabelsEntry\x12\x16\n\x0eremoved_labels\x18\x06 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0c\n\n_partitionB\x07\n\x05_rack\"z\n\x11\x44rainNodesRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x1d\n\x10\x64\x65\x61\x64line_seconds\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x13\n\x11_deadline_seconds\"8\n\x13UndrainNodesRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\"\xa0\x01\n\x15SetGpuDisabledRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0b\n\x03gpu\x18\x03 \x01(\r\x12\x10\n\x08\x64isabled\x18\x04 \x01(\x08\x12\'\n\x1aovercommit_timeout_seconds\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\x1d\n\x1b_overcommit_timeout_seconds\"F\n\x12RemoveNodesRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"=\n\x13\x43hangeNodesResponse\x12&\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x15.ganger.v1.NodeChange\"A\n\nNodeChange\x12\x1d\n\x04node\x18\x01 \x01(\x0b\x32\x0f.ganger.v1.Node\x12\x14\n\x0cretired_gpus\x18\x02 \x03(\r\"\xa0\x01\n\x0bTasksWanted\x12\x1f\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x10.ganger.v1.Frame\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x1e\n\x05tasks\x18\x03 \x03(\x0b\x32\x0f.ganger.v1.Task\x12\x15\n\rremoved_tasks\x18\x04 \x03(\t\x12*\n\x0brevocations\x18\x05 \x03(\x0b\x32\x15.ganger.v1.Revocation\"\x7f\n\nTaskStates\x12\x1f\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x10.ganger.v1.Frame\x12$\n\x05tasks\x18\x02 \x03(\x0b\x32\x15.ganger.v1.TaskStatus\x12*\n\x0brevocations\x18\x03 \x03(\x0b\x32\x15.ganger.v1.Revocation\"F\n\x12ReadTaskLogRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\"\n\x05query\x18\x02 \x01(\x0b\x32\x13.ganger.v1.LogQuery\"k\n\x0f\x45xecTaskRequest\x12)\n\x07\x63ommand\x18\x01 \x01(\x0b\x32\x16.ganger.v1.ExecCommandH\x00\x12%\n\x05input\x18\x02 \x01(\x0b\x32\x14.ganger.v1.ExecInputH\x00\x42\x06\n\x04part*\xea\x01\n\tNodeState\x12\x1a\n\x16NODE_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10NODE_STATE_READY\x10\x01\x12\x1a\n\x16NODE_STATE_UNREACHABLE\x10\x02\x12\x13\n\x0fNODE_STATE_LOST\x10\x03\x12\x17\n\x13NODE_STATE_CLEANING\x10\x04\x12\x16\n\x12NODE_STATE_DRAINED\x10\x05\x12\x18\n\x14NODE_STATE_UNHEALTHY\x10\x06\x12\x17\n\x13NODE_STATE_EXPECTED\x10\x07\x12\x16\n\x12NODE_STATE_REMOVED\x10\x08\x32\x9c\x08\n\x0cNodesService\x12\x46\n\tListNodes\x12\x1b.ganger.v1.ListNodesRequest\x1a\x1c.ganger.v1.ListNodesResponse\x12\x35\n\x07GetNode\x12\x19.ganger.v1.GetNodeRequest\x1a\x0f.ganger.v1.Node\x12K\n\nWatchNodes\x12\x1c.ganger.v1.WatchNodesRequest\x1a\x1d.ganger.v1.WatchNodesResponse0\x01\x12T\n\rWatchRuntimes\x12\x1f.ganger.v1.WatchRuntimesRequest\x1a .ganger.v1.WatchRuntimesResponse0\x01\x12L\n\x0bResizeNodes\x12\x1d.ganger.v1.ResizeNodesRequest\x1a\x1e.ganger.v1.ChangeNodesResponse\x12J\n\nResetNodes\x12\x1c.ganger.v1.ResetNodesRequest\x1a\x1e.ganger.v1.ChangeNodesResponse\x12J\n\nLabelNodes\x12\x1c.ganger.v1.LabelNodesRequest\x1a\x1e.ganger.v1.ChangeNodesResponse\x12J\n\nDrainNodes\x12\x1c.ganger.v1.DrainNodesRequest\x1a\x1e.ganger.v1.ChangeNodesResponse\x12N\n\x0cUndrainNodes\x12\x1e.ganger.v1.UndrainNodesRequest\x1a\x1e.ganger.v1.ChangeNodesResponse\x12R\n\x0eSetGpuDisabled\x12 .ganger.v1.SetGpuDisabledRequest\x1a\x1e.ganger.v1.ChangeNodesResponse\x12L\n\x0bRemoveNodes\x12\x1d.ganger.v1.RemoveNodesRequest\x1a\x1e.ganger.v1.ChangeNodesResponse\x12>\n\tSyncTasks\x12\x16.ganger.v1.TasksWanted\x1a\x15.ganger.v1.TaskStates(\x01\x30\x01\x12\x43\n\x0bReadTaskLog\x12\x1d.ganger.v1.ReadTaskLogRequest\x1a\x13.ganger.v1.LogChunk0\x01\x12\x41\n\x08\x45xecTask\x12\x1a.ganger.v1.ExecTaskRequest\x1a\x15.ganger.v1.ExecOutput(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ganger/v1/nodes.proto\x12\tganger.v1\x1a\x15ganger/v1/agent.proto\x1a\x17ganger/v1/results.proto\x1a\x16ganger/v1/stream.proto\x1a\x14ganger/v1/task.proto\x1a\x16ganger/v1/tokens.proto\"\xbc\x05\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.ganger.v1.NodeState\x12\x14\n\x0cstate_reason\x18\x03 \x01(\t\x12\'\n\x08reported\x18\x04 \x01(\x0b\x32\x15.ganger.v1.NodeReport\x12/\n\x08override\x18\x05 \x03(\x0b\x32\x1d.ganger.v1.Node.OverrideEntry\x12\x33\n\nconfigured\x18\x06 \x03(\x0b\x32\x1f.ganger.v1.Node.ConfiguredEntry\x12\'\n\x04used\x18\x07 \x03(\x0b\x32\x19.ganger.v1.Node.UsedEntry\x12\x0c\n\x04gpus\x18\x08 \x03(\r\x12\x15\n\rdisabled_gpus\x18\t \x03(\r\x12\x11\n\tpartition\x18\n \x01(\t\x12\x0c\n\x04rack\x18\x0b \x01(\t\x12+\n\x06labels\x18\x0c \x03(\x0b\x32\x1b.ganger.v1.Node.LabelsEntry\x12\x1c\n\x0fovercommit_time\x18\r \x01(\x01H\x00\x88\x01\x01\x12\x17\n\ndrain_time\x18\x0e \x01(\x01H\x01\x88\x01\x01\x12&\n\x07tenants\x18\x0f \x03(\x0b\x32\x15.ganger.v1.NodeTenant\x1a/\n\rOverrideEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x31\n\x0f\x43onfiguredEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a+\n\tUsedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x12\n\x10_overcommit_timeB\r\n\x0b_drain_time\"\xc2\x01\n\nNodeTenant\x12\x10\n\x08grant_id\x18\x01 \x01(\x04\x12\x0c\n\x04task\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\r\n\x05queue\x18\x04 \x01(\t\x12\x37\n\tresources\x18\x05 \x03(\x0b\x32$.ganger.v1.NodeTenant.ResourcesEntry\x12\x0c\n\x04gpus\x18\x06 \x03(\r\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"9\n\x10ListNodesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"L\n\x11ListNodesResponse\x12\x1e\n\x05nodes\x18\x01 \x03(\x0b\x32\x0f.ganger.v1.Node\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1e\n\x0eGetNodeRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x13\n\x11WatchNodesRequest\"U\n\x12WatchNodesResponse\x12\x1f\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x10.ganger.v1.Frame\x12\x1e\n\x05nodes\x18\x02 \x03(\x0b\x32\x0f.ganger.v1.Node\"\x16\n\x14WatchRuntimesRequest\"y\n\x15WatchRuntimesResponse\x12\x1f\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x10.ganger.v1.Frame\x12\x10\n\x08runtimes\x18\x02 \x03(\t\x12\x0e\n\x06taints\x18\x03 \x03(\t\x12\x0e\n\x06mounts\x18\x14 \x03(\t\x12\r\n\x05users\x18\x04 \x03(\t\"~\n\x12ResizeNodesRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12&\n\x07resizes\x18\x02 \x03(\x0b\x32\x15.ganger.v1.NodeResize\x12\x15\n\rallow_unknown\x18\x03 \x01(\x08\x12\x15\n\rvalidate_only\x18\x04 \x01(\x08\"\xcd\x01\n\nNodeResize\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x37\n\tresources\x18\x02 \x03(\x0b\x32$.ganger.v1.NodeResize.ResourcesEntry\x12\'\n\x1aovercommit_timeout_seconds\x18\x03 \x01(\x01H\x00\x88\x01\x01\x1a\x30\n\x0eResourcesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x1d\n\x1b_overcommit_timeout_seconds\"6\n\x11ResetNodesRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\"\xf9\x01\n\x11LabelNodesRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\x16\n\tpartition\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04rack\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\x38\n\x06labels\x18\x05 \x03(\x0b\x32(.ganger.v1.LabelNodesRequest.LabelsEntry\x12\x16\n\x0eremoved_labels\x18\x06 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0c\n\n_partitionB\x07\n\x05_rack\"z\n\x11\x44rainNodesRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x1d\n\x10\x64\x65\x61\x64line_seconds\x18\x04 \x01(\x01H\x00\x88\x01\x01\x42\x13\n\x11_deadline_seconds\"8\n\x13UndrainNodesRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\"\xa0\x01\n\x15SetGpuDisabledRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0b\n\x03gpu\x18\x03 \x01(\r\x12\x10\n\x08\x64isabled\x18\x04 \x01(\x08\x12\'\n\x1aovercommit_timeout_seconds\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\x1d\n\x1b_overcommit_timeout_seconds\"F\n\x12RemoveNodesRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"=\n\x13\x43hangeNodesResponse\x12&\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x15.ganger.v1.NodeChange\"A\n\nNodeChange\x12\x1d\n\x04node\x18\x01 \x01(\x0b\x32\x0f.ganger.v1.Node\x12\x14\n\x0cretired_gpus\x18\x02 \x03(\r\"\xa0\x01\n\x0bTasksWanted\x12\x1f\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x10.ganger.v1.Frame\x12\r\n\x05owner\x18\x02 \x01(\t\x12\x1e\n\x05tasks\x18\x03 \x03(\x0b\x32\x0f.ganger.v1.Task\x12\x15\n\rremoved_tasks\x18\x04 \x03(\t\x12*\n\x0brevocations\x18\x05 \x03(\x0b\x32\x15.ganger.v1.Revocation\"\x7f\n\nTaskStates\x12\x1f\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x10.ganger.v1.Frame\x12$\n\x05tasks\x18\x02 \x03(\x0b\x32\x15.ganger.v1.TaskStatus\x12*\n\x0brevocations\x18\x03 \x03(\x0b\x32\x15.ganger.v1.Revocation\"F\n\x12ReadTaskLogRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\"\n\x05query\x18\x02 \x01(\x0b\x32\x13.ganger.v1.LogQuery\"k\n\x0f\x45xecTaskRequest\x12)\n\x07\x63ommand\x18\x01 \x01(\x0b\x32\x16.ganger.v1.ExecCommandH\x00\x12%\n\x05input\x18\x02 \x01(\x0b\x32\x14.ganger.v1.ExecInputH\x00\x42\x06\n\x04part\"I\n\x14ReadTaskFilesRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12#\n\x05query\x18\x02 \x01(\x0b\x32\x14.ganger.v1.FileQuery\"Q\n\x16ReadLogExcerptsRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12)\n\x05query\x18\x02 \x01(\x0b\x32\x1a.ganger.v1.LogExcerptQuery*\xea\x01\n\tNodeState\x12\x1a\n\x16NODE_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10NODE_STATE_READY\x10\x01\x12\x1a\n\x16NODE_STATE_UNREACHABLE\x10\x02\x12\x13\n\x0fNODE_STATE_LOST\x10\x03\x12\x17\n\x13NODE_STATE_CLEANING\x10\x04\x12\x16\n\x12NODE_STATE_DRAINED\x10\x05\x12\x18\n\x14NODE_STATE_UNHEALTHY\x10\x06\x12\x17\n\x13NODE_STATE_EXPECTED\x10\x07\x12\x16\n\x12NODE_STATE_REMOVED\x10\x08\x32\xb6\t\n\x0cNodesService\x12\x46\n\tListNodes\x12\x1b.ganger.v1.ListNodesRequest\x1a\x1c.ganger.v1.ListNodesResponse\x12\x35\n\x07GetNode\x12\x19.ganger.v1.GetNodeRequest\x1a\x0f.ganger.v1.Node\x12K\n\nWatchNodes\x12\x1c.ganger.v1.WatchNodesRequest\x1a\x1d.ganger.v1.WatchNodesResponse0\x01\x12T\n\rWatchRuntimes\x12\x1f.ganger.v1.WatchRuntimesRequest\x1a .ganger.v1.WatchRuntimesResponse0\x01\x12L\n\x0bResizeNodes\x12\x1d.ganger.v1.ResizeNodesRequest\x1a\x1e.ganger.v1.ChangeNodesResponse\x12J\n\nResetNodes\x12\x1c.ganger.v1.ResetNodesRequest\x1a\x1e.ganger.v1.ChangeNodesResponse\x12J\n\nLabelNodes\x12\x1c.ganger.v1.LabelNodesRequest\x1a\x1e.ganger.v1.ChangeNodesResponse\x12J\n\nDrainNodes\x12\x1c.ganger.v1.DrainNodesRequest\x1a\x1e.ganger.v1.ChangeNodesResponse\x12N\n\x0cUndrainNodes\x12\x1e.ganger.v1.UndrainNodesRequest\x1a\x1e.ganger.v1.ChangeNodesResponse\x12R\n\x0eSetGpuDisabled\x12 .ganger.v1.SetGpuDisabledRequest\x1a\x1e.ganger.v1.ChangeNodesResponse\x12L\n\x0bRemoveNodes\x12\x1d.ganger.v1.RemoveNodesRequest\x1a\x1e.ganger.v1.ChangeNodesResponse\x12>\n\tSyncTasks\x12\x16.ganger.v1.TasksWanted\x1a\x15.ganger.v1.TaskStates(\x01\x30\x01\x12\x43\n\x0bReadTaskLog\x12\x1d.ganger.v1.ReadTaskLogRequest\x1a\x13.ganger.v1.LogChunk0\x01\x12\x41\n\x08\x45xecTask\x12\x1a.ganger.v1.ExecTaskRequest\x1a\x15.ganger.v1.ExecOutput(\x01\x30\x01\x12H\n\rReadTaskFiles\x12\x1f.ganger.v1.ReadTaskFilesRequest\x1a\x14.ganger.v1.FileChunk0\x01\x12N\n\x0fReadLogExcerpts\x12!.ganger.v1.ReadLogExcerptsRequest\x1a\x16.ganger.v1.LogExcerpts0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,68 +50,72 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NODERESIZE_RESOURCESENTRY']._serialized_options = b'8\001'
   _globals['_LABELNODESREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_LABELNODESREQUEST_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_NODESTATE']._serialized_start=3118
-  _globals['_NODESTATE']._serialized_end=3352
-  _globals['_NODE']._serialized_start=130
-  _globals['_NODE']._serialized_end=830
-  _globals['_NODE_OVERRIDEENTRY']._serialized_start=605
-  _globals['_NODE_OVERRIDEENTRY']._serialized_end=652
-  _globals['_NODE_CONFIGUREDENTRY']._serialized_start=654
-  _globals['_NODE_CONFIGUREDENTRY']._serialized_end=703
-  _globals['_NODE_USEDENTRY']._serialized_start=705
-  _globals['_NODE_USEDENTRY']._serialized_end=748
-  _globals['_NODE_LABELSENTRY']._serialized_start=750
-  _globals['_NODE_LABELSENTRY']._serialized_end=795
-  _globals['_NODETENANT']._serialized_start=833
-  _globals['_NODETENANT']._serialized_end=1027
-  _globals['_NODETENANT_RESOURCESENTRY']._serialized_start=979
-  _globals['_NODETENANT_RESOURCESENTRY']._serialized_end=1027
-  _globals['_LISTNODESREQUEST']._serialized_start=1029
-  _globals['_LISTNODESREQUEST']._serialized_end=1086
-  _globals['_LISTNODESRESPONSE']._serialized_start=1088
-  _globals['_LISTNODESRESPONSE']._serialized_end=1164
-  _globals['_GETNODEREQUEST']._serialized_start=1166
-  _globals['_GETNODEREQUEST']._serialized_end=1196
-  _globals['_WATCHNODESREQUEST']._serialized_start=1198
-  _globals['_WATCHNODESREQUEST']._serialized_end=1217
-  _globals['_WATCHNODESRESPONSE']._serialized_start=1219
-  _globals['_WATCHNODESRESPONSE']._serialized_end=1304
-  _globals['_WATCHRUNTIMESREQUEST']._serialized_start=1306
-  _globals['_WATCHRUNTIMESREQUEST']._serialized_end=1328
-  _globals['_WATCHRUNTIMESRESPONSE']._serialized_start=1330
-  _globals['_WATCHRUNTIMESRESPONSE']._serialized_end=1451
-  _globals['_RESIZENODESREQUEST']._serialized_start=1453
-  _globals['_RESIZENODESREQUEST']._serialized_end=1579
-  _globals['_NODERESIZE']._serialized_start=1582
-  _globals['_NODERESIZE']._serialized_end=1787
-  _globals['_NODERESIZE_RESOURCESENTRY']._serialized_start=979
-  _globals['_NODERESIZE_RESOURCESENTRY']._serialized_end=1027
-  _globals['_RESETNODESREQUEST']._serialized_start=1789
-  _globals['_RESETNODESREQUEST']._serialized_end=1843
-  _globals['_LABELNODESREQUEST']._serialized_start=1846
-  _globals['_LABELNODESREQUEST']._serialized_end=2095
-  _globals['_LABELNODESREQUEST_LABELSENTRY']._serialized_start=750
-  _globals['_LABELNODESREQUEST_LABELSENTRY']._serialized_end=795
-  _globals['_DRAINNODESREQUEST']._serialized_start=2097
-  _globals['_DRAINNODESREQUEST']._serialized_end=2219
-  _globals['_UNDRAINNODESREQUEST']._serialized_start=2221
-  _globals['_UNDRAINNODESREQUEST']._serialized_end=2277
-  _globals['_SETGPUDISABLEDREQUEST']._serialized_start=2280
-  _globals['_SETGPUDISABLEDREQUEST']._serialized_end=2440
-  _globals['_REMOVENODESREQUEST']._serialized_start=2442
-  _globals['_REMOVENODESREQUEST']._serialized_end=2512
-  _globals['_CHANGENODESRESPONSE']._serialized_start=2514
-  _globals['_CHANGENODESRESPONSE']._serialized_end=2575
-  _globals['_NODECHANGE']._serialized_start=2577
-  _globals['_NODECHANGE']._serialized_end=2642
-  _globals['_TASKSWANTED']._serialized_start=2645
-  _globals['_TASKSWANTED']._serialized_end=2805
-  _globals['_TASKSTATES']._serialized_start=2807
-  _globals['_TASKSTATES']._serialized_end=2934
-  _globals['_READTASKLOGREQUEST']._serialized_start=2936
-  _globals['_READTASKLOGREQUEST']._serialized_end=3006
-  _globals['_EXECTASKREQUEST']._serialized_start=3008
-  _globals['_EXECTASKREQUEST']._serialized_end=3115
-  _globals['_NODESSERVICE']._serialized_start=3355
-  _globals['_NODESSERVICE']._serialized_end=4407
+  _globals['_NODESTATE']._serialized_start=3301
+  _globals['_NODESTATE']._serialized_end=3535
+  _globals['_NODE']._serialized_start=155
+  _globals['_NODE']._serialized_end=855
+  _globals['_NODE_OVERRIDEENTRY']._serialized_start=630
+  _globals['_NODE_OVERRIDEENTRY']._serialized_end=677
+  _globals['_NODE_CONFIGUREDENTRY']._serialized_start=679
+  _globals['_NODE_CONFIGUREDENTRY']._serialized_end=728
+  _globals['_NODE_USEDENTRY']._serialized_start=730
+  _globals['_NODE_USEDENTRY']._serialized_end=773
+  _globals['_NODE_LABELSENTRY']._serialized_start=775
+  _globals['_NODE_LABELSENTRY']._serialized_end=820
+  _globals['_NODETENANT']._serialized_start=858
+  _globals['_NODETENANT']._serialized_end=1052
+  _globals['_NODETENANT_RESOURCESENTRY']._serialized_start=1004
+  _globals['_NODETENANT_RESOURCESENTRY']._serialized_end=1052
+  _globals['_LISTNODESREQUEST']._serialized_start=1054
+  _globals['_LISTNODESREQUEST']._serialized_end=1111
+  _globals['_LISTNODESRESPONSE']._serialized_start=1113
+  _globals['_LISTNODESRESPONSE']._serialized_end=1189
+  _globals['_GETNODEREQUEST']._serialized_start=1191
+  _globals['_GETNODEREQUEST']._serialized_end=1221
+  _globals['_WATCHNODESREQUEST']._serialized_start=1223
+  _globals['_WATCHNODESREQUEST']._serialized_end=1242
+  _globals['_WATCHNODESRESPONSE']._serialized_start=1244
+  _globals['_WATCHNODESRESPONSE']._serialized_end=1329
+  _globals['_WATCHRUNTIMESREQUEST']._serialized_start=1331
+  _globals['_WATCHRUNTIMESREQUEST']._serialized_end=1353
+  _globals['_WATCHRUNTIMESRESPONSE']._serialized_start=1355
+  _globals['_WATCHRUNTIMESRESPONSE']._serialized_end=1476
+  _globals['_RESIZENODESREQUEST']._serialized_start=1478
+  _globals['_RESIZENODESREQUEST']._serialized_end=1604
+  _globals['_NODERESIZE']._serialized_start=1607
+  _globals['_NODERESIZE']._serialized_end=1812
+  _globals['_NODERESIZE_RESOURCESENTRY']._serialized_start=1004
+  _globals['_NODERESIZE_RESOURCESENTRY']._serialized_end=1052
+  _globals['_RESETNODESREQUEST']._serialized_start=1814
+  _globals['_RESETNODESREQUEST']._serialized_end=1868
+  _globals['_LABELNODESREQUEST']._serialized_start=1871
+  _globals['_LABELNODESREQUEST']._serialized_end=2120
+  _globals['_LABELNODESREQUEST_LABELSENTRY']._serialized_start=775
+  _globals['_LABELNODESREQUEST_LABELSENTRY']._serialized_end=820
+  _globals['_DRAINNODESREQUEST']._serialized_start=2122
+  _globals['_DRAINNODESREQUEST']._serialized_end=2244
+  _globals['_UNDRAINNODESREQUEST']._serialized_start=2246
+  _globals['_UNDRAINNODESREQUEST']._serialized_end=2302
+  _globals['_SETGPUDISABLEDREQUEST']._serialized_start=2305
+  _globals['_SETGPUDISABLEDREQUEST']._serialized_end=2465
+  _globals['_REMOVENODESREQUEST']._serialized_start=2467
+  _globals['_REMOVENODESREQUEST']._serialized_end=2537
+  _globals['_CHANGENODESRESPONSE']._serialized_start=2539
+  _globals['_CHANGENODESRESPONSE']._serialized_end=2600
+  _globals['_NODECHANGE']._serialized_start=2602
+  _globals['_NODECHANGE']._serialized_end=2667
+  _globals['_TASKSWANTED']._serialized_start=2670
+  _globals['_TASKSWANTED']._serialized_end=2830
+  _globals['_TASKSTATES']._serialized_start=2832
+  _globals['_TASKSTATES']._serialized_end=2959
+  _globals['_READTASKLOGREQUEST']._serialized_start=2961
+  _globals['_READTASKLOGREQUEST']._serialized_end=3031
+  _globals['_EXECTASKREQUEST']._serialized_start=3033
+  _globals['_EXECTASKREQUEST']._serialized_end=3140
+  _globals['_READTASKFILESREQUEST']._serialized_start=3142
+  _globals['_READTASKFILESREQUEST']._serialized_end=3215
+  _globals['_READLOGEXCERPTSREQUEST']._serialized_start=3217
+  _globals['_READLOGEXCERPTSREQUEST']._serialized_end=3298
+  _globals['_NODESSERVICE']._serialized_start=3538
+  _globals['_NODESSERVICE']._serialized_end=4744
 # @@protoc_insertion_point(module_scope)

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from ganger.v1 import agent_pb2 as _agent_pb2
+from ganger.v1 import results_pb2 as _results_pb2
 from ganger.v1 import stream_pb2 as _stream_pb2
 from ganger.v1 import task_pb2 as _task_pb2
 from ganger.v1 import tokens_pb2 as _tokens_pb2
@@ -950,3 +951,53 @@ class ExecTaskRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_part) -> _WhichOneofReturnType_part | None: ...
 
 Global___ExecTaskRequest: _TypeAlias = ExecTaskRequest  # noqa: Y015
+
+@_typing.final
+class ReadTaskFilesRequest(_message.Message):
+    """Names a task's file or folder."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    @_builtins.property
+    def query(self) -> _results_pb2.FileQuery: ...
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        query: _results_pb2.FileQuery | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "query", b"query"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadTaskFilesRequest: _TypeAlias = ReadTaskFilesRequest  # noqa: Y015
+
+@_typing.final
+class ReadLogExcerptsRequest(_message.Message):
+    """Names logs on one node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    @_builtins.property
+    def query(self) -> _results_pb2.LogExcerptQuery: ...
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        query: _results_pb2.LogExcerptQuery | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["query", b"query"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "query", b"query"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadLogExcerptsRequest: _TypeAlias = ReadLogExcerptsRequest  # noqa: Y015

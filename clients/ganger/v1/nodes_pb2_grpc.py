@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from ganger.v1 import nodes_pb2 as ganger_dot_v1_dot_nodes__pb2
+from ganger.v1 import results_pb2 as ganger_dot_v1_dot_results__pb2
 from ganger.v1 import task_pb2 as ganger_dot_v1_dot_task__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -108,6 +109,16 @@ class NodesServiceStub:
                 '/ganger.v1.NodesService/ExecTask',
                 request_serializer=ganger_dot_v1_dot_nodes__pb2.ExecTaskRequest.SerializeToString,
                 response_deserializer=ganger_dot_v1_dot_task__pb2.ExecOutput.FromString,
+                _registered_method=True)
+        self.ReadTaskFiles = channel.unary_stream(
+                '/ganger.v1.NodesService/ReadTaskFiles',
+                request_serializer=ganger_dot_v1_dot_nodes__pb2.ReadTaskFilesRequest.SerializeToString,
+                response_deserializer=ganger_dot_v1_dot_results__pb2.FileChunk.FromString,
+                _registered_method=True)
+        self.ReadLogExcerpts = channel.unary_stream(
+                '/ganger.v1.NodesService/ReadLogExcerpts',
+                request_serializer=ganger_dot_v1_dot_nodes__pb2.ReadLogExcerptsRequest.SerializeToString,
+                response_deserializer=ganger_dot_v1_dot_results__pb2.LogExcerpts.FromString,
                 _registered_method=True)
 
 
@@ -217,6 +228,20 @@ class NodesServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadTaskFiles(self, request, context):
+        """For the jobs service: reads a file or a folder with a task's rights, while it runs or after.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadLogExcerpts(self, request, context):
+        """For the jobs service: reads the starts and ends of many logs on one node.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_NodesServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -289,6 +314,16 @@ def add_NodesServiceServicer_to_server(servicer, server):
                     servicer.ExecTask,
                     request_deserializer=ganger_dot_v1_dot_nodes__pb2.ExecTaskRequest.FromString,
                     response_serializer=ganger_dot_v1_dot_task__pb2.ExecOutput.SerializeToString,
+            ),
+            'ReadTaskFiles': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadTaskFiles,
+                    request_deserializer=ganger_dot_v1_dot_nodes__pb2.ReadTaskFilesRequest.FromString,
+                    response_serializer=ganger_dot_v1_dot_results__pb2.FileChunk.SerializeToString,
+            ),
+            'ReadLogExcerpts': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadLogExcerpts,
+                    request_deserializer=ganger_dot_v1_dot_nodes__pb2.ReadLogExcerptsRequest.FromString,
+                    response_serializer=ganger_dot_v1_dot_results__pb2.LogExcerpts.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -673,6 +708,60 @@ class NodesService:
             '/ganger.v1.NodesService/ExecTask',
             ganger_dot_v1_dot_nodes__pb2.ExecTaskRequest.SerializeToString,
             ganger_dot_v1_dot_task__pb2.ExecOutput.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadTaskFiles(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/ganger.v1.NodesService/ReadTaskFiles',
+            ganger_dot_v1_dot_nodes__pb2.ReadTaskFilesRequest.SerializeToString,
+            ganger_dot_v1_dot_results__pb2.FileChunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadLogExcerpts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/ganger.v1.NodesService/ReadLogExcerpts',
+            ganger_dot_v1_dot_nodes__pb2.ReadLogExcerptsRequest.SerializeToString,
+            ganger_dot_v1_dot_results__pb2.LogExcerpts.FromString,
             options,
             channel_credentials,
             insecure,

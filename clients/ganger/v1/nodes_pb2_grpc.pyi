@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from ganger.v1 import nodes_pb2 as _nodes_pb2
+from ganger.v1 import results_pb2 as _results_pb2
 from ganger.v1 import task_pb2 as _task_pb2
 from grpc import aio as _aio
 import abc as _abc_1
@@ -68,6 +69,10 @@ class NodesServiceStub:
     """Reads the log of one of the caller's tasks, running or ended."""
     ExecTask: _grpc.StreamStreamMultiCallable[_nodes_pb2.ExecTaskRequest, _task_pb2.ExecOutput]
     """Runs a command inside one of the caller's tasks."""
+    ReadTaskFiles: _grpc.UnaryStreamMultiCallable[_nodes_pb2.ReadTaskFilesRequest, _results_pb2.FileChunk]
+    """For the jobs service: reads a file or a folder with a task's rights, while it runs or after."""
+    ReadLogExcerpts: _grpc.UnaryStreamMultiCallable[_nodes_pb2.ReadLogExcerptsRequest, _results_pb2.LogExcerpts]
+    """For the jobs service: reads the starts and ends of many logs on one node."""
 
 @_typing.type_check_only
 class NodesServiceAsyncStub(NodesServiceStub):
@@ -108,6 +113,10 @@ class NodesServiceAsyncStub(NodesServiceStub):
     """Reads the log of one of the caller's tasks, running or ended."""
     ExecTask: _aio.StreamStreamMultiCallable[_nodes_pb2.ExecTaskRequest, _task_pb2.ExecOutput]  # type: ignore[assignment]
     """Runs a command inside one of the caller's tasks."""
+    ReadTaskFiles: _aio.UnaryStreamMultiCallable[_nodes_pb2.ReadTaskFilesRequest, _results_pb2.FileChunk]  # type: ignore[assignment]
+    """For the jobs service: reads a file or a folder with a task's rights, while it runs or after."""
+    ReadLogExcerpts: _aio.UnaryStreamMultiCallable[_nodes_pb2.ReadLogExcerptsRequest, _results_pb2.LogExcerpts]  # type: ignore[assignment]
+    """For the jobs service: reads the starts and ends of many logs on one node."""
 
 class NodesServiceServicer(metaclass=_abc_1.ABCMeta):
     """Knows the nodes, their size and their tasks. It knows nothing of queues or kinds of job.
@@ -229,5 +238,21 @@ class NodesServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_task_pb2.ExecOutput], _abc.AsyncIterator[_task_pb2.ExecOutput]]:
         """Runs a command inside one of the caller's tasks."""
+
+    @_abc_1.abstractmethod
+    def ReadTaskFiles(
+        self,
+        request: _nodes_pb2.ReadTaskFilesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_results_pb2.FileChunk], _abc.AsyncIterator[_results_pb2.FileChunk]]:
+        """For the jobs service: reads a file or a folder with a task's rights, while it runs or after."""
+
+    @_abc_1.abstractmethod
+    def ReadLogExcerpts(
+        self,
+        request: _nodes_pb2.ReadLogExcerptsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_results_pb2.LogExcerpts], _abc.AsyncIterator[_results_pb2.LogExcerpts]]:
+        """For the jobs service: reads the starts and ends of many logs on one node."""
 
 def add_NodesServiceServicer_to_server(servicer: NodesServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

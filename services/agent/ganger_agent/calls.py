@@ -12,6 +12,8 @@ from ganger.errors import GangerError, Reason
 from ganger.v1.agent_pb2 import Call, CallAnswer, CallError
 from ganger.v1.task_pb2 import ExecInput
 from ganger_agent.records import reportable
+from ganger_agent.results.excerpts import read_excerpts
+from ganger_agent.results.files import read_files
 from ganger_agent.runtime import Driver
 from ganger_common.rpc.streams import TaskSet, background_tasks
 
@@ -19,6 +21,7 @@ Stream = grpc.aio.StreamStreamCall[CallAnswer, ExecInput]
 QUEUED_INPUTS, INPUT_BYTES = 16, 65536
 MOST_PER_TASK = 128
 """Of commands at a time, and of readers of its log. Each holds buffers, and a command files too."""
+_COUNTED = {"log": "readers of its log", "exec": "commands running", "files": "copies under way"}
 
 log = structlog.get_logger()
 
@@ -66,8 +69,8 @@ class Calls:
         self, call: Call, inputs: AsyncIterator[ExecInput]
     ) -> AsyncGenerator[CallAnswer, None]:
         user = call.user if call.HasField("user") else None
-        what = "readers of its log" if call.HasField("log") else "commands running"
-        key = what, call.log.task_id or call.exec.task_id
+        what = _COUNTED.get(call.WhichOneof("subject") or "", "calls")
+        key = what, call.log.task_id or call.exec.task_id or call.files.task_id or call.id
         self._open[key] += 1
         try:
             if self._open[key] > MOST_PER_TASK:
@@ -83,6 +86,13 @@ class Calls:
                 async with contextlib.aclosing(outputs):
                     async for output in outputs:
                         yield CallAnswer(output=output)
+            elif call.HasField("files"):
+                async with contextlib.aclosing(read_files(self._runtime, call.files)) as pieces:
+                    async for piece in pieces:
+                        yield CallAnswer(file=piece)
+            elif call.HasField("excerpts"):
+                async for excerpts in read_excerpts(self._runtime, call.excerpts):
+                    yield CallAnswer(excerpts=excerpts)
             else:
                 raise GangerError(Reason.INVALID_ARGUMENT, "this agent is too old for that call")
         except GangerError as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from ganger.v1.agent_pb2 import Assignment, NodeReport
 from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, LogChunk, LogQuery, TaskOutcome
@@ -124,6 +124,12 @@ class Driver(Protocol):
 
     def read_log(self, query: LogQuery, user: str | None) -> AsyncGenerator[LogChunk, None]:
         """Raises GangerError if there is no such log, or if `user` is given and not its owner."""
+
+    def file_view(self, task_id: str) -> dict[str, Any] | None:
+        """What a task sees of this host, as `process.logs.view` has it. None if it ran elsewhere.
+
+        Raises GangerError if the task has been forgotten.
+        """
 
     def exec(
         self, command: ExecCommand, user: str | None, inputs: AsyncIterator[ExecInput]

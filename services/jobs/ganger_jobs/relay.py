@@ -12,14 +12,16 @@ from ganger.errors import GangerError, Reason
 from ganger.jobs.status import replica_rank
 from ganger.transport import translated
 from ganger.v1 import job_pb2, jobs_pb2, nodes_pb2, nodes_pb2_grpc, task_pb2
+from ganger.v1.results_pb2 import FileChunk, FileQuery
 from ganger_common.rpc.stalls import checked_input
 from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive
 from ganger_jobs.reconciler.core import JobsCore
-from ganger_jobs.reconciler.model.job import Job
-from ganger_jobs.reconciler.model.replica import MAX_ATTEMPTS_KEPT, Replica
+from ganger_jobs.reconciler.model.replica import MAX_ATTEMPTS_KEPT
 from ganger_jobs.reconciler.storage.records import ListedJob
 from ganger_jobs.scheduler_calls import Metadata
+
+_MAX_PATH_BYTES = 4096
 
 
 class News:
@@ -99,6 +101,30 @@ class ReplicaRelay:
         names = [each.name for each in replicas]
         return replicas[replica_rank(entry.job.name, names, name)], False
 
+    async def read_files(
+        self, entry: ListedJob, request: jobs_pb2.ReadFilesRequest
+    ) -> AsyncGenerator[FileChunk, None]:
+        if not 0 < len(request.path.encode()) <= _MAX_PATH_BYTES or "\0" in request.path:
+            message = f"give a path of 1 to {_MAX_PATH_BYTES:,} bytes, with no NUL character"
+            raise GangerError(Reason.INVALID_ARGUMENT, message)
+        replica, _ = await self._replica(entry, request.replica)
+        status = _started_task(replica, request.attempt if request.HasField("attempt") else None)
+        query = FileQuery(task_id=status.task_id, path=request.path)
+        call = self.stub.ReadTaskFiles(
+            nodes_pb2.ReadTaskFilesRequest(node=status.node, query=query), metadata=self._metadata
+        )
+        try:
+            with translated():
+                async for chunk in call:
+                    yield chunk
+        except GangerError as error:
+            message = f"cannot copy {request.path} from {replica.name}: {error.message}"
+            if error.message.startswith(f"node {status.node} "):
+                message += ". Wait for the node, or copy from another job that sees the same disk"
+            raise GangerError(error.reason, message) from None
+        finally:
+            call.cancel()
+
     async def execute(
         self,
         entry: ListedJob,
@@ -128,8 +154,15 @@ class ReplicaRelay:
                     return
 
 
-def _live_replica(job: Job, name: str) -> Replica:
-    return job.replicas[job.spec.replicas[replica_rank(job.view.name, job.replica_names, name)]]
+def _started_task(replica: job_pb2.Replica, number: int | None) -> task_pb2.TaskStatus:
+    attempts = [each for each in replica.attempts if number in (None, each.number)]
+    if number is not None and not attempts:
+        raise _no_attempt(replica, number)
+    for attempt in reversed(attempts):
+        status = attempt.status
+        if status.HasField("start_time") or status.outcome == task_pb2.TASK_OUTCOME_INIT_FAILED:
+            return status
+    raise GangerError(Reason.WRONG_STATE, f"{replica.name} has not started, so it has no files")
 
 
 def _dropped(replica: job_pb2.Replica, number: int | None) -> bool:

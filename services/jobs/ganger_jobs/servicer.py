@@ -6,6 +6,7 @@ from contextlib import aclosing
 from ganger.errors import GangerError, Reason
 from ganger.frames import split
 from ganger.v1 import demand_pb2, job_pb2, jobs_pb2, jobs_pb2_grpc, task_pb2
+from ganger.v1.results_pb2 import FileChunk
 from ganger_common.access.interceptor import Context, allow, caller
 from ganger_common.core.interface import Link
 from ganger_common.identity import PEOPLE, Role
@@ -176,15 +177,30 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
             raise GangerError(Reason.INVALID_ARGUMENT, "the first message must have the command")
         if caller().role is Role.TASK:
             entry = await self._own_job(first.command.job)
-        elif self._settings.queue_admins_may_exec:
-            entry = await self._controlled(first.command.job, "run commands in")
         else:
-            entry = await self._find(first.command.job)
-            Permissions(caller()).require_account(entry.job)
+            entry = await self._enterable(first.command.job, "run commands in")
         outputs = self._stalls.output(caller(), self._relay.execute(entry, first.command, requests))
         async with aclosing(outputs):
             async for output in outputs:
                 yield output
+
+    @allow(*PEOPLE)
+    async def ReadFiles(
+        self, request: jobs_pb2.ReadFilesRequest, context: Context
+    ) -> AsyncGenerator[FileChunk, None]:
+        entry = await self._enterable(request.job, "copy files from")
+        chunks = self._stalls.output(caller(), self._relay.read_files(entry, request))
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                yield chunk
+
+    async def _enterable(self, ref: jobs_pb2.JobRef, action: str) -> ListedJob:
+        """For what is done under the owner's Unix account."""
+        if self._settings.queue_admins_may_exec:
+            return await self._controlled(ref, action)
+        entry = await self._find(ref)
+        Permissions(caller()).require_account(entry.job, action)
+        return entry
 
     async def _find(self, ref: jobs_pb2.JobRef, *, stopping: bool = False) -> ListedJob:
         found = await self._archive.look_up([ref])

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from ganger.errors import GangerError, Reason
 from ganger.v1.agent_pb2 import Call, CallAnswer, CallError
+from ganger.v1.results_pb2 import FileChunk, FileQuery, LogExcerptQuery, LogExcerpts
 from ganger.v1.task_pb2 import ExecInput, ExecOutput, LogChunk
 from ganger_common.identity import Identity
 from ganger_common.rpc.stalls import Stalls
@@ -40,6 +41,12 @@ class AgentCalls:
 
     def read_log(self, reader: Identity, node: str, call: Call) -> AsyncGenerator[LogChunk, None]:
         return self._stalls.log(reader, self._call(node, call, lambda answer: answer.log))
+
+    def read_files(self, node: str, query: FileQuery) -> AsyncGenerator[FileChunk, None]:
+        return self._call(node, Call(files=query), lambda answer: answer.file)
+
+    def read_excerpts(self, node: str, query: LogExcerptQuery) -> AsyncGenerator[LogExcerpts, None]:
+        return self._call(node, Call(excerpts=query), lambda answer: answer.excerpts)
 
     def execute(
         self, reader: Identity, place: tuple[str, str], call: Call, inputs: AsyncIterator[ExecInput]

@@ -8,6 +8,7 @@ from ganger.errors import GangerError, Reason
 from ganger.v1 import agent_pb2_grpc, nodes_pb2, nodes_pb2_grpc
 from ganger.v1.agent_pb2 import AgentOrders, AgentUpdate, Call, CallAnswer
 from ganger.v1.nodes_pb2 import ChangeNodesResponse
+from ganger.v1.results_pb2 import FileChunk, LogExcerpts
 from ganger.v1.task_pb2 import ExecInput, ExecOutput, LogChunk
 from ganger_common.access.interceptor import Context, allow, caller
 from ganger_common.core.idempotency import Write
@@ -124,6 +125,22 @@ class NodesServicer(nodes_pb2_grpc.NodesServiceServicer):
         async with aclosing(self._agent_calls.execute(asker, place, call, inputs)) as outputs:
             async for output in outputs:
                 yield output
+
+    @allow(Role.SERVICE)
+    async def ReadTaskFiles(
+        self, request: nodes_pb2.ReadTaskFilesRequest, context: Context
+    ) -> AsyncGenerator[FileChunk, None]:
+        async with aclosing(self._agent_calls.read_files(request.node, request.query)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    @allow(Role.SERVICE)
+    async def ReadLogExcerpts(
+        self, request: nodes_pb2.ReadLogExcerptsRequest, context: Context
+    ) -> AsyncGenerator[LogExcerpts, None]:
+        async with aclosing(self._agent_calls.read_excerpts(request.node, request.query)) as parts:
+            async for part in parts:
+                yield part
 
     async def _change(
         self, change: Callable[[Admin, W, float], ChangeNodesResponse], request: W

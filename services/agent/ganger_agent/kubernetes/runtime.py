@@ -126,6 +126,9 @@ class KubernetesRuntime:
             else:
                 return
 
+    def file_view(self, task_id: str) -> None:
+        """A pod's files are not on the agent's host."""
+
     async def exec(
         self, command: ExecCommand, user: str | None, inputs: AsyncIterator[ExecInput]
     ) -> AsyncGenerator[ExecOutput, None]:

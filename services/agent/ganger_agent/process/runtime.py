@@ -28,6 +28,7 @@ from ganger_agent.process.execs import Exec
 from ganger_agent.process.keeper_kills import KeeperKills
 from ganger_agent.process.keepers import Keepers
 from ganger_agent.process.logs.directories import TASK_ID, Logs
+from ganger_agent.process.logs.view import view_of
 from ganger_agent.process.mounts import can_mount
 from ganger_agent.process.orphans import clear_remains
 from ganger_agent.process.plan import PortTakenError, deadline_file, prepare
@@ -164,6 +165,9 @@ class ProcessRuntime:
             else:
                 return
 
+    def file_view(self, task_id: str) -> Message:
+        return self._logs.view(task_id)
+
     async def exec(
         self, command: ExecCommand, user: str | None, inputs: AsyncIterator[ExecInput]
     ) -> AsyncGenerator[ExecOutput, None]:
@@ -229,7 +233,9 @@ class ProcessRuntime:
             self._memory.admit(task, plan)
             self._host.confinement.apply(plan, task.assignment)
             task.keeper, task.launched = self._keepers.take(), True
-            self._logs.record(task.id, self._heading(task) | {"keeper": task.keeper.name})
+            view = view_of(task.assignment.task, plan)
+            facts = {"keeper": task.keeper.name, "view": view}
+            self._logs.record(task.id, self._heading(task) | facts)
         except StartError as error:
             taken = isinstance(error, PortTakenError)
             self._fail(task, error.outcome, str(error), port_taken=taken)

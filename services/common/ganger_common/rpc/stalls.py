@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from ganger.duplex import input_pieces
 from ganger.errors import GangerError, Reason
-from ganger.v1.task_pb2 import ExecInput, ExecOutput, LogChunk
+from ganger.v1.task_pb2 import ExecInput, LogChunk
 from ganger_common.identity import Identity, Role
 from ganger_common.rpc.streams import in_background
 
@@ -40,9 +40,7 @@ class Stalls:
             return chunks
         return self._passed_on((reader.account, "log"), chunks, LOG_SECONDS, _log_pieces)
 
-    def output(
-        self, reader: Identity, outputs: AsyncGenerator[ExecOutput, None]
-    ) -> AsyncGenerator[ExecOutput, None]:
+    def output(self, reader: Identity, outputs: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
         if reader.role is Role.SERVICE:
             return outputs
         key = (reader.account, "output")

@@ -27,11 +27,11 @@ class Permissions:
                 f"{job.user}, and the admins of its queue or the cluster",
             )
 
-    def require_account(self, job: job_pb2.Job) -> None:
+    def require_account(self, job: job_pb2.Job, action: str) -> None:
         """For what acts under the owner's Unix account, which no queue's admin may do."""
         if self.caller.role is not Role.ADMIN and self.caller.user != job.user:
             raise GangerError(
                 Reason.FORBIDDEN,
-                f"{self.caller.user} may not run commands in job {job.name}: they would run as its "
+                f"{self.caller.user} may not {action} job {job.name}: that is done as its "
                 f"owner, {job.user}, so that is for the owner and the cluster's admins",
             )

@@ -18,6 +18,7 @@ from ganger_agent.keeper.segments import AFTER_LOSS, Segment, list_segments
 from ganger_agent.keeper.wire import JOURNAL, Message, encode
 from ganger_agent.process.logs.journal import read_journal
 from ganger_agent.process.logs.retention import OVERHEAD_BYTES, Retention
+from ganger_agent.process.logs.view import recorded_view
 
 TASK_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 CHUNK_BYTES = 128 * 2**10
@@ -81,6 +82,18 @@ class Logs:
             raise self._missing(task_id)
         if user is not None and user != journal["user"]:
             raise GangerError(Reason.FORBIDDEN, f"task {task_id} belongs to another user")
+
+    def view(self, task_id: str) -> Message:
+        """The task's view of the host's files, with its "user". Raises GangerError."""
+        journal = self.journal(task_id)
+        if "view" not in journal:
+            message = (
+                "its node does not know where the job's files are: it has dropped the job's log to "
+                "make room, or an older agent ran the job. Start a job that sleeps in the same "
+                "folder, and copy from that"
+            )
+            raise GangerError(Reason.NOT_FOUND, message)
+        return recorded_view(journal)
 
     def read(self, task_id: str, offset: int) -> LogChunk | None:
         """The next piece at or after an offset; None at the end. Raises GangerError if removed."""

@@ -1,0 +1,150 @@
+"""Calls that fetch what a job has made."""
+
+import asyncio
+import os
+import posixpath
+from contextlib import aclosing
+from pathlib import Path
+
+from ganger.connection import Connection
+from ganger.errors import GangerError, Reason, invalid
+from ganger.jobs.references import JobName, job_ref, replica_name
+from ganger.jobs.unpacking import Copied, Unpacking
+from ganger.v1 import jobs_pb2
+from ganger.v1.job_pb2 import Replica
+from ganger.values import arguments
+from ganger.values.arguments import PathName
+
+_MOST_REMARKS = 20
+
+
+class _CutShortError(Exception):
+    pass
+
+
+class _Transfer:
+    """Hands an archive's pieces to the thread that unpacks them."""
+
+    def __init__(self, target: Path) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._pieces: asyncio.Queue[bytes] = asyncio.Queue(4)
+        self._abandoned = False
+        self._unpacked = self._loop.run_in_executor(None, Unpacking(target, self._receive).run)
+        self._unpacked.add_done_callback(lambda _: self._empty())
+
+    def _receive(self) -> bytes:
+        data = asyncio.run_coroutine_threadsafe(self._next(), self._loop).result()
+        if self._abandoned:
+            raise _CutShortError
+        return data
+
+    async def _next(self) -> bytes:
+        if not (data := await self._pieces.get()):
+            self._pieces.put_nowait(data)  # The end may be read more than once.
+        return data
+
+    def _empty(self) -> None:
+        while not self._pieces.empty():
+            self._pieces.get_nowait()
+
+    async def put(self, data: bytes) -> None:
+        if self._unpacked.done():
+            self._unpacked.result()
+        await self._pieces.put(data)
+
+    async def finish(self) -> Copied:
+        await self.put(b"")
+        return await asyncio.shield(self._unpacked)
+
+    async def abandon(self) -> None:
+        """Returns once the hidden folder has gone."""
+        self._abandoned = True
+        self._empty()
+        self._pieces.put_nowait(b"")
+        await asyncio.gather(self._unpacked, return_exceptions=True)
+
+
+def _target(path: str, destination: PathName) -> Path:
+    """Where the copy goes, as with `cp -r`."""
+    place = Path(os.path.realpath(arguments.path("destination", destination)))
+    name = posixpath.basename(path.rstrip("/"))
+    if not os.fspath(destination):
+        raise invalid("the destination is empty: give . for the current folder")
+    if not place.parent.is_dir():
+        raise invalid(f"cannot write {place}: there is no folder {place.parent}")
+    if name in ("", ".", "..", "~"):
+        return place
+    return place / name if place.is_dir() or os.fsdecode(destination).endswith("/") else place
+
+
+class ResultCalls:
+    """Part of `AsyncClient`."""
+
+    connection: Connection
+
+    async def copy(
+        self,
+        job: JobName,
+        path: PathName,
+        destination: PathName = ".",
+        *,
+        replica: Replica | str = "",
+        attempt: int | None = None,
+    ) -> Copied:
+        """Fetch a file or a folder from a running or finished job, as `cp -r` would.
+
+        A relative `path` starts in the job's working directory. If the job's account may not read
+        part of a folder, the rest is copied and then this raises.
+        """
+        arguments.path("path", path)
+        request = jobs_pb2.ReadFilesRequest(
+            job=job_ref(job),
+            replica=replica_name(replica),
+            attempt=arguments.optional(arguments.whole, "attempt", attempt),
+            path=arguments.text("path", os.fsdecode(path)),
+        )
+        copied, omissions = await self._fetch(request, _target(request.path, destination))
+        if omissions:
+            lines = "\n  ".join(omissions)
+            message = f"{copied.path} lacks what the job's account cannot read:\n  {lines}"
+            raise GangerError(Reason.FORBIDDEN, message)
+        return copied
+
+    async def _fetch(
+        self, request: jobs_pb2.ReadFilesRequest, target: Path
+    ) -> tuple[Copied, list[str]]:
+        transfer, afresh = None, True
+        warnings: list[str] = []
+        omissions: list[str] = []
+
+        def ask() -> jobs_pb2.ReadFilesRequest:
+            """A stream that broke begins again, since the files may have changed meanwhile."""
+            nonlocal afresh
+            afresh = True
+            return request
+
+        chunks = self.connection.stream(self.connection.jobs.ReadFiles, ask, persist=False)
+        try:
+            async with aclosing(chunks):
+                async for chunk in chunks:
+                    if afresh or transfer is None:
+                        if transfer is not None:
+                            await transfer.abandon()
+                        target.parent.mkdir(exist_ok=True)
+                        transfer, afresh, warnings, omissions = _Transfer(target), False, [], []
+                    if chunk.data:
+                        await transfer.put(chunk.data)
+                    for remarks, text in ((warnings, chunk.warning), (omissions, chunk.omission)):
+                        if text and len(remarks) <= _MOST_REMARKS:
+                            remarks.append(text)
+            if transfer is None:
+                raise GangerError(Reason.INTERNAL, "the host sent nothing")
+            copied = await transfer.finish()
+        except OSError as error:
+            message = f"cannot write {target}: {error.strerror}"
+            raise GangerError(Reason.STORAGE_FAILED, message) from None
+        finally:
+            if transfer is not None:
+                await transfer.abandon()
+        copied.warnings[:0] = warnings
+        return copied, omissions

@@ -1,0 +1,1 @@
+"""What tasks leave behind, read for the head: their files, and excerpts of their logs."""
