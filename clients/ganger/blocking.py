@@ -130,6 +130,7 @@ class Client:
     logs = _iterate(AsyncClient.logs)
     exec = _iterate(AsyncClient.exec)
     copy = _call(AsyncClient.copy)
+    keep_logs = _call(AsyncClient.keep_logs)
 
     list_queues = _call(AsyncClient.list_queues)
     get_queue_config = _call(AsyncClient.get_queue_config)

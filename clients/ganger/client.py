@@ -10,7 +10,7 @@ from typing import Self
 
 from ganger.calls.cluster import ClusterCalls, queue_name
 from ganger.calls.nodes import NodeCalls
-from ganger.calls.results import ResultCalls
+from ganger.calls.results import ResultCalls, host_path
 from ganger.config import ClientConfig
 from ganger.connection import Connection, request_id
 from ganger.duplex import exchange, input_pieces
@@ -96,6 +96,7 @@ class AsyncClient(ClusterCalls, NodeCalls, ResultCalls):
         after_failure: JobNames | None = None,
         time_limit: Duration | None = None,
         grace: Duration | None = None,
+        output: PathName | None = None,
         replace: bool = False,
         dry_run: bool = False,
     ) -> jobs_pb2.SubmitJobsResponse:
@@ -120,6 +121,7 @@ class AsyncClient(ClusterCalls, NodeCalls, ResultCalls):
             scheduling=SchedulingOptions(grace_seconds=grace),
             replace=arguments.flag("replace", replace),
             validate_only=arguments.flag("dry_run", dry_run),
+            output=host_path("output", output),
             offer_scripts=True,
         )
         method = self.connection.jobs.SubmitJobs

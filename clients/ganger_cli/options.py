@@ -69,6 +69,13 @@ Grace = Annotated[
     str | None,
     typer.Option(metavar="DURATION", help="The time it needs to save when stopped, such as 2m."),
 ]
+Output = Annotated[
+    str | None,
+    typer.Option(
+        metavar="PATH",
+        help="Also append the log to this file on the hosts. %x is the job, %r the replica.",
+    ),
+]
 Chdir = Annotated[
     str | None,
     typer.Option(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ganger.connection import Connection
 from ganger.errors import GangerError, Reason, invalid
-from ganger.jobs.references import JobName, job_ref, replica_name
+from ganger.jobs.references import JobName, JobNames, each_job, job_ref, replica_name
 from ganger.jobs.unpacking import Copied, Unpacking
 from ganger.v1 import jobs_pb2
 from ganger.v1.job_pb2 import Replica
@@ -64,6 +64,14 @@ class _Transfer:
         await asyncio.gather(self._unpacked, return_exceptions=True)
 
 
+def host_path(name: str, value: PathName | None) -> str:
+    """A path on a job's host, where this machine's home and folders mean nothing."""
+    if value is None:
+        return ""
+    arguments.path(name, value)
+    return arguments.text(name, os.fsdecode(value))
+
+
 def _target(path: str, destination: PathName) -> Path:
     """Where the copy goes, as with `cp -r`."""
     place = Path(os.path.realpath(arguments.path("destination", destination)))
@@ -96,12 +104,11 @@ class ResultCalls:
         A relative `path` starts in the job's working directory. If the job's account may not read
         part of a folder, the rest is copied and then this raises.
         """
-        arguments.path("path", path)
         request = jobs_pb2.ReadFilesRequest(
             job=job_ref(job),
             replica=replica_name(replica),
             attempt=arguments.optional(arguments.whole, "attempt", attempt),
-            path=arguments.text("path", os.fsdecode(path)),
+            path=host_path("path", path),
         )
         copied, omissions = await self._fetch(request, _target(request.path, destination))
         if omissions:
@@ -109,6 +116,11 @@ class ResultCalls:
             message = f"{copied.path} lacks what the job's account cannot read:\n  {lines}"
             raise GangerError(Reason.FORBIDDEN, message)
         return copied
+
+    async def keep_logs(self, jobs: JobNames) -> bool:
+        """Have the head copy these finished jobs' logs now. Returns whether it has them all."""
+        request = jobs_pb2.KeepLogsRequest(jobs=map(job_ref, each_job(jobs)))
+        return not (await self.connection.call(self.connection.jobs.KeepLogs, request)).missing
 
     async def _fetch(
         self, request: jobs_pb2.ReadFilesRequest, target: Path

@@ -116,6 +116,7 @@ class SubmitJobsRequest(_message.Message):
     OFFER_SCRIPTS_FIELD_NUMBER: _builtins.int
     SCRIPTS_FIELD_NUMBER: _builtins.int
     SCHEDULING_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     queue: _builtins.str
     priority: _builtins.int
@@ -132,6 +133,10 @@ class SubmitJobsRequest(_message.Message):
     """Check everything, and store nothing."""
     offer_scripts: _builtins.bool
     """If the commands name scripts, accept nothing and answer with `wanted_scripts`."""
+    output: _builtins.str
+    """A file on each replica's host to which its log is also appended. It may have patterns, such as
+    "%x" for the job's name.
+    """
     @_builtins.property
     def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___ManifestFile]: ...
     @_builtins.property
@@ -165,10 +170,11 @@ class SubmitJobsRequest(_message.Message):
         offer_scripts: _builtins.bool = ...,
         scripts: _abc.Iterable[_task_pb2.Script] | None = ...,
         scheduling: _demand_pb2.SchedulingOptions | None = ...,
+        output: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "priority", b"priority", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "dependencies", b"dependencies", "env", b"env", "files", b"files", "offer_scripts", b"offer_scripts", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scheduling", b"scheduling", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "dependencies", b"dependencies", "env", b"env", "files", b"files", "offer_scripts", b"offer_scripts", "output", b"output", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scheduling", b"scheduling", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
@@ -462,6 +468,50 @@ class ReadLogRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__attempt) -> _WhichOneofReturnType__attempt | None: ...
 
 Global___ReadLogRequest: _TypeAlias = ReadLogRequest  # noqa: Y015
+
+@_typing.final
+class KeepLogsRequest(_message.Message):
+    """The jobs whose logs are wanted. Those that have not finished are passed over."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOBS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobRef]: ...
+    def __init__(
+        self,
+        *,
+        jobs: _abc.Iterable[Global___JobRef] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeepLogsRequest: _TypeAlias = KeepLogsRequest  # noqa: Y015
+
+@_typing.final
+class KeepLogsResponse(_message.Message):
+    """What came of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MISSING_FIELD_NUMBER: _builtins.int
+    missing: _builtins.int
+    """How many attempts that have ended have no log on the head."""
+    def __init__(
+        self,
+        *,
+        missing: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["missing", b"missing"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___KeepLogsResponse: _TypeAlias = KeepLogsResponse  # noqa: Y015
 
 @_typing.final
 class ReadFilesRequest(_message.Message):

@@ -108,6 +108,11 @@ class JobsServiceStub:
                 request_serializer=ganger_dot_v1_dot_jobs__pb2.ReadFilesRequest.SerializeToString,
                 response_deserializer=ganger_dot_v1_dot_results__pb2.FileChunk.FromString,
                 _registered_method=True)
+        self.KeepLogs = channel.unary_unary(
+                '/ganger.v1.JobsService/KeepLogs',
+                request_serializer=ganger_dot_v1_dot_jobs__pb2.KeepLogsRequest.SerializeToString,
+                response_deserializer=ganger_dot_v1_dot_jobs__pb2.KeepLogsResponse.FromString,
+                _registered_method=True)
 
 
 class JobsServiceServicer:
@@ -211,6 +216,14 @@ class JobsServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def KeepLogs(self, request, context):
+        """Has the head copy the logs of finished jobs now, and not within a second or so. It answers once
+        it has them, or after 5 seconds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_JobsServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -278,6 +291,11 @@ def add_JobsServiceServicer_to_server(servicer, server):
                     servicer.ReadFiles,
                     request_deserializer=ganger_dot_v1_dot_jobs__pb2.ReadFilesRequest.FromString,
                     response_serializer=ganger_dot_v1_dot_results__pb2.FileChunk.SerializeToString,
+            ),
+            'KeepLogs': grpc.unary_unary_rpc_method_handler(
+                    servicer.KeepLogs,
+                    request_deserializer=ganger_dot_v1_dot_jobs__pb2.KeepLogsRequest.FromString,
+                    response_serializer=ganger_dot_v1_dot_jobs__pb2.KeepLogsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -636,6 +654,33 @@ class JobsService:
             '/ganger.v1.JobsService/ReadFiles',
             ganger_dot_v1_dot_jobs__pb2.ReadFilesRequest.SerializeToString,
             ganger_dot_v1_dot_results__pb2.FileChunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def KeepLogs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ganger.v1.JobsService/KeepLogs',
+            ganger_dot_v1_dot_jobs__pb2.KeepLogsRequest.SerializeToString,
+            ganger_dot_v1_dot_jobs__pb2.KeepLogsResponse.FromString,
             options,
             channel_credentials,
             insecure,

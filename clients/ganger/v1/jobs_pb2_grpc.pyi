@@ -72,6 +72,10 @@ class JobsServiceStub:
     """Reads a file or a folder of a running or finished replica, with the job's own Unix rights. It
     is for those who may call `ExecReplica`.
     """
+    KeepLogs: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.KeepLogsRequest, _jobs_pb2.KeepLogsResponse]
+    """Has the head copy the logs of finished jobs now, and not within a second or so. It answers once
+    it has them, or after 5 seconds.
+    """
 
 @_typing.type_check_only
 class JobsServiceAsyncStub(JobsServiceStub):
@@ -112,6 +116,10 @@ class JobsServiceAsyncStub(JobsServiceStub):
     ReadFiles: _aio.UnaryStreamMultiCallable[_jobs_pb2.ReadFilesRequest, _results_pb2.FileChunk]  # type: ignore[assignment]
     """Reads a file or a folder of a running or finished replica, with the job's own Unix rights. It
     is for those who may call `ExecReplica`.
+    """
+    KeepLogs: _aio.UnaryUnaryMultiCallable[_jobs_pb2.KeepLogsRequest, _jobs_pb2.KeepLogsResponse]  # type: ignore[assignment]
+    """Has the head copy the logs of finished jobs now, and not within a second or so. It answers once
+    it has them, or after 5 seconds.
     """
 
 class JobsServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -228,6 +236,16 @@ class JobsServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_results_pb2.FileChunk], _abc.AsyncIterator[_results_pb2.FileChunk]]:
         """Reads a file or a folder of a running or finished replica, with the job's own Unix rights. It
         is for those who may call `ExecReplica`.
+        """
+
+    @_abc_1.abstractmethod
+    def KeepLogs(
+        self,
+        request: _jobs_pb2.KeepLogsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_jobs_pb2.KeepLogsResponse, _abc.Awaitable[_jobs_pb2.KeepLogsResponse]]:
+        """Has the head copy the logs of finished jobs now, and not within a second or so. It answers once
+        it has them, or after 5 seconds.
         """
 
 def add_JobsServiceServicer_to_server(servicer: JobsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

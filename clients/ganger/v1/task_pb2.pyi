@@ -155,6 +155,7 @@ class Task(_message.Message):
     POD_FIELD_NUMBER: _builtins.int
     MEMORY_DIRECTORIES_FIELD_NUMBER: _builtins.int
     HOST_NAMES_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Chosen by the owner and never reused: up to 128 letters, digits, dots, hyphens and
     underscores, starting with a letter or digit. Those that start with "job-" are the jobs
@@ -173,6 +174,10 @@ class Task(_message.Message):
     use_images: _builtins.bool
     """Run each container that has an image in that image, which needs a podman node. Otherwise all
     are plain processes.
+    """
+    output: _builtins.str
+    """A file on the host to which the log is also appended, with the main container's rights. A
+    relative path starts in its working directory. A pod has GANGER_OUTPUT_FILE set instead.
     """
     @_builtins.property
     def init_containers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Container]:
@@ -233,10 +238,11 @@ class Task(_message.Message):
         pod: Global___KubernetesPod | None = ...,
         memory_directories: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         host_names: Global___HostNames | None = ...,
+        output: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["host_names", b"host_names", "pod", b"pod", "stop", b"stop"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "containers", b"containers", "files", b"files", "grace_seconds", b"grace_seconds", "grant_id", b"grant_id", "host_names", b"host_names", "id", b"id", "init_containers", b"init_containers", "keep_grant", b"keep_grant", "memory_directories", b"memory_directories", "name", b"name", "pod", b"pod", "stop", b"stop", "use_images", b"use_images", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "containers", b"containers", "files", b"files", "grace_seconds", b"grace_seconds", "grant_id", b"grant_id", "host_names", b"host_names", "id", b"id", "init_containers", b"init_containers", "keep_grant", b"keep_grant", "memory_directories", b"memory_directories", "name", b"name", "output", b"output", "pod", b"pod", "stop", b"stop", "use_images", b"use_images", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -83,6 +83,7 @@ class SubmitFlags:
     time_limit: options.TimeLimit = None
     grace: options.Grace = None
     chdir: options.Chdir = None
+    output: options.Output = None
     replace: options.Replace = False
 
     def keywords(self) -> dict[str, Any]:

@@ -77,6 +77,10 @@ class JobsSettings(ServiceSettings):
     """A command in a job runs under its owner's Unix account, and reaches all their files."""
     finished_jobs_kept: int = 100_000
     """A finished job is deleted once this many others have finished after it."""
+    kept_log_kib: int = 1024
+    """Of each log of a finished job, on the head: a quarter for its start, the rest for its end."""
+    kept_logs_mib: int = 2048
+    """Of all those copies. The oldest make room."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,11 @@ class Settings:
     limits: Limits = Limits()
 
     def __post_init__(self) -> None:
+        # A copy travels as one message.
+        if not 0 <= self.jobs.kept_log_kib <= 3072:
+            raise ValueError("jobs.kept_log_kib must be from 0 to 3072")
+        if self.jobs.kept_logs_mib < 0:
+            raise ValueError("jobs.kept_logs_mib must be at least 0")
         for name in SERVICES:
             service: ServiceSettings = getattr(self, name)
             given = {key: getattr(service, key) or service.address for key in _ADDRESS_KEYS}

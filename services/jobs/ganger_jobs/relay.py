@@ -1,8 +1,9 @@
 """Logs and commands, passed on between people and the nodes service."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
 from contextlib import aclosing
+from functools import partial
 from weakref import WeakValueDictionary
 
 import grpc
@@ -12,16 +13,18 @@ from ganger.errors import GangerError, Reason
 from ganger.jobs.status import replica_rank
 from ganger.transport import translated
 from ganger.v1 import job_pb2, jobs_pb2, nodes_pb2, nodes_pb2_grpc, task_pb2
-from ganger.v1.results_pb2 import FileChunk, FileQuery
+from ganger.v1.results_pb2 import FileChunk, FileQuery, LogExcerpt
 from ganger_common.rpc.stalls import checked_input
 from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive
+from ganger_jobs.kept_logs.copier import LogCopier
 from ganger_jobs.reconciler.core import JobsCore
 from ganger_jobs.reconciler.model.replica import MAX_ATTEMPTS_KEPT
 from ganger_jobs.reconciler.storage.records import ListedJob
 from ganger_jobs.scheduler_calls import Metadata
 
 _MAX_PATH_BYTES = 4096
+_NODE_LACKS_IT = (Reason.UNREACHABLE, Reason.WRONG_STATE, Reason.NOT_FOUND)
 
 
 class News:
@@ -43,8 +46,14 @@ class ReplicaRelay:
     """Finds a replica's task for a permitted caller, and relays its log or a command."""
 
     def __init__(
-        self, shell: Shell[JobsCore], news: News, channel: grpc.aio.Channel, metadata: Metadata
+        self,
+        shell: Shell[JobsCore],
+        news: News,
+        channel: grpc.aio.Channel,
+        metadata: Metadata,
+        kept_logs: LogCopier,
     ) -> None:
+        self.kept_logs = kept_logs
         self._shell = shell
         self._archive = Archive(shell)
         self._news = news
@@ -60,8 +69,36 @@ class ReplicaRelay:
         query = task_pb2.LogQuery(
             task_id=status.task_id, offset=request.offset, follow=request.follow
         )
+        kept = await self.kept_logs.read(status.task_id)
+        if kept is None or kept.shortened:
+            try:
+                async with aclosing(self._from_node(status.node, query)) as chunks:
+                    async for chunk in chunks:
+                        query.offset = chunk.offset + len(chunk.data)
+                        yield chunk
+                return
+            except GangerError as error:
+                if kept is None or error.reason not in _NODE_LACKS_IT:
+                    raise
+        for chunk in _from_offset(kept, query.offset):
+            yield chunk
+
+    async def keep_logs(self, entries: Iterable[ListedJob]) -> int:
+        """Returns how many logs the head lacks even so."""
+        replicas: list[job_pb2.Replica] = []
+        any_array = False
+        for entry in entries:
+            job = await self._shell.read(partial(_live, entry))
+            own = job.replicas if job else await self._archive.replicas(entry)
+            replicas += own
+            any_array |= not own
+        return await self.kept_logs.keep(replicas, all_finished=any_array)
+
+    async def _from_node(
+        self, node: str, query: task_pb2.LogQuery
+    ) -> AsyncGenerator[task_pb2.LogChunk, None]:
         call = self.stub.ReadTaskLog(
-            nodes_pb2.ReadTaskLogRequest(node=status.node, query=query), metadata=self._metadata
+            nodes_pb2.ReadTaskLogRequest(node=node, query=query), metadata=self._metadata
         )
         try:
             with translated():
@@ -152,6 +189,19 @@ class ReplicaRelay:
                 yield output
                 if output.HasField("exit_code"):
                     return
+
+
+def _live(entry: ListedJob, core: JobsCore, now: float) -> job_pb2.Job | None:
+    return core.queries.with_replicas(entry)
+
+
+def _from_offset(kept: LogExcerpt, offset: int) -> Iterator[task_pb2.LogChunk]:
+    for chunk in kept.chunks:
+        if chunk.offset + len(chunk.data) > offset:
+            if chunk.offset <= offset:
+                chunk.data = chunk.data[offset - chunk.offset :]
+                chunk.offset, chunk.gap_cause = offset, ""
+            yield chunk
 
 
 def _started_task(replica: job_pb2.Replica, number: int | None) -> task_pb2.TaskStatus:

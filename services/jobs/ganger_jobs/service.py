@@ -1,5 +1,6 @@
 """The jobs service, put together."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -16,6 +17,7 @@ from ganger_common.rpc.server import serving
 from ganger_common.rpc.streams import background_tasks, keep_dialling, kept_up
 from ganger_jobs.fleet_watch import FleetWatch
 from ganger_jobs.intake import Intake
+from ganger_jobs.kept_logs.copier import LogCopier
 from ganger_jobs.reconciler.core import Changed, JobsCore
 from ganger_jobs.reconciler.lifecycle.reconcile import Rules
 from ganger_jobs.reconciler.storage.registry import JobArchived
@@ -41,6 +43,7 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
         cluster.settings.limits.unfinished_jobs_mib,
     )
     news, sweeper, metadata = News(), Sweeper(settings.finished_jobs_kept), bearer(config)
+    finished = asyncio.Event()
 
     def build(stored: Stored, now: float) -> JobsCore:
         return JobsCore(stored, rules)
@@ -50,6 +53,7 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
             news.publish(effect.uids)
         else:
             sweeper.notice(effect)
+            finished.set()
 
     async with (
         service_store(cluster, SCHEMA) as store,
@@ -58,7 +62,8 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
         open_channel(config, config.nodes) as nodes_channel,
     ):
         scheduler = SchedulerCalls(scheduler_channel, metadata)
-        relay = ReplicaRelay(shell, news, nodes_channel, metadata)
+        copier = LogCopier(shell, nodes_channel, metadata, cluster.directory, settings, finished)
+        relay = ReplicaRelay(shell, news, nodes_channel, metadata, copier)
         fleet = FleetWatch(relay.stub, metadata)
         site = SiteFile(cluster.directory)
         intake = Intake(shell, scheduler, fleet, site, cluster.settings.limits.grace_seconds)
@@ -74,6 +79,7 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
                 kept_up(keep_dialling, shell, NODES, sync_tasks),
                 kept_up(sweeper.run, shell),
                 kept_up(fleet.follow),
+                kept_up(copier.run),
                 kept_up(site.keep_private),
             ),
         ):

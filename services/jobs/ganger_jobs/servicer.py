@@ -20,7 +20,7 @@ from ganger_jobs.intake import Intake
 from ganger_jobs.reconciler.core import WATCH, JobsCore
 from ganger_jobs.reconciler.explanations import completed
 from ganger_jobs.reconciler.lifecycle.reconcile import require_unfinished
-from ganger_jobs.reconciler.model.states import OVER
+from ganger_jobs.reconciler.model.states import FINISHED, OVER
 from ganger_jobs.reconciler.permissions import Permissions
 from ganger_jobs.reconciler.storage.records import ListedJob
 from ganger_jobs.relay import ReplicaRelay
@@ -106,9 +106,11 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
 
     @allow(*PEOPLE)
     async def DeleteJob(self, request: jobs_pb2.ChangeJobRequest, context: Context) -> job_pb2.Job:
-        return await self._change(
+        job = await self._change(
             request, "delete", lambda core, entry, _: core.delete(entry, force=request.force)
         )
+        self._relay.kept_logs.notice_deleted()
+        return job
 
     @allow(*PEOPLE)
     async def CancelJob(self, request: jobs_pb2.ChangeJobRequest, context: Context) -> job_pb2.Job:
@@ -193,6 +195,17 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         async with aclosing(chunks):
             async for chunk in chunks:
                 yield chunk
+
+    @allow(*PEOPLE)
+    async def KeepLogs(
+        self, request: jobs_pb2.KeepLogsRequest, context: Context
+    ) -> jobs_pb2.KeepLogsResponse:
+        found = await self._archive.look_up(request.jobs)
+        entries = await self._shell.read_uncommitted(
+            lambda core, _: [core.queries.find(ref, found, deleted=True) for ref in request.jobs]
+        )
+        distinct = {entry.job.uid: entry for entry in entries if entry.job.state in FINISHED}
+        return jobs_pb2.KeepLogsResponse(missing=await self._relay.keep_logs(distinct.values()))
 
     async def _enterable(self, ref: jobs_pb2.JobRef, action: str) -> ListedJob:
         """For what is done under the owner's Unix account."""

@@ -1,11 +1,15 @@
 """`ganger wait`."""
 
+import contextlib
 from typing import Annotated
 
 import typer
 
+from ganger.errors import GangerError
 from ganger_cli import options
 from ganger_cli.output import JsonFlag, print_json
+
+_KEEP_SECONDS = 6
 
 
 def wait(
@@ -35,6 +39,9 @@ async def _wait(names: list[str], timeout: float | None, as_json: bool) -> int:
             jobs = await client.wait_all(names, timeout)
         finally:
             waiting.cancel()
+        # The jobs have ended, whatever comes of this.
+        with contextlib.suppress(GangerError, TimeoutError):
+            await asyncio.wait_for(client.keep_logs(jobs), _KEEP_SECONDS)
     if as_json:
         print_json([as_manifest(job) for job in jobs])
     return report_ends(jobs)

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 
+from ganger_agent.keeper.output_file import OutputFile
 from ganger_agent.keeper.segments import SegmentWriter
 from ganger_agent.keeper.wire import JOURNAL, Message, encode
 
@@ -46,12 +47,30 @@ class Log(SegmentWriter):
 
     def __init__(self, directory: str, limit: int, account: Message | None) -> None:
         super().__init__(directory, limit)
+        self.output_file: OutputFile | None = None
         self.source, self.sink = os.pipe()
         os.set_blocking(self.source, False)
         if account is not None:
             # So that the task can open /dev/stdout.
             with contextlib.suppress(OSError):
                 os.fchown(self.sink, account["uid"], account["gid"])
+
+    def write(self, data: bytes) -> None:
+        super().write(data)
+        if self.output_file is not None:
+            self._note(self.output_file.write(data))
+
+    def end_output_file(self, *, frozen: bool) -> None:
+        """Before its writer is killed along with all else that the task has left."""
+        if self.output_file is not None:
+            if not frozen:
+                self._drain()
+            file, self.output_file = self.output_file, None
+            self._note(file.close(wait=not frozen))
+
+    def _note(self, text: str) -> None:
+        if text:
+            super().write(f"ganger: {text}\n".encode(errors="replace"))
 
     def pump(self) -> bool:
         """Move some output to the files; return whether there was any."""
@@ -69,9 +88,12 @@ class Log(SegmentWriter):
 
     def close(self) -> None:
         os.close(self.sink)
+        self._drain()
+        os.close(self.source)
+        super().close()
+
+    def _drain(self) -> None:
         # Bounded, in case a process that is no part of the task was handed the pipe.
         for _ in range(_LARGEST_PIPE_BYTES // _CHUNK_BYTES):
             if not self.pump():
                 break
-        os.close(self.source)
-        super().close()

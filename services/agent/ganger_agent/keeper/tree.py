@@ -19,6 +19,7 @@ from ganger_agent.keeper.lease import Lease
 from ganger_agent.keeper.limits import Limits, cgroup_prefix, oom_score
 from ganger_agent.keeper.mounts.namespaces import Namespaces
 from ganger_agent.keeper.output import Journal, Log
+from ganger_agent.keeper.output_file import OutputFile
 from ganger_agent.keeper.spawn import StartError, setup_failure, spawn
 from ganger_agent.keeper.system import linux
 from ganger_agent.keeper.system.events import uptime
@@ -121,6 +122,11 @@ class Tree:
                 f"the node cannot set up {error.filename or 'its limits'}", error
             )
             self._end(failed.outcome, str(failed))
+        if output := self._plan.get("output"):
+            try:
+                self._log.output_file = OutputFile(output, self._plan["account"])
+            except StartError as error:
+                self._end(error.outcome, str(error))
         if uptime() >= self.lease.expire_time:
             self._end("LOST", "its node was cut off from the cluster before it could start")
         self._proceed()
@@ -210,6 +216,7 @@ class Tree:
             if member.asked and self._kill_time and self.result.get("signalled"):
                 self.result["killed"] = True
             linux.signal_group(member.pid, signal.SIGKILL)
+        self._log.end_output_file(frozen=self._frozen)
         if not childless:
             linux.kill(linux.family(linux.children(os.getpid())))
             return now + RECHECK_SECONDS

@@ -11,7 +11,11 @@ from pathlib import PurePosixPath
 from ganger_agent.kubernetes.api import Json
 
 NAME = "ganger-init"
-_SCRIPT = re.sub(r"(?m)^ *(#.*\n|\n)?", "", files(__package__).joinpath("init.sh").read_text())
+_SCRIPT, _OUTPUT_SCRIPT = (
+    re.sub(r"(?m)^ *(#.*\n|\n)?", "", files(__package__).joinpath(name).read_text())
+    for name in ("init.sh", "output.sh")
+)
+_OUTPUT = "GANGER_OUTPUT_FILE"
 _SHELLS = {"sh", "ash", "bash", "dash"}
 _NEED_A_SHELL = re.compile(r".*\.(ba)?sh|ksh|zsh|torchrun|accelerate|deepspeed")
 _LAUNCHER_MODULES = {"torch.distributed.run", "torch.distributed.launch"}
@@ -25,7 +29,9 @@ def add_init(container: Json) -> None:
     words = [*given, *(container.get("args") or ())] if key == "command" else given
     names = [*map(_name, words)]
     at = next((n for n, name in enumerate(names[:-1]) if name in _SHELLS), None)
-    if key == "args":
+    if key == "command" and any(e["name"] == _OUTPUT for e in container.get("env") or ()):
+        container["command"] = _init(words[0] if at == 0 else "/bin/sh", _OUTPUT_SCRIPT) + given
+    elif key == "args":
         # The image's entrypoint gets these, so they must be a command beyond doubt.
         if at == 0 and _GIVES_A_SCRIPT.fullmatch(words[1]):
             container["args"] = _init(words[0]) + words
@@ -45,10 +51,10 @@ def kill_command(spec: Json, container: Json) -> list[str]:
     return [words[0], "-c", "kill -s ALRM 1"] if first else []
 
 
-def _init(shell: str) -> list[str]:
+def _init(shell: str, first: str = "") -> list[str]:
     # Without -p, bash would run BASH_ENV once more than the image means it to.
     flags = "-pc" if _name(shell) == "bash" else "-c"
-    return [shell, flags, _SCRIPT.replace("$", "$$"), NAME]
+    return [shell, flags, (first + _SCRIPT).replace("$", "$$"), NAME]
 
 
 def _name(program: str) -> str:

@@ -28,7 +28,7 @@ from ganger_agent.process.execs import Exec
 from ganger_agent.process.keeper_kills import KeeperKills
 from ganger_agent.process.keepers import Keepers
 from ganger_agent.process.logs.directories import TASK_ID, Logs
-from ganger_agent.process.logs.view import view_of
+from ganger_agent.process.logs.view import output_plan, view_of
 from ganger_agent.process.mounts import can_mount
 from ganger_agent.process.orphans import clear_remains
 from ganger_agent.process.plan import PortTakenError, deadline_file, prepare
@@ -236,6 +236,8 @@ class ProcessRuntime:
             view = view_of(task.assignment.task, plan)
             facts = {"keeper": task.keeper.name, "view": view}
             self._logs.record(task.id, self._heading(task) | facts)
+            if task.assignment.task.output:
+                plan["output"] = output_plan(task.assignment.task, self._logs.view(task.id))
         except StartError as error:
             taken = isinstance(error, PortTakenError)
             self._fail(task, error.outcome, str(error), port_taken=taken)

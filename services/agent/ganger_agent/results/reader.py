@@ -13,6 +13,10 @@ import sys
 import tarfile
 from typing import Any, BinaryIO
 
+sys.path.append(os.path.normpath(f"{__file__}/../../.."))
+
+from ganger_agent.keeper.system.mounting import is_within, source_of
+
 _CHUNK_BYTES = 2**17
 _MOST_LINKS, _MOST_REMARKS = 40, 20
 _REASONS = {errno.ENOENT: "NOT_FOUND", errno.ENOTDIR: "NOT_FOUND", errno.EACCES: "FORBIDDEN"}
@@ -21,10 +25,6 @@ _REMEDY = "Have the job write its results to a volume, or give it --workdir"
 
 class RefusalError(Exception):
     pass
-
-
-def _is_within(path: str, directory: str) -> bool:
-    return path == directory or path.startswith(f"{directory.rstrip('/')}/")
 
 
 class View:
@@ -36,10 +36,7 @@ class View:
 
     def on_host(self, path: str) -> str | None:
         """None for what was part of a container."""
-        if covering := [each for each in self.mounts if _is_within(path, each)]:
-            point = max(covering, key=len)
-            return str(self.mounts[point] + path[len(point.rstrip("/")) :])
-        return None if self._request["image"] else path
+        return source_of(path, self.mounts) or (None if self._request["image"] else path)
 
     def find(self) -> str:
         """The path that was asked for, with its links followed as the task would follow them."""
@@ -69,7 +66,7 @@ class View:
             raise RefusalError("it is in no volume, and the image lacks sh or tar to read it with")
         if host is None:
             raise RefusalError(f"{path} is in no volume, so it went with the container. {_REMEDY}")
-        if _is_within(host, own) and not os.path.lexists(own):
+        if is_within(host, own) and not os.path.lexists(own):
             raise RefusalError(f"{path} was temporary, and went when the task ended. {_REMEDY}")
 
 

@@ -12,6 +12,7 @@ from ganger_jobs.documents.fields import Fields, suggestion
 from ganger_jobs.documents.schema import check_job
 from ganger_jobs.frameworks import Framework
 from ganger_jobs.manifests.dependencies import read_parents
+from ganger_jobs.manifests.output import with_output
 from ganger_jobs.manifests.policies import read_run_policy, scheduling_policy
 from ganger_jobs.manifests.schedulers.gangs import read_minimum
 from ganger_jobs.manifests.schedulers.gpus import check_job_marks
@@ -77,6 +78,7 @@ def read_job(
     check_job_marks(marks, spec)
     prefix = _check_name(kind(spec), metadata)
     spec = _with_gang(kind(spec), scheduling, marks, prefix)
+    spec = with_output(spec, metadata, options)
     spec = replace(spec, task_bytes=check_task_sizes(spec, groups))
     if on_bare_hosts:
         spec = with_scripts(spec, kind.commander, sources, document)

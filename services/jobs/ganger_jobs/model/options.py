@@ -11,6 +11,7 @@ from ganger.units import format_duration
 from ganger.v1 import jobs_pb2, task_pb2
 from ganger.v1.demand_pb2 import SchedulingOptions
 from ganger_jobs.model.dependencies import Parent, requested_parents
+from ganger_jobs.model.output import fault_in
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class SubmitOptions:
     time_limit_seconds: float | None = None
     scheduling: SchedulingOptions = field(default_factory=SchedulingOptions)
     parents: tuple[Parent, ...] = ()
+    output: str = ""
     longest_grace: float = math.inf
     user: str = ""
     groups: Sequence[str] = ()
@@ -45,6 +47,8 @@ class SubmitOptions:
             raise invalid(f"the time limit must be {span}, not {self.time_limit_seconds:g}")
         if fault := self.fault_in_grace(self.scheduling.grace_seconds):
             raise invalid(f"--grace {fault}")
+        if fault := fault_in(self.output):
+            raise invalid(f"--output {fault}")
 
     def fault_in_grace(self, seconds: float) -> str:
         if not 0 <= seconds < math.inf:
@@ -83,6 +87,7 @@ class SubmitOptions:
             time_limit_seconds=request.time_limit_seconds if limited else None,
             scheduling=scheduling,
             parents=requested_parents(request.dependencies),
+            output=request.output,
             longest_grace=longest_grace,
             user=user,
             groups=tuple(groups),

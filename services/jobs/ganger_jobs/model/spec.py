@@ -223,6 +223,8 @@ class JobSpec:
     """About the size of all its replicas' tasks together."""
     submitted_scheduling: bytes = b""
     """The request's `SchedulingOptions`, serialised."""
+    output: str = ""
+    """Where logs are also written, with its patterns not yet expanded."""
 
     def named(self, name: str) -> Self:
         """The copy shares what has been worked out already, none of which depends on the name."""

@@ -9,6 +9,7 @@ from ganger.limits import MAX_SCRIPT_MENTIONS
 from ganger.v1 import task_pb2
 from ganger_jobs.frameworks import Framework
 from ganger_jobs.frameworks.network import TASK_DIR, Network, Placement
+from ganger_jobs.model.output import expand_output
 from ganger_jobs.model.spec import Container, Mount, Origin, Pod, ReplicaId
 from ganger_jobs.pods.commands import find_scripts
 from ganger_jobs.pods.expansion import expand
@@ -39,6 +40,7 @@ class TaskBuilder:
         self._framework = framework
         self._spec = framework.spec
         self._job_uid = job_uid
+        self._placements = placements
         placements = {} if self._spec.dials_by_name else placements
         self._network = Network(
             framework.spec, framework.host_name, placements, own_machines=self.own_machines
@@ -69,6 +71,11 @@ class TaskBuilder:
         if credentials:
             task.files.add(name=_CREDENTIALS_FILE, content=credentials)
             injected["GANGER_CONFIG"] = f"{TASK_DIR}/{_CREDENTIALS_FILE}"
+        if path := self._spec.output:
+            env = {each.name: each.value for each in group.pod.containers[0].env} | injected
+            place = self._placements.get(replica)
+            node = place.node if place else ""
+            task.output = expand_output(path, env, framework.rank(replica), node)
         self._fill(task, replica, injected, identity)
         framework.complete(task, replica, self._network)
         return task

@@ -85,6 +85,13 @@ def is_within(path: str, directory: str) -> bool:
     return path == directory or path.startswith(f"{directory.rstrip('/')}/")
 
 
+def source_of(path: str, mounts: dict[str, str]) -> str:
+    """The host's path for one beneath a mount; else empty. `mounts` has sources by target."""
+    sources = {os.path.normpath(target): source for target, source in mounts.items()}
+    point = max((each for each in sources if is_within(path, each)), key=len, default="")
+    return point and sources[point] + path[len(point.rstrip("/")) :]
+
+
 def sealing_flags(point: int) -> int:
     """The flags that make an open mount read-only. A remount clears any that it leaves out."""
     kept = os.fstatvfs(point).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)

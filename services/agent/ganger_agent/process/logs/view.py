@@ -7,9 +7,15 @@ own         the task's directory, which goes when the task does
 admin, run_as   with the journal's "user", these decide the account
 """
 
-from ganger.v1.task_pb2 import Task
+import posixpath
+
+from ganger.v1.task_pb2 import Container, Task
+from ganger_agent.keeper.spawn import StartError
+from ganger_agent.keeper.system.mounting import source_of
 from ganger_agent.keeper.wire import Message
+from ganger_agent.process.accounts import account_for
 from ganger_agent.process.plan import TASK_DIR
+from ganger_agent.process.run_as import account_of
 
 _WORKDIR = "{GANGER_WORKDIR}"
 
@@ -40,3 +46,20 @@ def recorded_view(journal: Message) -> Message:
     copy = journal.get("workdir", _WORKDIR)
     mounts = {path: host.replace(_WORKDIR, copy) for path, host in view["mounts"].items()}
     return view | {"user": journal["user"], "mounts": mounts}
+
+
+def output_plan(task: Task, view: Message) -> Message:
+    """The "path" on the host of the task's output file, and a folder that is not to be made."""
+    account = account_of(task.containers[0] if task.containers else Container(), account_for(task))
+    path, start = task.output, view["directory"] or account.home
+    if path.startswith("~/"):
+        path = account.home + path[1:]
+    seen = posixpath.join(start, path)
+    if mounted := source_of(posixpath.normpath(seen), view["mounts"]):
+        return {"path": mounted, "start": ""}
+    if view["image"] and not path.startswith("/"):
+        raise StartError(
+            f"cannot write the output to {path!r}: the working directory is in no volume, so the "
+            "file would go with the container. Give a full path on the host or in a volume"
+        )
+    return {"path": seen, "start": "" if path.startswith("/") else start}

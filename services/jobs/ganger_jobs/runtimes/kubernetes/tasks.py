@@ -60,6 +60,8 @@ class _PodBuilder:
             self._fill(written[container.name], container, injected if gets_all else identity)
         for container in pod.init_containers:
             self._fill(written[container.name], container, identity)
+        if task.output:
+            main["env"].append(_plain("GANGER_OUTPUT_FILE", task.output.replace("$", "$$")))
         self._set_ports(spec, main)
         spec["terminationGracePeriodSeconds"] = math.ceil(task.grace_seconds)
         if framework.subdomain:

@@ -1,0 +1,106 @@
+"""The copies on disk: one file for each attempt, named for its task.
+
+They are not in the database, whose commits every start waits for. The methods block.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from ganger.v1.results_pb2 import LogExcerpt
+
+BLOCK_BYTES = 4096
+SPARE_BYTES = 2**28
+"""Of the disk, left for the databases."""
+_PROGRESS, _DRAFT = "progress.json", "draft"
+
+
+class LogFiles:
+    """Keeps within a budget by removing the oldest."""
+
+    def __init__(self, directory: Path, budget: int) -> None:
+        self._directory = directory
+        self._budget = budget
+        self._sizes: dict[str, int] = {}
+        """The oldest is first."""
+        self._total = 0
+        self._lock = threading.Lock()
+
+    def __contains__(self, task_id: str) -> bool:
+        return task_id in self._sizes
+
+    def task_ids(self) -> list[str]:
+        with self._lock:
+            return list(self._sizes)
+
+    def load(self) -> dict[str, Any]:
+        """Returns what `save_progress` was last given, if that can be read."""
+        with self._lock:
+            self._directory.mkdir(mode=0o700, exist_ok=True)
+            with os.scandir(self._directory) as entries:
+                found = [(e.stat(), e.name) for e in entries if e.name.startswith("job-")]
+            found.sort(key=lambda each: each[0].st_mtime_ns)
+            self._sizes = {name: _on_disk(status.st_size) for status, name in found}
+            self._total = sum(self._sizes.values())
+            self._make_room(0)
+        with contextlib.suppress(OSError, ValueError):
+            if isinstance(progress := json.loads((self._directory / _PROGRESS).read_bytes()), dict):
+                return progress
+        return {}
+
+    def save_progress(self, progress: dict[str, Any]) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            self._write(_PROGRESS, json.dumps(progress).encode())
+
+    def add(self, excerpts: Iterable[LogExcerpt]) -> None:
+        """Raises OSError."""
+        with self._lock:
+            self._directory.mkdir(mode=0o700, exist_ok=True)
+            if shutil.disk_usage(self._directory).free < SPARE_BYTES:
+                raise OSError(f"the head's disk has less than {SPARE_BYTES >> 20} MiB free")
+            for excerpt in excerpts:
+                size = _on_disk(len(data := excerpt.SerializeToString()))
+                if size <= self._budget and excerpt.task_id not in self._sizes:
+                    self._make_room(size)
+                    self._write(excerpt.task_id, data)
+                    self._sizes[excerpt.task_id] = size
+                    self._total += size
+
+    def read(self, task_id: str) -> LogExcerpt | None:
+        with contextlib.suppress(OSError, DecodeError):
+            excerpt = LogExcerpt.FromString((self._directory / task_id).read_bytes())
+            # A power cut may leave a file empty or short.
+            last = excerpt.chunks[-1] if excerpt.chunks else None
+            whole = last is None or last.offset + len(last.data) >= last.log_size
+            if excerpt.task_id == task_id and whole:
+                return excerpt
+        return None
+
+    def remove(self, task_ids: Iterable[str]) -> None:
+        with self._lock:
+            for task_id in task_ids:
+                self._remove(task_id)
+
+    def _make_room(self, size: int) -> None:
+        while self._sizes and self._total + size > self._budget:
+            self._remove(next(iter(self._sizes)))
+
+    def _remove(self, task_id: str) -> None:
+        self._total -= self._sizes.pop(task_id, 0)
+        (self._directory / task_id).unlink(missing_ok=True)
+
+    def _write(self, name: str, data: bytes) -> None:
+        draft = self._directory / _DRAFT
+        draft.write_bytes(data)
+        draft.replace(self._directory / name)
+
+
+def _on_disk(size: int) -> int:
+    return -(-size // BLOCK_BYTES) * BLOCK_BYTES
