@@ -16,6 +16,7 @@ from ganger.connection import Connection, request_id
 from ganger.duplex import exchange, input_pieces
 from ganger.errors import GangerError, Reason, invalid
 from ganger.frames import joined
+from ganger.jobs.arrays import Indices, Parameters, array_options
 from ganger.jobs.exec_input import Inputs, exec_inputs, terminal_size
 from ganger.jobs.logs import LogPiece, all_logs, one_log
 from ganger.jobs.manifests import Manifest, manifest_files
@@ -97,12 +98,15 @@ class AsyncClient(ClusterCalls, NodeCalls, ResultCalls):
         time_limit: Duration | None = None,
         grace: Duration | None = None,
         output: PathName | None = None,
+        array: Indices | None = None,
+        parameters: Parameters | None = None,
         replace: bool = False,
         dry_run: bool = False,
     ) -> jobs_pb2.SubmitJobsResponse:
         """Submit all the jobs in the manifests, or none. Returns once they are on disk.
 
         `working_directory` is a folder on the hosts, as `--chdir`. The default is this process's.
+        `array` and `parameters` make each job an array, with a member for each index or row.
         """
         time_limit = arguments.optional(
             arguments.seconds, "time_limit", time_limit, likely_unit="minutes"
@@ -119,6 +123,7 @@ class AsyncClient(ClusterCalls, NodeCalls, ResultCalls):
             dependencies=dependencies(after, after_any, after_failure),
             time_limit_seconds=time_limit,
             scheduling=SchedulingOptions(grace_seconds=grace),
+            array=array_options(array, parameters),
             replace=arguments.flag("replace", replace),
             validate_only=arguments.flag("dry_run", dry_run),
             output=host_path("output", output),
@@ -141,9 +146,13 @@ class AsyncClient(ClusterCalls, NodeCalls, ResultCalls):
         user: str = "",
         queue: Queue | str = "",
         states: States = (),
+        array: JobName | None = None,
         limit: int | None = None,
     ) -> list[Job]:
-        """The jobs that match, newest first. `states` are names such as "Failed", or numbers."""
+        """The jobs that match, newest first. `states` are names such as "Failed", or numbers.
+
+        An array is one job here. With `array`, its members are listed instead, by rising index.
+        """
         limit = arguments.optional(arguments.whole, "limit", limit, most=2**63)
         request = jobs_pb2.ListJobsRequest(
             page_size=min(limit or 1000, 1000),
@@ -151,6 +160,7 @@ class AsyncClient(ClusterCalls, NodeCalls, ResultCalls):
             user=arguments.text("user", user),
             queue=queue_name(queue),
             states=job_states(states),
+            array=None if array is None else job_ref(array),
         )
         jobs: list[Job] = []
         listed = self.connection.pages(self.connection.jobs.ListJobs, request, "jobs")

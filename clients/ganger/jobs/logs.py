@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from ganger.connection import Connection
 from ganger.errors import GangerError, Reason
+from ganger.jobs.array_logs import array_logs
 from ganger.jobs.references import JobName
 from ganger.jobs.status import replica_rank
 from ganger.system.printable import printable
@@ -31,7 +32,7 @@ class _Client(Protocol):
 @dataclass(frozen=True)
 class LogPiece:
     replica: str
-    """Without the job's name, such as "worker-0"."""
+    """Without the job's name, such as "worker-0", or "7-worker-0" in an array."""
     attempt: int
     data: bytes
     error: GangerError | None = None
@@ -68,8 +69,18 @@ async def all_logs(
     client: _Client, name: JobName, replica: str, attempt: int | None, follow: bool
 ) -> AsyncGenerator[LogPiece, None]:
     job = name if follow and isinstance(name, Job) and not replica else await client.get(name)
-    reader = _Reader(client, job, replica, attempt, follow)
-    async with aclosing(reader.followed() if follow else reader.so_far()) as pieces:
+
+    async def of_member(member: Job) -> AsyncGenerator[LogPiece, None]:
+        async with aclosing(all_logs(client, member, replica, attempt, follow)) as pieces:
+            async for piece in pieces:
+                yield replace(piece, replica=f"{member.member.index}-{piece.replica}")
+
+    if job.HasField("array"):
+        logs = array_logs(client.connection, job, of_member, follow=follow)
+    else:
+        reader = _Reader(client, job, replica, attempt, follow)
+        logs = reader.followed() if follow else reader.so_far()
+    async with aclosing(logs) as pieces:
         async for piece in pieces:
             yield piece
 
@@ -89,8 +100,13 @@ class _Reader:
         self._job = job
         self._attempt = attempt
         self._follow = follow
-        names = [found.name for found in job.replicas]
-        self._replica = replica and names[replica_rank(job.name, names, replica)]
+        self._asked = replica
+        self._chosen(job)
+
+    def _chosen(self, job: Job) -> str:
+        """The replica that is asked for, if any. An array's member has none until it is made."""
+        names = [found.name for found in job.replicas] if self._asked else []
+        return names[replica_rank(job.name, names, self._asked)] if names else ""
 
     async def so_far(self) -> AsyncGenerator[LogPiece, None]:
         logs = list(self._logs(self._job, {}))
@@ -165,14 +181,15 @@ class _Reader:
         for replica in job.replicas if self._attempt is not None else ():
             numbers = [attempt.number for attempt in replica.attempts]
             passed = self._attempt in range(max(numbers, default=0))
-            if self._replica in ("", replica.name) and passed and self._attempt not in numbers:
+            if self._chosen(job) in ("", replica.name) and passed and self._attempt not in numbers:
                 message = f"{replica.name} no longer has attempt {self._attempt}: {_KEPT}"
                 raise GangerError(Reason.NOT_FOUND, message)
 
     def _logs(self, job: Job, reached: Mapping[str, int]) -> Iterator[_Log]:
         """`reached` has each replica's first attempt that has not been read yet."""
+        chosen = self._chosen(job)
         for replica in job.replicas:
-            if self._replica not in ("", replica.name):
+            if chosen not in ("", replica.name):
                 continue
             name = replica.name.removeprefix(f"{self._job.name}-")
             expected = reached.get(name, 0)

@@ -10,11 +10,13 @@ from ganger.errors import GangerError, Reason, refusal
 from ganger.jobs import dependencies
 from ganger.system.exit_codes import signal_name
 from ganger.v1 import job_pb2, task_pb2
+from ganger.v1.array_pb2 import ArrayStatus
 from ganger.v1.job_pb2 import Attempt, Job
 
 PAST_DEADLINE = "the job was active past its deadline"
 """How the message of a job that has failed for its `activeDeadlineSeconds` begins."""
 _FINAL_STATES = (job_pb2.JOB_STATE_SUCCEEDED, job_pb2.JOB_STATE_FAILED, job_pb2.JOB_STATE_DELETED)
+_COUNTS = ("waiting", "running", "succeeded", "failed", "cancelled")
 _NAMES_OFFERED = 8
 _TRAIN_JOB = "TrainJob"
 _OUTCOMES = {
@@ -46,6 +48,11 @@ def cancelled(job: Job) -> bool:
 def state_name(job: Job) -> str:
     """Such as "Running"."""
     return job_pb2.JobState.Name(job.state).removeprefix("JOB_STATE_").capitalize()
+
+
+def tally(status: ArrayStatus) -> str:
+    """Such as "40 waiting, 4 running, 6 succeeded"."""
+    return ", ".join(f"{count:,} {word}" for word in _COUNTS if (count := getattr(status, word)))
 
 
 def attempt_state(attempt: Attempt) -> str:
@@ -178,6 +185,11 @@ def _own_status(job: Job) -> dict[str, Any]:
     }
     if job.dependencies:
         status["dependencies"] = list(map(dependencies.as_json, job.dependencies))
+    if job.HasField("array"):
+        names = ("indices", "throttle", "size", *_COUNTS)
+        status["array"] = {name: getattr(job.array, name) for name in names}
+    if job.HasField("member"):
+        status["member"] = {"array": job.member.array, "index": job.member.index}
     if job.replicas:
         status["replicas"] = [
             {"name": replica.name, "attempts": [_attempt(run) for run in replica.attempts]}

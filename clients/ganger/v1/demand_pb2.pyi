@@ -101,6 +101,7 @@ class Demand(_message.Message):
     TIME_LIMIT_SECONDS_FIELD_NUMBER: _builtins.int
     SCHEDULE_TIMEOUT_SECONDS_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    PLACE_TIME_FIELD_NUMBER: _builtins.int
     ALLOW_SHORTER_LIFETIME_FIELD_NUMBER: _builtins.int
     SCHEDULING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
@@ -127,6 +128,10 @@ class Demand(_message.Message):
     """Reject it if it has not started this long after it came. Zero gives it one try."""
     create_time: _builtins.float
     """Its age in the queue. Taken from the clock, unless the caller is a service."""
+    place_time: _builtins.float
+    """If set, its age in the queue counts from here, and its lifetime still from `create_time`. For
+    part of a larger piece of work. Only a service may set it.
+    """
     allow_shorter_lifetime: _builtins.bool
     """Accept it even if its queue's maximum lifetime is shorter than its time limit. For work that
     was accepted once, and is resumed.
@@ -152,12 +157,13 @@ class Demand(_message.Message):
         time_limit_seconds: _builtins.float | None = ...,
         schedule_timeout_seconds: _builtins.float | None = ...,
         create_time: _builtins.float = ...,
+        place_time: _builtins.float = ...,
         allow_shorter_lifetime: _builtins.bool = ...,
         scheduling: Global___SchedulingOptions | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_schedule_timeout_seconds", b"_schedule_timeout_seconds", "_time_limit_seconds", b"_time_limit_seconds", "priority", b"priority", "schedule_timeout_seconds", b"schedule_timeout_seconds", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_schedule_timeout_seconds", b"_schedule_timeout_seconds", "_time_limit_seconds", b"_time_limit_seconds", "allow_shorter_lifetime", b"allow_shorter_lifetime", "attempt", b"attempt", "create_time", b"create_time", "groups", b"groups", "id", b"id", "minimum", b"minimum", "name", b"name", "priority", b"priority", "queue", b"queue", "requests", b"requests", "schedule_timeout_seconds", b"schedule_timeout_seconds", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_schedule_timeout_seconds", b"_schedule_timeout_seconds", "_time_limit_seconds", b"_time_limit_seconds", "allow_shorter_lifetime", b"allow_shorter_lifetime", "attempt", b"attempt", "create_time", b"create_time", "groups", b"groups", "id", b"id", "minimum", b"minimum", "name", b"name", "place_time", b"place_time", "priority", b"priority", "queue", b"queue", "requests", b"requests", "schedule_timeout_seconds", b"schedule_timeout_seconds", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015

@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from ganger.v1 import array_pb2 as _array_pb2
 from ganger.v1 import demand_pb2 as _demand_pb2
 from ganger.v1 import dependency_pb2 as _dependency_pb2
 from ganger.v1 import task_pb2 as _task_pb2
@@ -123,6 +124,8 @@ class Job(_message.Message):
     HELD_FIELD_NUMBER: _builtins.int
     FINISHING_FIELD_NUMBER: _builtins.int
     SCHEDULING_FIELD_NUMBER: _builtins.int
+    ARRAY_FIELD_NUMBER: _builtins.int
+    MEMBER_FIELD_NUMBER: _builtins.int
     uid: _builtins.str
     """Never reused, unlike the name."""
     namespace: _builtins.str
@@ -171,6 +174,14 @@ class Job(_message.Message):
     def scheduling(self) -> _demand_pb2.SchedulingOptions:
         """As submitted, with what its manifest adds."""
 
+    @_builtins.property
+    def array(self) -> _array_pb2.ArrayStatus:
+        """Set if it is an array. That has no replicas, and its `resources` are those of one member."""
+
+    @_builtins.property
+    def member(self) -> _array_pb2.ArrayMember:
+        """Set if it is a member of an array."""
+
     def __init__(
         self,
         *,
@@ -196,10 +207,12 @@ class Job(_message.Message):
         held: _builtins.bool = ...,
         finishing: _builtins.int = ...,
         scheduling: _demand_pb2.SchedulingOptions | None = ...,
+        array: _array_pb2.ArrayStatus | None = ...,
+        member: _array_pb2.ArrayMember | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "completion_time", b"completion_time", "scheduling", b"scheduling", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "array", b"array", "completion_time", b"completion_time", "member", b"member", "scheduling", b"scheduling", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "completion_time", b"completion_time", "conditions", b"conditions", "create_time", b"create_time", "dependencies", b"dependencies", "finishing", b"finishing", "held", b"held", "kind", b"kind", "manifest", b"manifest", "name", b"name", "namespace", b"namespace", "priority", b"priority", "queue", b"queue", "replica_statuses", b"replica_statuses", "replicas", b"replicas", "resources", b"resources", "retries", b"retries", "scheduling", b"scheduling", "settled", b"settled", "start_time", b"start_time", "state", b"state", "uid", b"uid", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "array", b"array", "completion_time", b"completion_time", "conditions", b"conditions", "create_time", b"create_time", "dependencies", b"dependencies", "finishing", b"finishing", "held", b"held", "kind", b"kind", "manifest", b"manifest", "member", b"member", "name", b"name", "namespace", b"namespace", "priority", b"priority", "queue", b"queue", "replica_statuses", b"replica_statuses", "replicas", b"replicas", "resources", b"resources", "retries", b"retries", "scheduling", b"scheduling", "settled", b"settled", "start_time", b"start_time", "state", b"state", "uid", b"uid", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__completion_time: _TypeAlias = _typing.Literal["completion_time"]  # noqa: Y015
     _WhichOneofArgType__completion_time: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time"]  # noqa: Y015

@@ -22,6 +22,7 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from ganger.v1 import array_pb2 as ganger_dot_v1_dot_array__pb2
 from ganger.v1 import demand_pb2 as ganger_dot_v1_dot_demand__pb2
 from ganger.v1 import dependency_pb2 as ganger_dot_v1_dot_dependency__pb2
 from ganger.v1 import job_pb2 as ganger_dot_v1_dot_job__pb2
@@ -30,7 +31,7 @@ from ganger.v1 import stream_pb2 as ganger_dot_v1_dot_stream__pb2
 from ganger.v1 import task_pb2 as ganger_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14ganger/v1/jobs.proto\x12\tganger.v1\x1a\x16ganger/v1/demand.proto\x1a\x1aganger/v1/dependency.proto\x1a\x13ganger/v1/job.proto\x1a\x17ganger/v1/results.proto\x1a\x16ganger/v1/stream.proto\x1a\x14ganger/v1/task.proto\"6\n\x06JobRef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\"*\n\x0cManifestFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"\x95\x04\n\x11SubmitJobsRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12&\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x17.ganger.v1.ManifestFile\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x15\n\x08priority\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x32\n\x03\x65nv\x18\x05 \x03(\x0b\x32%.ganger.v1.SubmitJobsRequest.EnvEntry\x12\x19\n\x11working_directory\x18\x06 \x01(\t\x12\x0c\n\x04path\x18\x07 \x01(\t\x12\x1f\n\x12time_limit_seconds\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07replace\x18\t \x01(\x08\x12+\n\x0c\x64\x65pendencies\x18( \x03(\x0b\x32\x15.ganger.v1.Dependency\x12\x15\n\rvalidate_only\x18\n \x01(\x08\x12\x15\n\roffer_scripts\x18\x14 \x01(\x08\x12\"\n\x07scripts\x18\x15 \x03(\x0b\x32\x11.ganger.v1.Script\x12\x30\n\nscheduling\x18\x0b \x01(\x0b\x32\x1c.ganger.v1.SchedulingOptions\x12\x0e\n\x06output\x18\x46 \x01(\t\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0b\n\t_priorityB\x15\n\x13_time_limit_seconds\"\\\n\x12SubmitJobsResponse\x12\x1c\n\x04jobs\x18\x01 \x03(\x0b\x32\x0e.ganger.v1.Job\x12\x10\n\x08warnings\x18\x02 \x03(\t\x12\x16\n\x0ewanted_scripts\x18\x14 \x03(\t\"\x8d\x01\n\x0fListJobsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\r\n\x05queue\x18\x05 \x01(\t\x12#\n\x06states\x18\x06 \x03(\x0e\x32\x13.ganger.v1.JobState\"\\\n\x10ListJobsResponse\x12\x1c\n\x04jobs\x18\x01 \x03(\x0b\x32\x0e.ganger.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x11\n\thead_time\x18\x03 \x01(\x01\"E\n\x10WatchJobsRequest\x12\x1f\n\x04jobs\x18\x01 \x03(\x0b\x32\x11.ganger.v1.JobRef\x12\x10\n\x08replicas\x18\x02 \x01(\x08\"R\n\x11WatchJobsResponse\x12\x1f\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x10.ganger.v1.Frame\x12\x1c\n\x04jobs\x18\x02 \x03(\x0b\x32\x0e.ganger.v1.Job\"U\n\x10\x43hangeJobRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x1e\n\x03job\x18\x02 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"Z\n\x11ListEventsRequest\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"O\n\x12ListEventsResponse\x12 \n\x06\x65vents\x18\x01 \x03(\x0b\x32\x10.ganger.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x83\x01\n\x0eReadLogRequest\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x14\n\x07\x61ttempt\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x12\x0e\n\x06\x66ollow\x18\x05 \x01(\x08\x42\n\n\x08_attempt\"2\n\x0fKeepLogsRequest\x12\x1f\n\x04jobs\x18\x01 \x03(\x0b\x32\x11.ganger.v1.JobRef\"#\n\x10KeepLogsResponse\x12\x0f\n\x07missing\x18\x01 \x01(\r\"s\n\x10ReadFilesRequest\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x14\n\x07\x61ttempt\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04path\x18\x04 \x01(\tB\n\n\x08_attempt\"q\n\x12\x45xecReplicaRequest\x12,\n\x07\x63ommand\x18\x01 \x01(\x0b\x32\x19.ganger.v1.ReplicaCommandH\x00\x12%\n\x05input\x18\x02 \x01(\x0b\x32\x14.ganger.v1.ExecInputH\x00\x42\x06\n\x04part\"\x89\x01\n\x0eReplicaCommand\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x03 \x03(\t\x12)\n\x08terminal\x18\x04 \x01(\x0b\x32\x17.ganger.v1.TerminalSize\x12\n\n\x02id\x18\x05 \x01(\t2\x8e\x07\n\x0bJobsService\x12I\n\nSubmitJobs\x12\x1c.ganger.v1.SubmitJobsRequest\x1a\x1d.ganger.v1.SubmitJobsResponse\x12+\n\x06GetJob\x12\x11.ganger.v1.JobRef\x1a\x0e.ganger.v1.Job\x12\x43\n\x08ListJobs\x12\x1a.ganger.v1.ListJobsRequest\x1a\x1b.ganger.v1.ListJobsResponse\x12H\n\tWatchJobs\x12\x1b.ganger.v1.WatchJobsRequest\x1a\x1c.ganger.v1.WatchJobsResponse0\x01\x12\x38\n\tDeleteJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x38\n\tCancelJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x39\n\nSuspendJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x38\n\tResumeJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x37\n\nExplainJob\x12\x11.ganger.v1.JobRef\x1a\x16.ganger.v1.Explanation\x12I\n\nListEvents\x12\x1c.ganger.v1.ListEventsRequest\x1a\x1d.ganger.v1.ListEventsResponse\x12;\n\x07ReadLog\x12\x19.ganger.v1.ReadLogRequest\x1a\x13.ganger.v1.LogChunk0\x01\x12G\n\x0b\x45xecReplica\x12\x1d.ganger.v1.ExecReplicaRequest\x1a\x15.ganger.v1.ExecOutput(\x01\x30\x01\x12@\n\tReadFiles\x12\x1b.ganger.v1.ReadFilesRequest\x1a\x14.ganger.v1.FileChunk0\x01\x12\x43\n\x08KeepLogs\x12\x1a.ganger.v1.KeepLogsRequest\x1a\x1b.ganger.v1.KeepLogsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14ganger/v1/jobs.proto\x12\tganger.v1\x1a\x15ganger/v1/array.proto\x1a\x16ganger/v1/demand.proto\x1a\x1aganger/v1/dependency.proto\x1a\x13ganger/v1/job.proto\x1a\x17ganger/v1/results.proto\x1a\x16ganger/v1/stream.proto\x1a\x14ganger/v1/task.proto\"6\n\x06JobRef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\"*\n\x0cManifestFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"\xbd\x04\n\x11SubmitJobsRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12&\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x17.ganger.v1.ManifestFile\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x15\n\x08priority\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x32\n\x03\x65nv\x18\x05 \x03(\x0b\x32%.ganger.v1.SubmitJobsRequest.EnvEntry\x12\x19\n\x11working_directory\x18\x06 \x01(\t\x12\x0c\n\x04path\x18\x07 \x01(\t\x12\x1f\n\x12time_limit_seconds\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07replace\x18\t \x01(\x08\x12+\n\x0c\x64\x65pendencies\x18( \x03(\x0b\x32\x15.ganger.v1.Dependency\x12\x15\n\rvalidate_only\x18\n \x01(\x08\x12\x15\n\roffer_scripts\x18\x14 \x01(\x08\x12\"\n\x07scripts\x18\x15 \x03(\x0b\x32\x11.ganger.v1.Script\x12\x30\n\nscheduling\x18\x0b \x01(\x0b\x32\x1c.ganger.v1.SchedulingOptions\x12\x0e\n\x06output\x18\x46 \x01(\t\x12&\n\x05\x61rray\x18\x1e \x01(\x0b\x32\x17.ganger.v1.ArrayOptions\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0b\n\t_priorityB\x15\n\x13_time_limit_seconds\"\\\n\x12SubmitJobsResponse\x12\x1c\n\x04jobs\x18\x01 \x03(\x0b\x32\x0e.ganger.v1.Job\x12\x10\n\x08warnings\x18\x02 \x03(\t\x12\x16\n\x0ewanted_scripts\x18\x14 \x03(\t\"\xaf\x01\n\x0fListJobsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\r\n\x05queue\x18\x05 \x01(\t\x12#\n\x06states\x18\x06 \x03(\x0e\x32\x13.ganger.v1.JobState\x12 \n\x05\x61rray\x18\x1e \x01(\x0b\x32\x11.ganger.v1.JobRef\"\\\n\x10ListJobsResponse\x12\x1c\n\x04jobs\x18\x01 \x03(\x0b\x32\x0e.ganger.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x11\n\thead_time\x18\x03 \x01(\x01\"E\n\x10WatchJobsRequest\x12\x1f\n\x04jobs\x18\x01 \x03(\x0b\x32\x11.ganger.v1.JobRef\x12\x10\n\x08replicas\x18\x02 \x01(\x08\"R\n\x11WatchJobsResponse\x12\x1f\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x10.ganger.v1.Frame\x12\x1c\n\x04jobs\x18\x02 \x03(\x0b\x32\x0e.ganger.v1.Job\"U\n\x10\x43hangeJobRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x1e\n\x03job\x18\x02 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"Z\n\x11ListEventsRequest\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"O\n\x12ListEventsResponse\x12 \n\x06\x65vents\x18\x01 \x03(\x0b\x32\x10.ganger.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x83\x01\n\x0eReadLogRequest\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x14\n\x07\x61ttempt\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x12\x0e\n\x06\x66ollow\x18\x05 \x01(\x08\x42\n\n\x08_attempt\"2\n\x0fKeepLogsRequest\x12\x1f\n\x04jobs\x18\x01 \x03(\x0b\x32\x11.ganger.v1.JobRef\"#\n\x10KeepLogsResponse\x12\x0f\n\x07missing\x18\x01 \x01(\r\"s\n\x10ReadFilesRequest\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x14\n\x07\x61ttempt\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04path\x18\x04 \x01(\tB\n\n\x08_attempt\"q\n\x12\x45xecReplicaRequest\x12,\n\x07\x63ommand\x18\x01 \x01(\x0b\x32\x19.ganger.v1.ReplicaCommandH\x00\x12%\n\x05input\x18\x02 \x01(\x0b\x32\x14.ganger.v1.ExecInputH\x00\x42\x06\n\x04part\"\x89\x01\n\x0eReplicaCommand\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x03 \x03(\t\x12)\n\x08terminal\x18\x04 \x01(\x0b\x32\x17.ganger.v1.TerminalSize\x12\n\n\x02id\x18\x05 \x01(\t2\x8e\x07\n\x0bJobsService\x12I\n\nSubmitJobs\x12\x1c.ganger.v1.SubmitJobsRequest\x1a\x1d.ganger.v1.SubmitJobsResponse\x12+\n\x06GetJob\x12\x11.ganger.v1.JobRef\x1a\x0e.ganger.v1.Job\x12\x43\n\x08ListJobs\x12\x1a.ganger.v1.ListJobsRequest\x1a\x1b.ganger.v1.ListJobsResponse\x12H\n\tWatchJobs\x12\x1b.ganger.v1.WatchJobsRequest\x1a\x1c.ganger.v1.WatchJobsResponse0\x01\x12\x38\n\tDeleteJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x38\n\tCancelJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x39\n\nSuspendJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x38\n\tResumeJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x37\n\nExplainJob\x12\x11.ganger.v1.JobRef\x1a\x16.ganger.v1.Explanation\x12I\n\nListEvents\x12\x1c.ganger.v1.ListEventsRequest\x1a\x1d.ganger.v1.ListEventsResponse\x12;\n\x07ReadLog\x12\x19.ganger.v1.ReadLogRequest\x1a\x13.ganger.v1.LogChunk0\x01\x12G\n\x0b\x45xecReplica\x12\x1d.ganger.v1.ExecReplicaRequest\x1a\x15.ganger.v1.ExecOutput(\x01\x30\x01\x12@\n\tReadFiles\x12\x1b.ganger.v1.ReadFilesRequest\x1a\x14.ganger.v1.FileChunk0\x01\x12\x43\n\x08KeepLogs\x12\x1a.ganger.v1.KeepLogsRequest\x1a\x1b.ganger.v1.KeepLogsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,42 +40,42 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SUBMITJOBSREQUEST_ENVENTRY']._loaded_options = None
   _globals['_SUBMITJOBSREQUEST_ENVENTRY']._serialized_options = b'8\001'
-  _globals['_JOBREF']._serialized_start=179
-  _globals['_JOBREF']._serialized_end=233
-  _globals['_MANIFESTFILE']._serialized_start=235
-  _globals['_MANIFESTFILE']._serialized_end=277
-  _globals['_SUBMITJOBSREQUEST']._serialized_start=280
-  _globals['_SUBMITJOBSREQUEST']._serialized_end=813
-  _globals['_SUBMITJOBSREQUEST_ENVENTRY']._serialized_start=735
-  _globals['_SUBMITJOBSREQUEST_ENVENTRY']._serialized_end=777
-  _globals['_SUBMITJOBSRESPONSE']._serialized_start=815
-  _globals['_SUBMITJOBSRESPONSE']._serialized_end=907
-  _globals['_LISTJOBSREQUEST']._serialized_start=910
-  _globals['_LISTJOBSREQUEST']._serialized_end=1051
-  _globals['_LISTJOBSRESPONSE']._serialized_start=1053
-  _globals['_LISTJOBSRESPONSE']._serialized_end=1145
-  _globals['_WATCHJOBSREQUEST']._serialized_start=1147
-  _globals['_WATCHJOBSREQUEST']._serialized_end=1216
-  _globals['_WATCHJOBSRESPONSE']._serialized_start=1218
-  _globals['_WATCHJOBSRESPONSE']._serialized_end=1300
-  _globals['_CHANGEJOBREQUEST']._serialized_start=1302
-  _globals['_CHANGEJOBREQUEST']._serialized_end=1387
-  _globals['_LISTEVENTSREQUEST']._serialized_start=1389
-  _globals['_LISTEVENTSREQUEST']._serialized_end=1479
-  _globals['_LISTEVENTSRESPONSE']._serialized_start=1481
-  _globals['_LISTEVENTSRESPONSE']._serialized_end=1560
-  _globals['_READLOGREQUEST']._serialized_start=1563
-  _globals['_READLOGREQUEST']._serialized_end=1694
-  _globals['_KEEPLOGSREQUEST']._serialized_start=1696
-  _globals['_KEEPLOGSREQUEST']._serialized_end=1746
-  _globals['_KEEPLOGSRESPONSE']._serialized_start=1748
-  _globals['_KEEPLOGSRESPONSE']._serialized_end=1783
-  _globals['_READFILESREQUEST']._serialized_start=1785
-  _globals['_READFILESREQUEST']._serialized_end=1900
-  _globals['_EXECREPLICAREQUEST']._serialized_start=1902
-  _globals['_EXECREPLICAREQUEST']._serialized_end=2015
-  _globals['_REPLICACOMMAND']._serialized_start=2018
-  _globals['_REPLICACOMMAND']._serialized_end=2155
-  _globals['_JOBSSERVICE']._serialized_start=2158
-  _globals['_JOBSSERVICE']._serialized_end=3068
+  _globals['_JOBREF']._serialized_start=202
+  _globals['_JOBREF']._serialized_end=256
+  _globals['_MANIFESTFILE']._serialized_start=258
+  _globals['_MANIFESTFILE']._serialized_end=300
+  _globals['_SUBMITJOBSREQUEST']._serialized_start=303
+  _globals['_SUBMITJOBSREQUEST']._serialized_end=876
+  _globals['_SUBMITJOBSREQUEST_ENVENTRY']._serialized_start=798
+  _globals['_SUBMITJOBSREQUEST_ENVENTRY']._serialized_end=840
+  _globals['_SUBMITJOBSRESPONSE']._serialized_start=878
+  _globals['_SUBMITJOBSRESPONSE']._serialized_end=970
+  _globals['_LISTJOBSREQUEST']._serialized_start=973
+  _globals['_LISTJOBSREQUEST']._serialized_end=1148
+  _globals['_LISTJOBSRESPONSE']._serialized_start=1150
+  _globals['_LISTJOBSRESPONSE']._serialized_end=1242
+  _globals['_WATCHJOBSREQUEST']._serialized_start=1244
+  _globals['_WATCHJOBSREQUEST']._serialized_end=1313
+  _globals['_WATCHJOBSRESPONSE']._serialized_start=1315
+  _globals['_WATCHJOBSRESPONSE']._serialized_end=1397
+  _globals['_CHANGEJOBREQUEST']._serialized_start=1399
+  _globals['_CHANGEJOBREQUEST']._serialized_end=1484
+  _globals['_LISTEVENTSREQUEST']._serialized_start=1486
+  _globals['_LISTEVENTSREQUEST']._serialized_end=1576
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=1578
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=1657
+  _globals['_READLOGREQUEST']._serialized_start=1660
+  _globals['_READLOGREQUEST']._serialized_end=1791
+  _globals['_KEEPLOGSREQUEST']._serialized_start=1793
+  _globals['_KEEPLOGSREQUEST']._serialized_end=1843
+  _globals['_KEEPLOGSRESPONSE']._serialized_start=1845
+  _globals['_KEEPLOGSRESPONSE']._serialized_end=1880
+  _globals['_READFILESREQUEST']._serialized_start=1882
+  _globals['_READFILESREQUEST']._serialized_end=1997
+  _globals['_EXECREPLICAREQUEST']._serialized_start=1999
+  _globals['_EXECREPLICAREQUEST']._serialized_end=2112
+  _globals['_REPLICACOMMAND']._serialized_start=2115
+  _globals['_REPLICACOMMAND']._serialized_end=2252
+  _globals['_JOBSSERVICE']._serialized_start=2255
+  _globals['_JOBSSERVICE']._serialized_end=3165
 # @@protoc_insertion_point(module_scope)

@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from ganger.v1 import array_pb2 as _array_pb2
 from ganger.v1 import demand_pb2 as _demand_pb2
 from ganger.v1 import dependency_pb2 as _dependency_pb2
 from ganger.v1 import job_pb2 as _job_pb2
@@ -117,6 +118,7 @@ class SubmitJobsRequest(_message.Message):
     SCRIPTS_FIELD_NUMBER: _builtins.int
     SCHEDULING_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
+    ARRAY_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     queue: _builtins.str
     priority: _builtins.int
@@ -153,6 +155,8 @@ class SubmitJobsRequest(_message.Message):
 
     @_builtins.property
     def scheduling(self) -> _demand_pb2.SchedulingOptions: ...
+    @_builtins.property
+    def array(self) -> _array_pb2.ArrayOptions: ...
     def __init__(
         self,
         *,
@@ -171,10 +175,11 @@ class SubmitJobsRequest(_message.Message):
         scripts: _abc.Iterable[_task_pb2.Script] | None = ...,
         scheduling: _demand_pb2.SchedulingOptions | None = ...,
         output: _builtins.str = ...,
+        array: _array_pb2.ArrayOptions | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "priority", b"priority", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "array", b"array", "priority", b"priority", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "dependencies", b"dependencies", "env", b"env", "files", b"files", "offer_scripts", b"offer_scripts", "output", b"output", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scheduling", b"scheduling", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "array", b"array", "dependencies", b"dependencies", "env", b"env", "files", b"files", "offer_scripts", b"offer_scripts", "output", b"output", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scheduling", b"scheduling", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
@@ -233,6 +238,7 @@ class ListJobsRequest(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     QUEUE_FIELD_NUMBER: _builtins.int
     STATES_FIELD_NUMBER: _builtins.int
+    ARRAY_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """At most 1,000; 100 by default."""
     page_token: _builtins.str
@@ -241,6 +247,12 @@ class ListJobsRequest(_message.Message):
     queue: _builtins.str
     @_builtins.property
     def states(self) -> _containers.RepeatedScalarFieldContainer[_job_pb2.JobState.ValueType]: ...
+    @_builtins.property
+    def array(self) -> Global___JobRef:
+        """List this array's members instead, by rising index. Only `states` filters them. No other
+        list has members.
+        """
+
     def __init__(
         self,
         *,
@@ -250,10 +262,11 @@ class ListJobsRequest(_message.Message):
         user: _builtins.str = ...,
         queue: _builtins.str = ...,
         states: _abc.Iterable[_job_pb2.JobState.ValueType] | None = ...,
+        array: Global___JobRef | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["array", b"array"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["namespace", b"namespace", "page_size", b"page_size", "page_token", b"page_token", "queue", b"queue", "states", b"states", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "namespace", b"namespace", "page_size", b"page_size", "page_token", b"page_token", "queue", b"queue", "states", b"states", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

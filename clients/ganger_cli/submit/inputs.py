@@ -84,6 +84,14 @@ class SubmitFlags:
     grace: options.Grace = None
     chdir: options.Chdir = None
     output: options.Output = None
+    array: Annotated[
+        str | None,
+        typer.Option(metavar="RANGE", help="A job for each index, such as 0-49, or 0-49%4."),
+    ] = None
+    parameters: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A job for each row of variables: CSV or JSON lines."),
+    ] = None
     replace: options.Replace = False
 
     def keywords(self) -> dict[str, Any]:
@@ -93,6 +101,7 @@ class SubmitFlags:
         return flags | {
             "env": options.variables(self.env),
             "time_limit": options.long_duration("--time", self.time_limit, "minutes"),
+            "parameters": self.parameters and options.file_or_stdin(self.parameters),
             "grace": options.duration(self.grace),
         }
 

@@ -10,12 +10,19 @@ from ganger.v1 import job_pb2, jobs_pb2
 from ganger_common.paging import fitting, page_size
 from ganger_common.shell import clock
 from ganger_common.shell.shell import Shell
+from ganger_jobs.model.arrays import split_member_name
 from ganger_jobs.model.dependencies import Parent
 from ganger_jobs.reconciler.core import JobsCore
 from ganger_jobs.reconciler.model.events import Events
+from ganger_jobs.reconciler.model.roster import FIRST_MEMBER_NUMBER, member_number, split_member_uid
 from ganger_jobs.reconciler.model.states import FINISHED
 from ganger_jobs.reconciler.storage.records import ListedJob
 from ganger_jobs.reconciler.storage.registry import LOOKUP_SECONDS, ArchiveRows
+
+_NAMED_LIKE_MEMBERS = f"""
+SELECT number FROM json_each(?) CROSS JOIN jobs INDEXED BY jobs_by_name
+WHERE name >= value || '-0' AND name < value || '-:' AND number < {FIRST_MEMBER_NUMBER}
+"""
 
 
 def read_page_token(token: str) -> int:
@@ -42,11 +49,30 @@ class Archive:
         return await _fresh(look)
 
     async def look_up_names(
-        self, names: Sequence[str], parents: Collection[Parent] = ()
+        self, names: Sequence[str], parents: Collection[Parent] = (), arrays: Sequence[str] = ()
     ) -> ArchiveRows:
+        """Also the jobs, other than members, whose names the members of `arrays` might want."""
         names = [*names, *(each.name for each in parents if not each.uid)]
         uids = [each.uid for each in parents if each.uid]
-        return await _fresh(lambda: self._named(names, uids))
+        return await _fresh(lambda: self._named(names, uids, arrays))
+
+    async def look_up_members(
+        self, array_id: int, states: Sequence[int], limit: int
+    ) -> ArchiveRows:
+        async def look() -> ArchiveRows:
+            first, end = member_number(array_id, 0), member_number(array_id + 1, 0)
+            return ArchiveRows(await self.numbered(first, end, states, limit))
+
+        return await _fresh(look)
+
+    async def numbered(
+        self, first: int, end: int, states: Sequence[int], limit: int
+    ) -> list[ListedJob]:
+        """In rising order. No states means any."""
+        wanted = ", ".join(str(int(state)) for state in set(states))
+        where = f"number >= ? AND number < ? {f'AND state IN ({wanted})' if wanted else ''}"
+        found = await self._select(f"{where} ORDER BY number LIMIT ?", (first, end, limit))
+        return list(found.by_uid.values())
 
     async def look_up_expired(self, limit: int) -> ArchiveRows:
         """Finished jobs whose TTL is up."""
@@ -62,13 +88,22 @@ class Archive:
         soonest: float | None = (await self._query(sql))[0][0]
         return soonest
 
-    async def _named(self, names: Sequence[str], uids: Sequence[str]) -> ArchiveRows:
+    async def _named(
+        self, names: Sequence[str], uids: Sequence[str], arrays: Sequence[str] = ()
+    ) -> ArchiveRows:
         if not names and not uids:
             return ArchiveRows()
-        return await self._select(
-            "name IN (SELECT value FROM json_each(?)) OR uid IN (SELECT value FROM json_each(?))",
-            (json.dumps(names), json.dumps(uids)),
+        # A member that is not made is known through its array.
+        names = [*names, *(place[0] for place in map(split_member_name, names) if place)]
+        uids = [*uids, *(place[0] for place in map(split_member_uid, uids) if place)]
+        where = (
+            "name IN (SELECT value FROM json_each(?)) OR uid IN (SELECT value FROM json_each(?))"
         )
+        parameters = [json.dumps(names), json.dumps(uids)]
+        if arrays:
+            where += f" OR number IN ({_NAMED_LIKE_MEMBERS})"
+            parameters.append(json.dumps(arrays))
+        return await self._select(where, parameters)
 
     async def _select(self, where: str, parameters: Sequence[Any]) -> ArchiveRows:
         rows = await self._query(f"SELECT number, summary FROM jobs WHERE {where}", parameters)
@@ -91,7 +126,15 @@ class Archive:
         )
 
     async def manifest(self, entry: ListedJob) -> str:
-        rows = await self._query("SELECT manifest FROM manifests WHERE number = ?", [entry.number])
+        if entry.job.HasField("member"):
+            sql = (
+                "SELECT manifest FROM jobs INDEXED BY jobs_by_name JOIN manifests USING (number) "
+                "WHERE name = ? AND namespace = ?"
+            )
+            rows = await self._query(sql, [entry.job.member.array, entry.job.namespace])
+        else:
+            sql = "SELECT manifest FROM manifests WHERE number = ?"
+            rows = await self._query(sql, [entry.number])
         if not rows:
             return ""
         document = json.loads(rows[0][0])
@@ -127,7 +170,9 @@ def _filters(request: jobs_pb2.ListJobsRequest) -> tuple[list[str], list[object]
         "user = ?": request.user,
         "short_queue = ?": queue.rpartition(".")[2],
         "queue = ?": "." in queue and path,
-        "number < ?": request.page_token and read_page_token(request.page_token),
+        "number < ?": min(
+            read_page_token(request.page_token or "0") or FIRST_MEMBER_NUMBER, FIRST_MEMBER_NUMBER
+        ),
     }
     wanted = {test: value for test, value in wanted.items() if value}
     states = ", ".join(str(int(state)) for state in set(request.states))

@@ -25,8 +25,8 @@ from ganger_jobs.site_file import SiteFile
 MAX_WARNINGS = 100
 _INLINE_BYTES = 8192
 """A larger request is read in a thread. For a small one the hand-over would cost more."""
-_MAY_EXPAND = re.compile(r"&[\w-]+\s|replicas\W{1,9}\d{3}|runtimeRef")
-"""An anchor, hundreds of replicas or a training runtime: a few words that may stand for much."""
+_MAY_EXPAND = re.compile(r"&[\w-]+\s|replicas\W{1,9}\d{3}|runtimeRef|ganger/array")
+"""An anchor, hundreds of replicas, a training runtime or an array: few words that may mean much."""
 _METHOD, _Response = "SubmitJobs", jobs_pb2.SubmitJobsResponse
 _SCHEDULER_AWAY = (
     "the scheduler does not answer, so the queue has not been checked: "
@@ -88,7 +88,8 @@ class Intake:
                 caller, [holder.job for holder in holders]
             )
         parents = {parent for submission in submissions for parent in submission.spec.parents}
-        found = await self._archive.look_up_names(names, parents)
+        arrays = [name for each in submissions if each.spec.array for name in each.names]
+        found = await self._archive.look_up_names(names, parents, arrays)
 
         def accept(core: JobsCore, now: float) -> jobs_pb2.SubmitJobsResponse:
             def act() -> jobs_pb2.SubmitJobsResponse:
@@ -162,6 +163,8 @@ class Intake:
 
 def _is_little(request: jobs_pb2.SubmitJobsRequest) -> bool:
     room = _INLINE_BYTES - len(request.working_directory) - len(request.path)
+    if (room := room - request.array.ByteSize()) < 0 or "," in request.array.indices:
+        return False
     for file in request.files:
         if (room := room - len(text := file.text)) < 0 or _MAY_EXPAND.search(text):
             return False

@@ -21,6 +21,7 @@ from ganger_jobs.kept_logs.copier import LogCopier
 from ganger_jobs.reconciler.core import Changed, JobsCore
 from ganger_jobs.reconciler.lifecycle.reconcile import Rules
 from ganger_jobs.reconciler.storage.registry import JobArchived
+from ganger_jobs.reconciler.storage.rosters import ArrayDropped
 from ganger_jobs.reconciler.storage.tables import SCHEMA
 from ganger_jobs.reconciler.streams.nodes import NODES
 from ganger_jobs.reconciler.streams.scheduler import SCHEDULER
@@ -48,7 +49,7 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
     def build(stored: Stored, now: float) -> JobsCore:
         return JobsCore(stored, rules)
 
-    def perform(effect: Changed | JobArchived) -> None:
+    def perform(effect: Changed | JobArchived | ArrayDropped) -> None:
         if isinstance(effect, Changed):
             news.publish(effect.uids)
         else:

@@ -16,6 +16,7 @@ from ganger_common.settings import JobsSettings
 from ganger_common.shell import clock
 from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive, read_page_token
+from ganger_jobs.array_archive import members_page
 from ganger_jobs.intake import Intake
 from ganger_jobs.reconciler.core import WATCH, JobsCore
 from ganger_jobs.reconciler.explanations import completed
@@ -74,7 +75,10 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
     async def ListJobs(
         self, request: jobs_pb2.ListJobsRequest, context: Context
     ) -> jobs_pb2.ListJobsResponse:
-        page = await self._archive.page(request)
+        if request.HasField("array"):
+            page = await members_page(self._shell, request)
+        else:
+            page = await self._archive.page(request)
         page.head_time = clock.now()
         return page
 

@@ -10,6 +10,7 @@ from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive
 from ganger_jobs.reconciler.core import JobsCore
 from ganger_jobs.reconciler.storage.registry import ArchiveRows, JobArchived
+from ganger_jobs.reconciler.storage.rosters import ArrayDropped
 
 _BATCH = 1000
 _PAUSE_SECONDS = 0.2
@@ -23,8 +24,12 @@ class Sweeper:
         self._kept = kept
         self._work = asyncio.Event()
 
-    def notice(self, filed: JobArchived) -> None:
-        if filed.expire_time is not None or filed.finish_number > self._kept:
+    def notice(self, filed: JobArchived | ArrayDropped) -> None:
+        if (
+            isinstance(filed, ArrayDropped)
+            or filed.expire_time is not None
+            or filed.finish_number > self._kept
+        ):
             self._work.set()
 
     async def run(self, shell: Shell[JobsCore]) -> NoReturn:
@@ -46,10 +51,23 @@ class Sweeper:
         # Nobody is about to wait for these, and their results would fill memory on a busy cluster.
         surplus = await archive.look_up_surplus(self._kept, _BATCH)
         await _delete(shell, surplus, keep_results=False)
-        if _BATCH in (len(expired.by_uid), len(surplus.by_uid)):
+        dropping = await _drop_members(shell, archive)
+        if dropping or _BATCH in (len(expired.by_uid), len(surplus.by_uid)):
             return 0
         soonest = await archive.next_expiry()
         return None if soonest is None else max(soonest - clock.now(), 0.01)
+
+
+async def _drop_members(shell: Shell[JobsCore], archive: Archive) -> bool:
+    """Delete some members of a deleted array. Return whether there was such an array."""
+    array_id = await shell.read(lambda core, _: min(core.registry.rosters.dropped, default=None))
+    if array_id is None:
+        return False
+    members = await archive.look_up_members(array_id, (), _BATCH)
+    await _delete(shell, members, keep_results=False)
+    if not members.by_uid:
+        await shell.write(lambda core, _: core.registry.rosters.forget(array_id))
+    return True
 
 
 async def _delete(shell: Shell[JobsCore], found: ArchiveRows, *, keep_results: bool) -> None:

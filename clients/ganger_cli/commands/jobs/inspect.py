@@ -27,7 +27,7 @@ def get(name: options.JobName, as_json: JsonFlag = False) -> None:
     """Show a job. With --json, its manifest and status in Kubeflow's shape."""
     from ganger import Client
     from ganger.jobs import dependencies
-    from ganger.jobs.status import as_manifest, finished, state_name, timestamp
+    from ganger.jobs.status import as_manifest, finished, state_name, tally, timestamp
 
     with Client() as client:
         job = client.get(name)
@@ -41,6 +41,9 @@ def get(name: options.JobName, as_json: JsonFlag = False) -> None:
             "Name": _name(job),
             "Kind": job.kind,
             "State": state_name(job),
+            "Array": job.member.array,
+            "Indices": job.array.indices + (f"%{job.array.throttle}" if job.array.throttle else ""),
+            "Members": tally(job.array),
             "Message": job.conditions[-1].message if job.conditions else "",
             "Waiting": why.message if why and why.reason else "",
             "Depends": dependencies.describe(job),
@@ -54,6 +57,8 @@ def get(name: options.JobName, as_json: JsonFlag = False) -> None:
             "UID": job.uid,
         }
     )
+    if not job.replicas:
+        return
     show()
     headings = ["REPLICA", "STATE", "ATTEMPT", "NODE", "GPUS", "EXIT", "MESSAGE"]
     print_table(headings, map(_replica_row, job.replicas))
@@ -66,13 +71,16 @@ def list_jobs(
     state: Annotated[
         list[State] | None, typer.Option(case_sensitive=False, help="Only those in this state.")
     ] = None,
+    array: Annotated[
+        str | None, typer.Option(metavar="NAME", help="This array's members instead, by index.")
+    ] = None,
     limit: Annotated[int, typer.Option(min=0, help="The most to show; 0 is all.")] = 1000,
     as_json: JsonFlag = False,
 ) -> None:
     """List jobs, newest first."""
     from ganger import Client
     from ganger.jobs.dependencies import hold_note
-    from ganger.jobs.status import as_manifest, state_name
+    from ganger.jobs.status import as_manifest, state_name, tally
     from ganger.v1.job_pb2 import JobState
 
     states = [JobState.Value(f"JOB_STATE_{wanted.name}") for wanted in state or ()]
@@ -82,12 +90,14 @@ def list_jobs(
             user=user,
             queue=queue,
             states=states,
+            array=array,
             limit=limit + 1 if limit else None,
         )
         now = client.head_time()
     if len(jobs) > limit > 0:
         del jobs[limit:]
-        warn([f"only the newest {limit:,} jobs are shown; --limit 0 shows all"])
+        which = f"newest {limit:,} jobs" if array is None else f"first {limit:,} members"
+        warn([f"only the {which} are shown; --limit 0 shows all"])
     if as_json:
         print_json([as_manifest(job) for job in jobs])
         return
@@ -104,9 +114,11 @@ def list_jobs(
             gpus,
             age,
             _duration(job, now),
+            *([tally(job.array)] if job.HasField("array") else []),
         ]
 
     headings = ["NAME", "KIND", "STATE", "USER", "QUEUE", "GPU", "AGE", "DURATION"]
+    headings += ["MEMBERS"] if any(job.HasField("array") for job in jobs) else []
     print_table(headings, map(row, jobs))
 
 

@@ -32,7 +32,8 @@ def logs(
             pieces = client.logs(job, replica=replica, attempt=attempt, follow=follow)
             if as_json:
                 return await print_log_records(pieces)
-            return await print_logs(pieces, None if replica or len(job.replicas) == 1 else "")
+            alone = (replica or len(job.replicas) == 1) and not job.HasField("array")
+            return await print_logs(pieces, None if alone else "")
 
     if not asyncio.run(show()):
         raise typer.Exit(EXIT_UNREACHABLE)

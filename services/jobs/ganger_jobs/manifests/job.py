@@ -11,6 +11,7 @@ from ganger.runtimes import Runtime
 from ganger_jobs.documents.fields import Fields, suggestion
 from ganger_jobs.documents.schema import check_job
 from ganger_jobs.frameworks import Framework
+from ganger_jobs.manifests.arrays.reading import largest_member_bytes, read_array, suffix_length
 from ganger_jobs.manifests.dependencies import read_parents
 from ganger_jobs.manifests.output import with_output
 from ganger_jobs.manifests.policies import read_run_policy, scheduling_policy
@@ -74,12 +75,14 @@ def read_job(
         path=options.path if on_bare_hosts else "",
         settings=msgspec.to_builtins(settings),
         runtime=runtime,
+        array=read_array(metadata, sources),
     )
     check_job_marks(marks, spec)
     prefix = _check_name(kind(spec), metadata)
     spec = _with_gang(kind(spec), scheduling, marks, prefix)
     spec = with_output(spec, metadata, options)
-    spec = replace(spec, task_bytes=check_task_sizes(spec, groups))
+    check_sizes = largest_member_bytes if spec.array else check_task_sizes
+    spec = replace(spec, task_bytes=check_sizes(spec, groups))
     if on_bare_hosts:
         spec = with_scripts(spec, kind.commander, sources, document)
         spec = with_mpi(kind, spec, sources.fleet, groups)
@@ -129,7 +132,7 @@ def _check_name(framework: Framework, metadata: Fields) -> str:
     spec = framework.spec
     lasts = (ReplicaId(group.type, max(group.count - 1, 0)) for group in spec.groups)
     longest = max(map(framework.replica_name, lasts), key=len)
-    room = MAX_NAME_LENGTH - len(longest)
+    room = MAX_NAME_LENGTH - len(longest) - suffix_length(spec.array)
     prefix = "" if spec.name else metadata.word("generateName")
     key = "generateName" if prefix else "name"
     name = f"{prefix}x" if prefix else metadata.word("name", required=True)
@@ -138,6 +141,7 @@ def _check_name(framework: Framework, metadata: Fields) -> str:
         raise metadata.error(f"{prefix or name!r:.80} is not a valid name: {rule}", key)
     if room < (NAME_SUFFIX_LENGTH + 1 if prefix else 0):
         limit = f"the limit of {MAX_NAME_LENGTH} characters"
+        limit += ", once it has a member's index" if spec.array else ""
         raise metadata.error(f"too long: the replica name {longest!r:.120} would pass {limit}", key)
     return prefix[: room - NAME_SUFFIX_LENGTH]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from ganger.errors import invalid
-from ganger.limits import MAX_SCRIPT_BYTES, MAX_SECONDS, MAX_VARIABLES, MAX_WORD_BYTES
+from ganger.limits import MAX_NAME, MAX_SCRIPT_BYTES, MAX_SECONDS, MAX_VARIABLES, MAX_WORD_BYTES
 from ganger.units import format_duration
 from ganger.v1 import jobs_pb2, task_pb2
 from ganger.v1.demand_pb2 import SchedulingOptions
@@ -33,6 +33,9 @@ class SubmitOptions:
     admin: bool = False
     offer_scripts: bool = False
     scripts: Mapping[str, task_pb2.Script] = field(default_factory=dict, repr=False)
+    array: str = ""
+    parameters: str = field(default="", repr=False)
+    parameters_name: str = ""
 
     def __post_init__(self) -> None:
         if max(len(self.working_directory.encode()), len(self.path.encode())) > MAX_WORD_BYTES - 5:
@@ -94,4 +97,7 @@ class SubmitOptions:
             admin=admin,
             offer_scripts=request.offer_scripts,
             scripts={script.path: script for script in request.scripts},
+            array=request.array.indices,
+            parameters=request.array.parameters,
+            parameters_name=request.array.parameters_name[-MAX_NAME:],
         )

@@ -193,6 +193,15 @@ class ReplicaGroup:
 
 
 @dataclass(frozen=True)
+class ArraySpec:
+    indices: str
+    throttle: int = 0
+    columns: tuple[str, ...] = ()
+    rows: tuple[tuple[str | None, ...], ...] = field(default=(), repr=False)
+    """The values of `columns`, by index."""
+
+
+@dataclass(frozen=True)
 class JobSpec:
     """All that is needed to run a job. It holds secrets: show people the manifest instead."""
 
@@ -225,6 +234,8 @@ class JobSpec:
     """The request's `SchedulingOptions`, serialised."""
     output: str = ""
     """Where logs are also written, with its patterns not yet expanded."""
+    array: ArraySpec | None = None
+    """If set, the rest describes each of its members."""
 
     def named(self, name: str) -> Self:
         """The copy shares what has been worked out already, none of which depends on the name."""

@@ -15,11 +15,13 @@ from ganger_common.core.revocations import KnownRevocations
 from ganger_common.core.timers import Timers
 from ganger_common.metrics import Samples
 from ganger_jobs.reconciler import metrics
+from ganger_jobs.reconciler.arrays import Arrays
 from ganger_jobs.reconciler.dependencies import Dependencies
 from ganger_jobs.reconciler.explanations import explain, explain_end
 from ganger_jobs.reconciler.lifecycle import reconcile
 from ganger_jobs.reconciler.lifecycle.reconcile import Rules
 from ganger_jobs.reconciler.model.job import Job
+from ganger_jobs.reconciler.model.roster import FIRST_MEMBER_NUMBER
 from ganger_jobs.reconciler.model.states import FINISHED, OVER
 from ganger_jobs.reconciler.permissions import Permissions
 from ganger_jobs.reconciler.queries import JobQueries
@@ -47,6 +49,7 @@ class JobsCore:
         self.out = Outbox()
         self.registry = Registry(stored, self.out, rules.unfinished_jobs_mib)
         self.queries = JobQueries(self.registry)
+        self.arrays = Arrays(self.registry, self.out)
         self.replies = Replies(stored, self.out)
         self.revocations = KnownRevocations(stored, self.out)
         self._rules = rules
@@ -119,6 +122,8 @@ class JobsCore:
         self.registry.quota.require_room(submissions)
         jobs = [each.job(name, now) for each, (name, _) in zip(submissions, namings, strict=True)]
         parents = self._dependencies.resolve(jobs, found)
+        if not request.validate_only:
+            self.arrays.make_awaited(parents, now)
         for submission, job, (name, replaced) in zip(submissions, jobs, namings, strict=True):
             if request.validate_only:
                 job.view.uid = ""
@@ -127,6 +132,8 @@ class JobsCore:
                 self.delete(replaced)
             job.weight = submission.weight
             job.number = self.registry.next_number("submitted")
+            if job.spec.array is not None:
+                job.view.array.id = job.number
             reconcile.create(job, now)
             for warning in submission.verdict.warnings if submission.verdict else ():
                 job.events.add(now, "Warning", warning)
@@ -143,17 +150,26 @@ class JobsCore:
     def cancel(
         self, entry: ListedJob, user: str, now: float, *, force: bool = False
     ) -> job_pb2.Job:
-        if (job := self.registry.jobs.get(entry.job.uid)) is None:
+        if (job := self.arrays.in_memory(entry, now)) is None:
             return entry.job
-        reconcile.cancel(job, user, now)
-        if force:
-            job.kill()
-        self.registry.touch(job)
+        for each in (job, *self.arrays.members(job.view)):
+            reconcile.cancel(each, user, now)
+            if force:
+                each.kill()
+            self.registry.touch(each)
         return job.describe()
 
     def delete(self, entry: ListedJob, *, force: bool = False) -> job_pb2.Job:
+        if entry.job.HasField("array"):
+            self.registry.rosters.drop(entry.job.array.id)
+            for member in self.arrays.members(entry.job):
+                self._delete(ListedJob(member.number, member.view), force=force)
+        return self._delete(entry, force=force)
+
+    def _delete(self, entry: ListedJob, *, force: bool = False) -> job_pb2.Job:
+        job = self.arrays.in_memory(entry, entry.job.create_time)
         self.registry.records.unlist(entry.number)
-        if job := self.registry.jobs.get(entry.job.uid):
+        if job is not None:
             reconcile.delete(job)
             if force:
                 job.kill()
@@ -167,14 +183,16 @@ class JobsCore:
         return deleted
 
     def suspend(self, entry: ListedJob, user: str, now: float) -> job_pb2.Job:
-        job = self._unfinished(entry, "be suspended")
-        reconcile.suspend(job, user, now)
-        return job.describe()
+        jobs = self._unfinished(entry, "be suspended", now)
+        for job in jobs:
+            reconcile.suspend(job, user, now)
+        return jobs[0].describe()
 
     def resume(self, entry: ListedJob, user: str, now: float) -> job_pb2.Job:
-        job = self._unfinished(entry, "be resumed")
-        reconcile.resume(job, user, now)
-        return job.describe()
+        jobs = self._unfinished(entry, "be resumed", now)
+        for job in jobs:
+            reconcile.resume(job, user, now)
+        return jobs[0].describe()
 
     def sweep(self, found: ArchiveRows, now: float, *, keep_results: bool) -> None:
         """Delete those of these jobs that are still finished."""
@@ -187,9 +205,9 @@ class JobsCore:
 
     def explain(self, entry: ListedJob, now: float) -> demand_pb2.Explanation | str:
         """Why a job waits, or else the id of the demand to ask the scheduler about."""
-        job = self.registry.jobs.get(entry.job.uid)
-        if job is None:
-            return explain_end(entry.job)
+        job = self.arrays.explain(entry, now)
+        if not isinstance(job, Job):
+            return job or explain_end(entry.job)
         away = self._unheard or ([NODES] if self._tasks.link is None else [])
         if away and job.demand_id and not job.over:
             return demand_pb2.Explanation(
@@ -204,27 +222,42 @@ class JobsCore:
 
     def _reconcile(self, job: Job, now: float) -> float | None:
         try:
-            return reconcile.reconcile(job, self._rules, now)
+            return self._advance(job, now)
         except GangerError as error:
             reconcile.give_up(job, error.message, now)
         except Exception as error:
             self.out.trace(job.uid, "a job cannot be dealt with", traceback=format_exc())
             reconcile.give_up(job, f"an internal fault: {error!r}", now)
+        return self._advance(job, now)
+
+    def _advance(self, job: Job, now: float) -> float | None:
+        if job.spec.array is not None:
+            return self.arrays.reconcile(job, now)
+        if job.number >= FIRST_MEMBER_NUMBER:
+            self.arrays.before_reconciling(job, now)
         return reconcile.reconcile(job, self._rules, now)
 
     def _side(self, link: Link) -> SchedulerStream | NodesStream:
         return self._demands if link.kind == SCHEDULER else self._tasks
 
-    def _unfinished(self, entry: ListedJob, action: str) -> Job:
+    def _unfinished(self, entry: ListedJob, action: str, now: float) -> list[Job]:
+        """The job, and then its unfinished members if it is an array."""
         reconcile.require_unfinished(entry.job, action)
-        job = self.registry.jobs[entry.job.uid]
-        self.registry.touch(job)
-        return job
+        job = self.arrays.in_memory(entry, now)
+        assert job is not None
+        jobs = [job, *(each for each in self.arrays.members(job.view) if not each.over)]
+        for each in jobs:
+            self.registry.touch(each)
+        return jobs
 
     def _publish(self, job: Job, now: float) -> None:
         self._demands.announce(job)
         self._tasks.announce(job)
+        if job.spec.array is not None or job.number >= FIRST_MEMBER_NUMBER:
+            self.arrays.before_saving(job, now)
         if job.view.state != job.noted_state:
+            if job.spec.array is not None:
+                self._watches.announce_unmade(job)
             self._note_state(job)
         replicas = bool(job.unsaved)
         if job.over and job.view.settled and not self._unheard:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ganger.errors import GangerError, Reason
-from ganger.v1 import demand_pb2, job_pb2
+from ganger.v1 import array_pb2, demand_pb2, job_pb2
 from ganger_common.identity import Identity
 from ganger_jobs.manifests.reader import Manifest
+from ganger_jobs.model.arrays import indices_of, position_of, split_member_name
 from ganger_jobs.model.spec import NAME_SUFFIX_LENGTH, JobSpec
 from ganger_jobs.model.stored import dump_spec
 from ganger_jobs.reconciler.model.job import Job
@@ -60,6 +61,12 @@ class Submission:
             resources=self.spec.total_resources,
             scheduling=self.spec.scheduling(),
         )
+        if array := self.spec.array:
+            size = len(indices_of(array.indices))
+            status = array_pb2.ArrayStatus(
+                indices=array.indices, throttle=array.throttle, size=size, waiting=size
+            )
+            view.array.CopyFrom(status)
         return Job(0, self.spec.named(name), self._submitter, view)
 
 
@@ -105,11 +112,55 @@ def choose_names(
             raise GangerError(Reason.ALREADY_EXISTS, f"two of these jobs are named {name!r}")
         taken.add((namespace, name))
         if holder := registry.holder(namespace, name, found):
+            if holder.job.HasField("member"):
+                raise _is_a_members(name, holder.job.member.array)
             if not replace:
                 raise _name_taken(holder.job)
             permissions.require(holder.job, "replace")
         namings.append(Naming(name, holder))
+    _require_no_members_names(submissions, namings, registry, found)
     return namings
+
+
+def _require_no_members_names(
+    submissions: Sequence[Submission],
+    namings: Sequence[Naming],
+    registry: Registry,
+    found: ArchiveRows,
+) -> None:
+    """An array owns the names of all its members, whether or not they have records."""
+    chosen = {
+        (each.spec.namespace, naming.name): each.spec.array
+        for each, naming in zip(submissions, namings, strict=True)
+    }
+    for namespace, name in chosen:
+        if place := split_member_name(name):
+            holder, new = (
+                registry.holder(namespace, place[0], found),
+                chosen.get((namespace, place[0])),
+            )
+            indices = new.indices if new else holder and holder.job.array.indices
+            if indices and position_of(place[1], indices_of(indices)) is not None:
+                raise _is_a_members(name, place[0])
+    namespaces = {namespace for (namespace, _), array in chosen.items() if array}
+    for name in [*found.by_name, *registry.names_in_memory()] if namespaces else ():
+        place = split_member_name(name)
+        for namespace in namespaces if place else ():
+            array = place and chosen.get((namespace, place[0]))
+            if not (place and array) or position_of(place[1], indices_of(array.indices)) is None:
+                continue
+            holder = registry.holder(namespace, name, found)
+            if holder and not holder.job.HasField("member"):
+                raise GangerError(
+                    Reason.ALREADY_EXISTS,
+                    f"the array {place[0]} would have a member {name}, and {holder.job.user} has a "
+                    "job of that name: delete it, or give the array another name",
+                )
+
+
+def _is_a_members(name: str, array: str) -> GangerError:
+    message = f"the name {name!r} is that of a member of the array {array}: choose another"
+    return GangerError(Reason.ALREADY_EXISTS, message)
 
 
 def _name_taken(job: job_pb2.Job) -> GangerError:

@@ -32,6 +32,7 @@ def engine_demand(
         id=key,
         requests=tuple(_engine_request(each, done.get(each.id, ())) for each in requests),
         create_time=demand.create_time,
+        place_time=demand.place_time,
         attempt=demand.attempt,
         name=demand.name or demand.id,
         user=demand.user,

@@ -177,6 +177,7 @@ def as_asked_by(caller: Identity, sent: Demand, now: float) -> Demand:
     demand.CopyFrom(sent)
     if caller.role is not Role.SERVICE:
         demand.user, demand.groups[:], demand.create_time = caller.user, caller.groups, now
+        demand.place_time = 0
     elif not demand.create_time:
         demand.create_time = now
     return demand

@@ -56,6 +56,7 @@ class Demand:
     schedule_timeout: float | None = None
     allow_shorter_lifetime: bool = False
     scheduling: SchedulingOptions = field(default_factory=SchedulingOptions)
+    place_time: float = 0
 
 
 @dataclass(frozen=True, slots=True)

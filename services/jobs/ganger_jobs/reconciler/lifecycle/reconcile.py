@@ -56,10 +56,11 @@ def create(job: Job, now: float) -> None:
 
 
 def suspend(job: Job, user: str, now: float) -> None:
-    _suspend(job, f"suspended by {user}", now)
+    hold(job, f"suspended by {user}", now)
 
 
-def _suspend(job: Job, why: str, now: float) -> None:
+def hold(job: Job, why: str, now: float) -> None:
+    """Suspend it, for any reason."""
     job.progress.doubt_time = None
     if job.suspended:
         return
@@ -124,6 +125,15 @@ def give_up(job: Job, cause: str, now: float) -> None:
     _stop_all(job, f"the job cannot go on: {cause}"[:MAX_REMARK])
 
 
+def end(array: Job, result: Condition, why: str, now: float) -> None:
+    """For an array, which has no replicas to wind down."""
+    _leave_suspension(array, now)
+    _enter(array, result, why, now)
+    succeeded = result is Condition.SUCCEEDED
+    array.set_state(job_pb2.JOB_STATE_SUCCEEDED if succeeded else job_pb2.JOB_STATE_FAILED)
+    array.view.completion_time = now
+
+
 def require_unfinished(job: job_pb2.Job, action: str) -> None:
     if job.state in OVER:
         fate = "been deleted" if job.state == job_pb2.JOB_STATE_DELETED else state_name(job).lower()
@@ -146,7 +156,7 @@ def reconcile(job: Job, rules: Rules, now: float) -> float | None:
         if result is not None:
             _finish(job, result, now)
         elif vanished or (doubtful and not job.live):
-            _suspend(job, WHY_HELD, now)
+            hold(job, WHY_HELD, now)
     if job.over:
         _wind_down(job, rules, now)
         return job.progress.linger_time
@@ -206,7 +216,8 @@ def _has_run(job: Job) -> bool:
 def _limits(job: Job) -> Iterator[tuple[float, str]]:
     """When the job fails if it is not over, and why."""
     deadline, limit = job.spec.run_policy.active_deadline_seconds, job.spec.time_limit_seconds
-    if deadline is not None and not (job.suspended or job.view.held):
+    waits = job.suspended or job.view.held or job.progress.awaits_turn
+    if deadline is not None and not waits:
         why = f"{PAST_DEADLINE} of {format_duration(deadline)}"
         yield job.view.start_time + deadline, why
     if limit is not None and job.progress.run_time is not None:

@@ -47,6 +47,10 @@ class JobRecord:
     """Names the last restore from a backup, so that no task id from after that backup recurs."""
     doubt_time: float | None = None
     """Until when it is suspended rather than run afresh; 0 if unset. See `after_restore`."""
+    awaits_turn: bool = False
+    """Of an array's member, which asks for no room until its array lets it."""
+    place_time: float = 0
+    """Of a member: its age in the queue is its array's."""
 
 
 class Job:
@@ -74,7 +78,7 @@ class Job:
                     name=framework.replica_name(replica), type=replica.type, index=replica.index
                 ),
             )
-            for rank, replica in enumerate(spec.replicas)
+            for rank, replica in enumerate(() if spec.array else spec.replicas)
         }
         self.placements: dict[ReplicaId, Placement] = {}
         self.builder: TaskBuilder | None = None
@@ -91,6 +95,8 @@ class Job:
         self.regranted: Replicas = {}
         self.evicted: Replicas = {}
         self.refusal = ""
+        self.turned_away = False
+        """The refusal is of a demand that the scheduler had not taken."""
 
         # Changes that wait to be stored and announced.
         self.unsaved: Replicas = {}
@@ -115,7 +121,7 @@ class Job:
         self.succeeded: set[ReplicaId] = set()
         self.failed: set[ReplicaId] = set()
         self._counts: defaultdict[tuple[str, str], int] = defaultdict(int)
-        self._recounted = True
+        self._recounted = spec.array is None
         for member in self.replicas.values():
             self.index(member)
 
@@ -128,6 +134,11 @@ class Job:
         return self.view.state == job_pb2.JOB_STATE_SUSPENDED
 
     @property
+    def held(self) -> bool:
+        """It may not ask for room yet. An array that is held gives no member its turn."""
+        return self.view.held or self.predecessor is not None or self.progress.awaits_turn
+
+    @property
     def halted(self) -> bool:
         if self.progress.halt == Halt.NOBODY:
             return False
@@ -137,7 +148,7 @@ class Job:
     def demand_id(self) -> str:
         """Empty while it wants no room. Suspending ends a demand, and an id is never reused."""
         ended = self.over and self.progress.linger_time is None
-        if ended or self.suspended or self.view.held or self.predecessor is not None:
+        if ended or self.suspended or self.held or self.spec.array is not None:
             return ""
         return f"{self.uid}.{self.progress.resumptions}" if self.progress.resumptions else self.uid
 

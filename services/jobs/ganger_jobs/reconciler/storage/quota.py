@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from ganger.errors import GangerError, Reason
+from ganger_jobs.model.arrays import indices_of
 from ganger_jobs.model.spec import JobSpec
 from ganger_jobs.reconciler.model.job import Job
 
 _JOB_BYTES = 8192
 _REPLICA_BYTES = 1024
+_MEMBER_BYTES, _VALUE_BYTES = 6, 64
 
 
 class Newcomer(Protocol):
@@ -22,6 +24,9 @@ class Newcomer(Protocol):
 
 def weight_of(spec: JobSpec, stored_bytes: int) -> int:
     """About the memory that a job takes while all its replicas run."""
+    if array := spec.array:
+        values = len(array.rows) * (len(array.columns) + 1)
+        stored_bytes += _MEMBER_BYTES * len(indices_of(array.indices)) + _VALUE_BYTES * values
     return _JOB_BYTES + stored_bytes + _REPLICA_BYTES * len(spec.replicas) + spec.task_bytes
 
 
@@ -39,6 +44,10 @@ class Quota:
         self._held[user := job.submitter.user] -= job.weight
         if not self._held[user]:
             del self._held[user]
+
+    def is_half_full(self, user: str) -> bool:
+        """Arrays make no more members then, which leaves the rest to the user's other jobs."""
+        return 2 * self._held[user] > self._most_mib * 2**20
 
     def require_room(self, jobs: Sequence[Newcomer]) -> None:
         """Of one submission, and so of one user."""

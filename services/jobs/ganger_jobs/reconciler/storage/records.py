@@ -94,10 +94,12 @@ class Records:
         self._out.put(tables.HISTORIES, number, history.SerializeToString(), events, dropped)
         self._list(number, view, view.SerializeToString(), finish_number, None)
 
-    def create(self, job: Job, spec: bytes, manifest: str) -> None:
+    def create(self, job: Job, spec: bytes, manifest: str | None) -> None:
+        """A member has no manifest but its array's."""
         submitter = _json((job.submitter.user, job.submitter.role, job.submitter.groups))
         self._out.put(tables.SPECS, job.number, submitter, spec)
-        self._out.put(tables.MANIFESTS, job.number, manifest)
+        if manifest is not None:
+            self._out.put(tables.MANIFESTS, job.number, manifest)
 
     def save(self, job: Job) -> bool:
         """Write what has changed. Return whether the summary has."""

@@ -12,9 +12,12 @@ from dataclasses import dataclass
 from ganger.errors import GangerError, Reason
 from ganger.v1 import job_pb2, jobs_pb2
 from ganger_common.core.interface import Outbox, Stored
+from ganger_jobs.model.arrays import split_member_name
 from ganger_jobs.reconciler.model.job import Job
+from ganger_jobs.reconciler.model.roster import split_member_uid
 from ganger_jobs.reconciler.storage.quota import Quota
 from ganger_jobs.reconciler.storage.records import ListedJob, Records
+from ganger_jobs.reconciler.storage.rosters import Rosters
 from ganger_jobs.reconciler.storage.tables import COUNTERS
 
 LOOKUP_SECONDS = 5.0
@@ -51,6 +54,7 @@ class Registry:
         self._out = out
         self.quota = Quota(unfinished_jobs_mib)
         self.records = Records(out)
+        self.rosters = Rosters(stored, out)
         self.jobs: dict[str, Job] = {}
         self.touched: dict[str, Job] = {}
         self._counters: dict[str, int] = {row[0]: row[1] for row in stored.rows(COUNTERS)}
@@ -64,6 +68,8 @@ class Registry:
         self._committed: deque[tuple[float, list[str]]] = deque()
         for job in self.records.load(stored):
             self.add(job)
+        for job in self.jobs.values():  # Members are loaded last, however old they are.
+            job.predecessor = self._predecessor(job)
 
     def write_off_unreadable(self, now: float) -> None:
         while self.records.unreadable:
@@ -79,6 +85,7 @@ class Registry:
     def add(self, job: Job) -> None:
         self.jobs[job.uid] = job
         self.quota.add(job)
+        self.rosters.add(job)
         job.predecessor = self._predecessor(job)
         self._expired.pop(job.view.name, None)
         self._names.setdefault(job.view.name, {})[job.uid] = None
@@ -91,7 +98,9 @@ class Registry:
         ]
 
     def _predecessor(self, job: Job) -> Job | None:
-        return next((each for each in self._namesakes(job) if each.number < job.number), None)
+        holds_name = job.view.state != job_pb2.JOB_STATE_DELETED
+        earlier = (each for each in self._namesakes(job) if holds_name or each.number < job.number)
+        return next(earlier, None)
 
     def touch(self, job: Job) -> None:
         """Have the job reconciled and saved before the next commit."""
@@ -101,6 +110,7 @@ class Registry:
         """Let a settled job that is over leave memory."""
         del self.jobs[job.uid]
         self.quota.remove(job)
+        self.rosters.retire(job)
         self.touched.pop(job.uid, None)
         for later in self._namesakes(job):
             if later.predecessor is job:
@@ -160,9 +170,18 @@ class Registry:
         if job := self.jobs.get(uid):
             return ListedJob(job.number, job.describe())
         if uid not in self._recent:
-            return found.by_uid.get(uid)
+            return found.by_uid.get(uid) or self._unmade(uid, found)
         number, _, summary = self._recent[uid]
         return ListedJob(number, job_pb2.Job.FromString(summary))
+
+    def _unmade(self, uid: str, found: ArchiveRows) -> ListedJob | None:
+        if (place := split_member_uid(uid)) and (array := self.entry(place[0], found)):
+            member = self.rosters.unmade(array.job, place[1])
+            return member if member and member.job.uid == uid else None
+        return None
+
+    def names_in_memory(self) -> Iterable[str]:
+        return self._names.keys()
 
     def holder(self, namespace: str, name: str, found: ArchiveRows) -> ListedJob | None:
         return next((e for e in self._named(name, found) if e.job.namespace == namespace), None)
@@ -216,6 +235,17 @@ class Registry:
         return None
 
     def _named(self, name: str, found: ArchiveRows) -> list[ListedJob]:
+        named = self._recorded(name, found)
+        if place := split_member_name(name):
+            taken = {entry.job.namespace for entry in named}
+            arrays = (
+                e.job for e in self._recorded(place[0], found) if e.job.namespace not in taken
+            )
+            named += filter(None, (self.rosters.unmade(array, place[1]) for array in arrays))
+        return named
+
+    def _recorded(self, name: str, found: ArchiveRows) -> list[ListedJob]:
         uids = dict.fromkeys([*self._names.get(name, ()), *found.by_name.get(name, ())])
         entries = filter(None, (self.entry(uid, found) for uid in uids))
-        return [entry for entry in entries if entry.job.state != job_pb2.JOB_STATE_DELETED]
+        listed = (entry for entry in entries if entry.job.state != job_pb2.JOB_STATE_DELETED)
+        return [entry for entry in listed if not self.rosters.is_dropped(entry.number)]

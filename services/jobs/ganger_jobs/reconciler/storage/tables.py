@@ -34,6 +34,12 @@ REPLICAS = Table("replicas", ("key", "number", "rank", "standing", "attempts"))
 """A replica that has never had a grant has no row."""
 TASKS = Table("tasks", ("id", "task"))
 
+ARRAY_MARKS = Table("array_marks", ("key", "marks", "reruns"))
+"""What has become of each member of the arrays in memory, in chunks. See `Roster`."""
+ARRAY_RESULTS = Table("array_results", ("id", "result"), resident=False)
+"""The same for a finished array, compressed, for a rerun."""
+DROPPED_ARRAYS = Table("dropped_arrays", ("id", "dropped"))
+
 _FIRST = """
 CREATE TABLE jobs (
     number INTEGER PRIMARY KEY, uid TEXT NOT NULL, namespace TEXT NOT NULL, name TEXT NOT NULL,
@@ -70,8 +76,17 @@ _SECOND = """
 CREATE TABLE revocations (subject TEXT PRIMARY KEY, revoke_time REAL NOT NULL);
 """
 
+_ARRAYS = """
+CREATE TABLE array_marks (key INTEGER PRIMARY KEY, marks BLOB NOT NULL, reruns BLOB NOT NULL);
+CREATE TABLE array_results (id INTEGER PRIMARY KEY, result BLOB NOT NULL);
+CREATE TABLE dropped_arrays (id INTEGER PRIMARY KEY, dropped INTEGER NOT NULL);
+"""
+
 SCHEMA = Schema(
     "jobs",
-    [_FIRST, _SECOND],
-    [JOBS, MANIFESTS, HISTORIES, COUNTERS, SPECS, LIVE_JOBS, REPLICAS, TASKS, REVOCATIONS],
+    [_FIRST, _SECOND, _ARRAYS],
+    [
+        *(JOBS, MANIFESTS, HISTORIES, COUNTERS, SPECS, LIVE_JOBS, REPLICAS, TASKS, REVOCATIONS),
+        *(ARRAY_MARKS, ARRAY_RESULTS, DROPPED_ARRAYS),
+    ],
 )

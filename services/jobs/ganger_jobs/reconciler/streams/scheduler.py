@@ -50,6 +50,7 @@ def require_sound(demand: demand_pb2.Demand) -> None:
 
 def demand_of(job: Job) -> demand_pb2.Demand:
     demand = new_demand(job.demand_id, job.spec, job.submitter, job.view.start_time)
+    demand.place_time = job.progress.place_time
     demand.attempt = job.progress.demand_attempt
     demand.allow_shorter_lifetime = job.progress.resumptions > 0
     if job.over or job.succeeded or job.failed:
@@ -134,6 +135,7 @@ class SchedulerStream:
             return
         if verdict.state != demand_pb2.DEMAND_STATE_ACCEPTED:
             job.refusal = verdict.message or "the scheduler refused it"
+            job.turned_away = verdict.state != demand_pb2.DEMAND_STATE_EXPIRED
         elif (job.view.queue, job.view.priority) != (verdict.queue, verdict.priority):
             job.view.queue, job.view.priority = verdict.queue, verdict.priority
             for warning in verdict.warnings:

@@ -7,7 +7,8 @@ from ganger.v1 import job_pb2, jobs_pb2, stream_pb2
 from ganger_common.core.interface import Link, Outbox
 from ganger_common.core.timers import Timers
 from ganger_jobs.reconciler.model.job import Job
-from ganger_jobs.reconciler.storage.registry import Registry
+from ganger_jobs.reconciler.model.states import OVER
+from ganger_jobs.reconciler.storage.registry import ArchiveRows, Registry
 
 LARGE_JOB = 100
 LARGE_JOB_SECONDS = 0.5
@@ -37,6 +38,7 @@ class Watches:
         if request.jobs:
             uids = list(dict.fromkeys(ref.uid for ref in request.jobs if ref.uid in jobs))
             shown = [jobs[uid] for uid in uids]
+            uids += dict.fromkeys(ref.uid for ref in request.jobs if self._is_to_be_made(ref.uid))
         else:
             uids, shown = [_ALL], [job for job in jobs.values() if not job.over]
         self._watched[link] = [(uid, request.replicas) for uid in uids]
@@ -45,6 +47,10 @@ class Watches:
         snapshot = jobs_pb2.WatchJobsResponse(frame=stream_pb2.Frame(snapshot=True))
         snapshot.jobs.extend(job.describe(replicas=request.replicas) for job in shown)
         self._out.send(link, snapshot)
+
+    def _is_to_be_made(self, uid: str) -> bool:
+        entry = None if uid in self._registry.jobs else self._registry.entry(uid, ArchiveRows())
+        return entry is not None and entry.job.state not in OVER
 
     def close(self, link: Link) -> None:
         for watched in self._watched.pop(link, ()):
@@ -64,6 +70,13 @@ class Watches:
             self._send(partial(job.describe, replicas=True), (job.uid, _ALL), replicas=True)
         elif job.uid not in self._delayed:
             self._delayed.set(job.uid, now + LARGE_JOB_SECONDS)
+
+    def announce_unmade(self, array: Job) -> None:
+        """Members that are not made share their array's fate."""
+        for uid, replicas in self._watchers:
+            entry = self._registry.entry(uid, ArchiveRows()) if array.uid in uid else None
+            if entry and entry.job.HasField("member") and not entry.job.member.made:
+                self._send(partial(getattr, entry, "job"), (uid,), replicas=replicas)
 
     def announce_deleted(self, job: job_pb2.Job) -> None:
         for replicas in (False, True):

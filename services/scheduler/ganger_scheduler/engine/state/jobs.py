@@ -94,7 +94,7 @@ class Job:
         self.user = demand.user
         self.priority = verdict.priority
         self.serial = serial
-        self.age = (demand.create_time, serial)
+        self.age = (demand.place_time or demand.create_time, serial)
         self.slot_groups: list[SlotGroup] = []
         self.rigid = True
         """The job has no slot above its minimum."""

@@ -1,0 +1,100 @@
+"""The logs of an array: those of its members, by rising index."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import TypeVar
+
+from ganger.connection import Connection
+from ganger.errors import GangerError, Reason
+from ganger.jobs.status import finished
+from ganger.v1.job_pb2 import Job
+from ganger.v1.jobs_pb2 import JobRef, ListJobsRequest
+
+FOLLOWED_AT_ONCE = 64
+"""Members start in the order of their indices, so a later one's output is only put off."""
+Piece = TypeVar("Piece")
+Read = Callable[[Job], AsyncGenerator[Piece, None]]
+
+
+async def array_logs(
+    connection: Connection, array: Job, read: Read[Piece], *, follow: bool
+) -> AsyncGenerator[Piece, None]:
+    """`read` gives the pieces of one member's logs."""
+    members = _members(connection, array, follow)
+    gather = _interleaved if follow else _in_turn
+    async with aclosing(members), aclosing(gather(members, read)) as pieces:
+        async for piece in pieces:
+            yield piece
+
+
+async def _members(connection: Connection, array: Job, follow: bool) -> AsyncGenerator[Job, None]:
+    """Those that have logs, or may yet."""
+    request = ListJobsRequest(array=JobRef(uid=array.uid), page_size=1000)
+    while True:
+        try:
+            page = await connection.call(connection.jobs.ListJobs, request)
+        except GangerError as error:
+            if not (follow and error.reason is Reason.UNREACHABLE):
+                raise
+            await asyncio.sleep(1)
+            continue
+        for member in page.jobs:
+            if member.member.made or (follow and not finished(member)):
+                yield member
+        if not page.next_page_token:
+            return
+        request.page_token = page.next_page_token
+
+
+async def _unless_gone(member: Job, read: Read[Piece]) -> AsyncGenerator[Piece, None]:
+    """A member may have expired since it was listed."""
+    try:
+        async with aclosing(read(member)) as pieces:
+            async for piece in pieces:
+                yield piece
+    except GangerError as error:
+        if error.reason is not Reason.NOT_FOUND or not error.message.startswith("there is no job"):
+            raise
+
+
+async def _in_turn(
+    members: AsyncGenerator[Job, None], read: Read[Piece]
+) -> AsyncGenerator[Piece, None]:
+    async for member in members:
+        async with aclosing(_unless_gone(member, read)) as pieces:
+            async for piece in pieces:
+                yield piece
+
+
+async def _interleaved(
+    members: AsyncGenerator[Job, None], read: Read[Piece]
+) -> AsyncGenerator[Piece, None]:
+    pieces: asyncio.Queue[Piece | Exception | None] = asyncio.Queue(16)
+    places = asyncio.Semaphore(FOLLOWED_AT_ONCE)
+
+    async def copy(member: Job) -> None:
+        async with aclosing(_unless_gone(member, read)) as own:
+            async for piece in own:
+                await pieces.put(piece)
+        places.release()
+
+    async def copy_all() -> None:
+        try:
+            async with asyncio.TaskGroup() as readers:
+                async for member in members:
+                    await places.acquire()
+                    readers.create_task(copy(member))
+        except ExceptionGroup as errors:
+            await pieces.put(errors.exceptions[0])
+        await pieces.put(None)
+
+    copying = asyncio.create_task(copy_all())
+    try:
+        while (piece := await pieces.get()) is not None:
+            if isinstance(piece, Exception):
+                raise piece
+            yield piece
+    finally:
+        copying.cancel()
+        await asyncio.wait([copying])

@@ -1,0 +1,1 @@
+"""What makes a job an array: its indices, and its table of parameters."""
