@@ -111,6 +111,12 @@ class Arrays:
             roster.retry_time = now + roster.pause
         self._registry.touch(array)
 
+    def resumed(self, job: Job) -> None:
+        """Its array must know at once, or a later member would get its turn."""
+        if roster := self._rosters.of_member(job.number):
+            roster.index(job)
+            self._registry.touch(roster.array)
+
     def before_saving(self, job: Job, now: float) -> None:
         """For an array or a member. The array is stored in the same commit as its member."""
         if roster := self._rosters.of_array(job.view):

@@ -192,6 +192,7 @@ class JobsCore:
         jobs = self._unfinished(entry, "be resumed", now)
         for job in jobs:
             reconcile.resume(job, user, now)
+            self.arrays.resumed(job)
         return jobs[0].describe()
 
     def sweep(self, found: ArchiveRows, now: float, *, keep_results: bool) -> None:
