@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ganger/v1/queue.proto\x12\tganger.v1\"\x8d\x01\n\x05Queue\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04leaf\x18\x02 \x01(\x08\x12\x0f\n\x07stopped\x18\x03 \x01(\x08\x12%\n\x06shares\x18\x04 \x03(\x0b\x32\x15.ganger.v1.QueueShare\x12\x17\n\x0frunning_demands\x18\x05 \x01(\r\x12\x17\n\x0fwaiting_demands\x18\x06 \x01(\r\"\xb1\x04\n\nQueueShare\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x37\n\tguarantee\x18\x02 \x03(\x0b\x32$.ganger.v1.QueueShare.GuaranteeEntry\x12\x33\n\x07maximum\x18\x03 \x03(\x0b\x32\".ganger.v1.QueueShare.MaximumEntry\x12-\n\x04used\x18\x04 \x03(\x0b\x32\x1f.ganger.v1.QueueShare.UsedEntry\x12\x33\n\x07waiting\x18\x05 \x03(\x0b\x32\".ganger.v1.QueueShare.WaitingEntry\x12\x17\n\x0fkillable_grants\x18\x06 \x03(\x04\x12\x35\n\x08killable\x18\x07 \x03(\x0b\x32#.ganger.v1.QueueShare.KillableEntry\x1a\x30\n\x0eGuaranteeEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a.\n\x0cMaximumEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a+\n\tUsedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a.\n\x0cWaitingEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a/\n\rKillableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15ganger/v1/queue.proto\x12\tganger.v1\"\x9e\x01\n\x05Queue\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0c\n\x04leaf\x18\x02 \x01(\x08\x12\x0f\n\x07stopped\x18\x03 \x01(\x08\x12%\n\x06shares\x18\x04 \x03(\x0b\x32\x15.ganger.v1.QueueShare\x12\x17\n\x0frunning_demands\x18\x05 \x01(\r\x12\x17\n\x0fwaiting_demands\x18\x06 \x01(\r\x12\x0f\n\x07\x63reated\x18\x07 \x01(\x08\"\xb1\x04\n\nQueueShare\x12\x11\n\tpartition\x18\x01 \x01(\t\x12\x37\n\tguarantee\x18\x02 \x03(\x0b\x32$.ganger.v1.QueueShare.GuaranteeEntry\x12\x33\n\x07maximum\x18\x03 \x03(\x0b\x32\".ganger.v1.QueueShare.MaximumEntry\x12-\n\x04used\x18\x04 \x03(\x0b\x32\x1f.ganger.v1.QueueShare.UsedEntry\x12\x33\n\x07waiting\x18\x05 \x03(\x0b\x32\".ganger.v1.QueueShare.WaitingEntry\x12\x17\n\x0fkillable_grants\x18\x06 \x03(\x04\x12\x35\n\x08killable\x18\x07 \x03(\x0b\x32#.ganger.v1.QueueShare.KillableEntry\x1a\x30\n\x0eGuaranteeEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a.\n\x0cMaximumEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a+\n\tUsedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a.\n\x0cWaitingEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a/\n\rKillableEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,17 +42,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_QUEUESHARE_KILLABLEENTRY']._loaded_options = None
   _globals['_QUEUESHARE_KILLABLEENTRY']._serialized_options = b'8\001'
   _globals['_QUEUE']._serialized_start=37
-  _globals['_QUEUE']._serialized_end=178
-  _globals['_QUEUESHARE']._serialized_start=181
-  _globals['_QUEUESHARE']._serialized_end=742
-  _globals['_QUEUESHARE_GUARANTEEENTRY']._serialized_start=504
-  _globals['_QUEUESHARE_GUARANTEEENTRY']._serialized_end=552
-  _globals['_QUEUESHARE_MAXIMUMENTRY']._serialized_start=554
-  _globals['_QUEUESHARE_MAXIMUMENTRY']._serialized_end=600
-  _globals['_QUEUESHARE_USEDENTRY']._serialized_start=602
-  _globals['_QUEUESHARE_USEDENTRY']._serialized_end=645
-  _globals['_QUEUESHARE_WAITINGENTRY']._serialized_start=647
-  _globals['_QUEUESHARE_WAITINGENTRY']._serialized_end=693
-  _globals['_QUEUESHARE_KILLABLEENTRY']._serialized_start=695
-  _globals['_QUEUESHARE_KILLABLEENTRY']._serialized_end=742
+  _globals['_QUEUE']._serialized_end=195
+  _globals['_QUEUESHARE']._serialized_start=198
+  _globals['_QUEUESHARE']._serialized_end=759
+  _globals['_QUEUESHARE_GUARANTEEENTRY']._serialized_start=521
+  _globals['_QUEUESHARE_GUARANTEEENTRY']._serialized_end=569
+  _globals['_QUEUESHARE_MAXIMUMENTRY']._serialized_start=571
+  _globals['_QUEUESHARE_MAXIMUMENTRY']._serialized_end=617
+  _globals['_QUEUESHARE_USEDENTRY']._serialized_start=619
+  _globals['_QUEUESHARE_USEDENTRY']._serialized_end=662
+  _globals['_QUEUESHARE_WAITINGENTRY']._serialized_start=664
+  _globals['_QUEUESHARE_WAITINGENTRY']._serialized_end=710
+  _globals['_QUEUESHARE_KILLABLEENTRY']._serialized_start=712
+  _globals['_QUEUESHARE_KILLABLEENTRY']._serialized_end=759
 # @@protoc_insertion_point(module_scope)

@@ -30,6 +30,7 @@ class Queue(_message.Message):
     SHARES_FIELD_NUMBER: _builtins.int
     RUNNING_DEMANDS_FIELD_NUMBER: _builtins.int
     WAITING_DEMANDS_FIELD_NUMBER: _builtins.int
+    CREATED_FIELD_NUMBER: _builtins.int
     path: _builtins.str
     """Such as "root.research.vision"."""
     leaf: _builtins.bool
@@ -37,6 +38,8 @@ class Queue(_message.Message):
     """A stopped queue takes no new work."""
     running_demands: _builtins.int
     waiting_demands: _builtins.int
+    created: _builtins.bool
+    """It was made from a template, and is removed once it has been idle for a while."""
     @_builtins.property
     def shares(self) -> _containers.RepeatedCompositeFieldContainer[Global___QueueShare]: ...
     def __init__(
@@ -48,10 +51,11 @@ class Queue(_message.Message):
         shares: _abc.Iterable[Global___QueueShare] | None = ...,
         running_demands: _builtins.int = ...,
         waiting_demands: _builtins.int = ...,
+        created: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["leaf", b"leaf", "path", b"path", "running_demands", b"running_demands", "shares", b"shares", "stopped", b"stopped", "waiting_demands", b"waiting_demands"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "leaf", b"leaf", "path", b"path", "running_demands", b"running_demands", "shares", b"shares", "stopped", b"stopped", "waiting_demands", b"waiting_demands"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -145,7 +145,9 @@ class Survey:
         if self.nodes is not None:
             yield from check_nodes(self.nodes)
         if self.queues is not None:
-            yield _check_queues([queue for queue in self.queues if queue.leaf])
+            # A parent with no child takes jobs too, by creating one.
+            parents = {queue.path.rpartition(".")[0] for queue in self.queues}
+            yield _check_queues([queue for queue in self.queues if queue.path not in parents])
 
 
 def _check_queues(leaves: Sequence[Queue]) -> Finding:

@@ -1,18 +1,20 @@
 """Queues as tables and as JSON: those that a file describes, and those of a live cluster."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ganger.units import format_amount
 
 if TYPE_CHECKING:
     from ganger.v1.queue_pb2 import Queue as LiveQueue
     from ganger.v1.queue_pb2 import QueueShare
-    from ganger_scheduler.public.queue_files import QueueConfig
+    from ganger_scheduler.public.queue_files import Part, Queue, QueueConfig
 
 Table = tuple[list[str], list[list[str]]]
 """Headings and rows."""
 
+_Q = TypeVar("_Q", "Queue", "LiveQueue")
 _FIGURES = ("guarantee", "used", "maximum", "waiting", "killable")
 _OTHERS = "*"
 
@@ -31,52 +33,67 @@ def _without_blank_columns(headings: Sequence[str], rows: Sequence[Sequence[str]
 
 
 def config_json(config: "QueueConfig") -> dict[str, Any]:
+    from ganger_scheduler.public.queue_files import Vector
+
     fractions = {label: config.fractions(label) for label in config.root.shares}
 
-    def share(path: str, label: str) -> dict[str, Any]:
-        least, most = fractions[label][path]
+    def share(queue: "Queue", label: str) -> dict[str, Any]:
+        least, most = fractions[label][queue.path]
         found: dict[str, Any] = {
             "absolute_capacity": None if least is None else round(least, 12),
             "absolute_max_capacity": None if most is None else round(most, 12),
         }
-        own = config.queues[path].share(label)
-        amounts = {"guarantee": own.guarantee, "maximum": own.maximum}
-        return found | {key: each for key, each in amounts.items() if isinstance(each, Mapping)}
+        own = queue.share(label)
+        for key, part in (("guarantee", own.guarantee), ("maximum", own.maximum)):
+            if isinstance(part, Mapping):
+                found[key] = part
+            elif isinstance(part, Vector):
+                found[f"{key}_vector"] = asdict(part)
+        return found
 
-    queues = {
-        path: {
-            "leaf": queue.is_leaf,
-            "stopped": queue.stopped,
-            "partitions": {label: share(path, label) for label in queue.shares},
-            "accessible_labels": sorted(queue.labels),
-            "default_label": queue.default_label,
+    def described(queues: Mapping[str, "Queue"]) -> dict[str, Any]:
+        return {
+            path: {
+                "leaf": queue.is_leaf,
+                "stopped": queue.stopped,
+                "partitions": {label: share(queue, label) for label in queue.shares},
+                "accessible_labels": sorted(queue.labels),
+                "default_label": queue.default_label,
+            }
+            for path, queue in queues.items()
         }
-        for path, queue in config.queues.items()
+
+    return {
+        "queues": described(config.queues),
+        "templates": described(config.templates),
+        "warnings": list(config.warnings),
     }
-    return {"queues": queues, "warnings": list(config.warnings)}
 
 
 def config_table(config: "QueueConfig") -> Table:
-    """Guarantees and maxima as parts of the whole partition, where they are not amounts."""
-    from ganger_scheduler.public.queue_files import describe
+    """Guarantees and maxima as parts of the whole partition, where that is known without nodes."""
+    from ganger_scheduler.public.queue_files import Vector, describe
 
-    def part(of_whole: float | None, own: float | Mapping[str, float]) -> str:
-        if of_whole is not None:
-            return describe(of_whole)
-        return describe(own) if isinstance(own, Mapping) else f"{describe(own)} of its parent's"
+    def part(of_whole: float | None, own: "Part") -> str:
+        if isinstance(own, Mapping | Vector):
+            return describe(own)
+        return f"{describe(own)} of its parent's" if of_whole is None else describe(of_whole)
 
+    queues = _depth_first(list(config.queues_and_templates.values()))
     # With no partition named, the others are shared just as the unlabelled nodes are.
     named = config.root.shares.keys() - {"", _OTHERS}
     plain = not named and all(queue.labels for queue in config.queues.values())
     rows = []
     for label in [""] if plain else ["", *sorted(named), *(config.root.shares.keys() & {_OTHERS})]:
         fractions = config.fractions(label)
-        for path, queue in config.queues.items():
+        for queue in queues:
             if share := queue.shares.get(label):
-                least, most = fractions[path]
+                least, most = fractions[path := queue.path]
                 heading = "" if plain or queue.parent else _partition_name(label)
                 figures = [part(least, share.guarantee), part(most, share.maximum)]
-                state = "stopped" if queue.stopped else ""
+                state = (
+                    "stopped" if queue.stopped else "template" if path in config.templates else ""
+                )
                 rows.append([heading, _indented(path), *figures, state])
     return _without_blank_columns(["PARTITION", "QUEUE", "GUARANTEE", "MAXIMUM", "STATE"], rows)
 
@@ -91,6 +108,7 @@ def status_json(queues: Iterable["LiveQueue"]) -> dict[str, Any]:
             queue.path: {
                 "leaf": queue.leaf,
                 "stopped": queue.stopped,
+                "created": queue.created,
                 "running_jobs": queue.running_demands,
                 "waiting_jobs": queue.waiting_demands,
                 "partitions": {share.partition: figures(share) for share in queue.shares},
@@ -112,7 +130,8 @@ def status_table(queues: Sequence["LiveQueue"]) -> Table:
             if not lines and partition:
                 continue
             heading = _partition_name(partition) if queue.path == "root" and any(partitions) else ""
-            name = _indented(queue.path) + (" (stopped)" if queue.stopped else "")
+            state = " (stopped)" if queue.stopped else " (created)" if queue.created else ""
+            name = _indented(queue.path) + state
             # Jobs are counted across partitions, so only the first tree shows them.
             jobs = _jobs(queue) if partition == partitions[0] else ""
             first, *rest = lines or [["-"] * (1 + len(_FIGURES))]
@@ -122,10 +141,10 @@ def status_table(queues: Sequence["LiveQueue"]) -> Table:
     return _without_blank_columns(headings, rows)
 
 
-def _depth_first(queues: Sequence["LiveQueue"]) -> list["LiveQueue"]:
+def _depth_first(queues: Sequence[_Q]) -> list[_Q]:
     place = {queue.path: index for index, queue in enumerate(queues)}
 
-    def ancestry(queue: "LiveQueue") -> list[int]:
+    def ancestry(queue: _Q) -> list[int]:
         parts = queue.path.split(".")
         return [place.get(".".join(parts[: n + 1]), 0) for n in range(len(parts))]
 

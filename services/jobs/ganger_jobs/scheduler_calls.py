@@ -109,7 +109,7 @@ class SchedulerCalls:
         if caller.role is not Role.USER or all(map(permissions.controls, jobs)):
             return permissions
         request = scheduler_pb2.ListAdministeredQueuesRequest(
-            user=caller.user, groups=caller.groups
+            user=caller.user, groups=caller.groups, queues={job.queue for job in jobs}
         )
         try:
             with translated():

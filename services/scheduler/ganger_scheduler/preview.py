@@ -142,7 +142,7 @@ def _play(changed: _Future, unchanged: _Future, now: float) -> tuple[float, bool
     futures = (changed, unchanged)
     # Work that has not had its minimum run time is evicted only when it has.
     leaves = (leaf for future in futures for leaf in future.engine.config.leaves)
-    all_ripe = now + max(leaf.min_run_time for leaf in leaves)
+    all_ripe = now + max((leaf.min_run_time for leaf in leaves), default=0)
     soon = now + NEAR_SECONDS
     for _ in range(MAX_STEPS):
         for future in futures:

@@ -37,6 +37,23 @@ def test_check_prints_a_tree():
     assert lines[-1].split() == ["default", "20%", "50%"]
 
 
+def test_check_shows_vectors_and_templates(tmp_path):
+    (file := tmp_path / "q.yaml").write_text(
+        "queues:\n"
+        "  people: {weight: 1, leaf_template: {maximum: {gpu: 50%}}}\n"
+        "  lab: {capacity: {gpu: 2, vcores: 25%}}"
+    )
+    assert [line.split(maxsplit=2)[:2] for line in run("check", file).stdout.splitlines()[2:]] == [
+        ["people", "1w"],
+        ["(leaf)", "1w"],
+        ["lab", "vcores=25%,gpu=2"],
+    ]
+    shown = json.loads(run("check", file, "--json").stdout)
+    vector = shown["queues"]["root.lab"]["partitions"][""]["guarantee_vector"]
+    assert vector == {"amounts": {"gpu": 2}, "fractions": {"vcores": 0.25}, "weights": {}}
+    assert list(shown["templates"]) == ["root.people.(leaf)"]
+
+
 def test_convert_prints_the_same_configuration():
     path = EXAMPLES / "capacity-scheduler.xml"
     assert from_yaml(run("convert", path).stdout) == read_file(path).config

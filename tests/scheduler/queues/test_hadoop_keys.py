@@ -174,7 +174,7 @@ def test_a_scenario_gives_plain_values_preemption_and_partitions():
         ("root.a.capacity=140", "root.a.capacity: 140 is outside 0 to 100"),
         ("root.a.capacity=10001w", "outside 0 to 10000"),
         ("root.a.capacity=[gpu=lots]", "root.a.capacity: 'lots' is not a quantity"),
-        ("root.a.capacity=[gpu=50%,memory=2w]", "mixes amounts with percentages"),
+        ("root.a.maximum-allocation=gpu=50%", "has percentages or weights, and only amounts"),
         ("root.a.max-parallel-apps=1.5", "not a whole number"),
         ("root.a.capacity=39.9", "queue root: its children's capacities must add up to 100%"),
         (f"root.a.{LABELS}.p.capacity=50", "on partition p must add up to 100%, not 50%"),

@@ -12,7 +12,12 @@ from ganger_scheduler.queues.settings import Scope, settings_of
 from ganger_scheduler.queues.yaml import keys as yaml_keys
 from tests.scheduler.queues.configs import EXAMPLES
 
-MANUAL = (EXAMPLES.parents[1] / "docs" / "queues.md").read_text()
+MANUAL = (
+    (EXAMPLES.parents[1] / "docs" / "queues.md")
+    .read_text()
+    .replace("`L.", "`Q.auto-create-child-queue.")
+    .replace("`F.", "`Q.auto-queue-creation-v2.")
+)
 MODELS = (Queue, QueueConfig, Preemption, Tuning)
 SECTIONS = {
     Queue: MANUAL.partition("## Keys of the cluster")[0],
@@ -30,7 +35,14 @@ def test_every_field_of_the_model_is_a_setting_or_structure():
         if field.name not in settings_of(model)
     }
     structure = {"queues", "path", "children", "shares", "preemption", "tuning", "non_exclusive"}
-    assert others == structure | {"warnings", "stated", "built_in"}
+    assert others == structure | {
+        "templates",
+        "template",
+        "creates",
+        "warnings",
+        "stated",
+        "built_in",
+    }
 
 
 @pytest.mark.parametrize(

@@ -158,7 +158,7 @@ ANY_QUEUE = {
     "maximum-application-lifetime": ["0", "3661", "-1"],
     "default-application-lifetime": ["0", "60"],
     "maximum-allocation": ["memory=1001,vcores=2", "gpu=0.5"],
-    "maximum-capacity": ["99.9", "[memory=100Gi]"],
+    "maximum-capacity": ["99.9", "[memory=100Gi]", "[gpu=50%,memory=100Gi]"],
     "maximum-application-priority": ["4"],
     "default-application-priority": ["2"],
     "maximum-am-resource-percent": ["0.07"],
@@ -178,10 +178,32 @@ CLUSTER = {
     "user.ann.max-parallel-apps": ["2", "-1"],
     "resource-calculator": ["DefaultResourceCalculator"],
     "yarn.acl.enable": ["false"],
+    "legacy-queue-mode.enabled": ["false"],
+    "auto-queue-creation-v2.queue-expiration-time": ["0", "45"],
     "yarn.cluster.max-application-priority": ["3"],
     "yarn.resourcemanager.monitor.capacity.preemption.max_wait_before_kill": ["1234"],
 }
-SPLITS = [("33.33", "66.67"), ("0", "100"), ("1w", "2w"), ("[gpu=1]", "[gpu=0]")]
+SPLITS = {
+    ("33.33", "66.67"): 8,
+    ("0", "100"): 4,
+    ("1w", "2w"): 8,
+    ("[gpu=1]", "[gpu=0]"): 1,
+    ("[gpu=1,memory=25%,vcores=2w]", "1w"): 2,
+    ("[memory=30%,vcores=30%]", "3w"): 2,
+    ("[memory=1w,vcores=2w]", "0"): 1,
+}
+CREATION = {
+    "auto-create-child-queue": ["leaf-queue-template"],
+    "auto-queue-creation-v2": [
+        "auto-queue-creation-v2.template",
+        "auto-queue-creation-v2.parent-template",
+        "*.auto-queue-creation-v2.leaf-template",
+    ],
+}
+TEMPLATE = ANY_QUEUE | {
+    "capacity": ["10", "2w", "[gpu=1]", "[gpu=1,memory=5%]"],
+    "accessible-node-labels.p.capacity": ["10", "3w"],
+}
 
 
 def random_keys(rng):
@@ -190,13 +212,18 @@ def random_keys(rng):
     while waiting:
         path = waiting.pop()
         keys |= {f"{path}.{k}": rng.choice(v) for k, v in ANY_QUEUE.items() if rng.random() < 0.15}
+        if rng.random() < 0.15:
+            keys[f"{path}.{(mode := rng.choice(list(CREATION)))}.enabled"] = "true"
+            for stem in CREATION[mode]:
+                chosen = (key for key in TEMPLATE if rng.random() < 0.1)
+                keys |= {f"{path}.{stem}.{key}": rng.choice(TEMPLATE[key]) for key in chosen}
         if rng.random() < 0.6 ** path.count("."):
             keys |= {f"{path}.queues": "a,yes", f"{path}.allow-zero-capacity-sum": "true"}
             keys[f"{path}.ordering-policy"] = rng.choice(
                 ["", "utilization", "priority-utilization"]
             )
             for key in ["capacity", "accessible-node-labels.p.capacity"][: rng.randint(1, 2)]:
-                split = rng.choices(SPLITS, [8, 4, 8, 1])[0]
+                split = rng.choices(list(SPLITS), list(SPLITS.values()))[0]
                 keys[f"{path}.a.{key}"], keys[f"{path}.yes.{key}"] = split
             waiting += [f"{path}.a", f"{path}.yes"]
     return keys
@@ -204,7 +231,7 @@ def random_keys(rng):
 
 def test_whatever_the_keys_say_the_yaml_form_can_say():
     rng, converted = random.Random(1), 0
-    for _ in range(120):
+    for _ in range(150):
         keys = random_keys(rng)
         try:
             config = from_flat_keys(keys)

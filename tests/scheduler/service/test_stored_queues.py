@@ -63,6 +63,11 @@ async def test_it_keeps_its_meaning_and_its_words(tmp_path):
     assert "#     submitters: [ann]\n" in text
 
 
+async def test_xml_keys_that_were_ignored_stay_so_until_the_next_apply(tmp_path):
+    written = xml(f"{TWO}; root.a.auto-create-child-queue.enabled=true; mapping-rule-format=odd")
+    assert await upgraded(tmp_path, "c.xml", written, None) == (flat(TWO), written)
+
+
 async def test_what_is_in_force_beside_an_xml_file_is_upgraded_too(tmp_path):
     in_force = "submit: '*'\nqueues: {a: {submit: [ann], state: stopped}}"
     config, text = await upgraded(tmp_path, "c.xml", xml(TWO), in_force)

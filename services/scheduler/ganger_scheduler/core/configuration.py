@@ -84,7 +84,7 @@ class Configuration:
         else:
             refreshed = self._engine.reconfigure(written)
             # A restart takes up the file's calculator, but leaves a stopped queue stopped.
-            config = replace(self._engine.config, calculator=written.calculator)
+            config = replace(queues.as_written(self._engine.config), calculator=written.calculator)
             in_force = None if config == written else queues.to_yaml(config)
             self._file = scheduler_pb2.QueueConfig(file_name=file_name, text=text)
             self._out.put(QUEUE_FILE, 1, file_name, text, in_force)

@@ -173,6 +173,7 @@ def queue_message(queue: engine.QueueStatus) -> queue_pb2.Queue:
     ]
     return queue_pb2.Queue(
         path=queue.path,
+        created=queue.created,
         leaf=queue.leaf,
         stopped=queue.stopped,
         shares=shares,

@@ -34,7 +34,7 @@ from ganger_scheduler.core.storage.tables import counter
 from ganger_scheduler.engine import Decisions, Engine
 from ganger_scheduler.engine.admission.checks import JobCounts
 from ganger_scheduler.engine.lookahead.clone import EngineClone
-from ganger_scheduler.queues import QueueConfig, administered_queues
+from ganger_scheduler.queues import MAX_QUEUES, QueueConfig, administered_queues
 
 DEMANDS = "demands"
 """The kind of link that an owner dials. It brings `OwnerUpdate`s."""
@@ -291,7 +291,9 @@ class SchedulerCore:
             user, groups = caller.user, caller.groups
         else:
             raise GangerError(Reason.FORBIDDEN, f"{caller.user} may not ask about another user")
-        paths = administered_queues(self._engine.config, user, groups)
+        if len(request.queues) > MAX_QUEUES:
+            raise GangerError(Reason.TOO_LARGE, f"ask about {MAX_QUEUES:,} queues at most")
+        paths = administered_queues(self._engine.config, user, groups, request.queues)
         return pb.ListAdministeredQueuesResponse(queues=paths)
 
 

@@ -121,8 +121,9 @@ class Recovery:
         """
         engine = Engine(self._engine.config)
         partitions = sorted({self._capacity.nodes[name].partition for name in nodes})
+        leaves = engine.config.leaves[:1]
         probes = [
-            _probe(engine.config.leaves[0].path, each, self._history.now) for each in partitions
+            _probe(leaf.path, each, self._history.now) for leaf in leaves for each in partitions
         ]
         try:
             self._fill(engine, nodes, work, *probes)

@@ -166,6 +166,7 @@ class Engine:
         """Replace the configuration, or raise `GangerError` and keep the old one."""
         checked = self.check_config(config)
         inventory.reconfigure(self._cluster, checked.config)
+        self._demands.created_queues.review_all()
         return checked
 
     def advance(self, now: float, effort: float = math.inf) -> Decisions:

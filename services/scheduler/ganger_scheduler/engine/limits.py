@@ -111,7 +111,7 @@ def user_limit(leaf: Account, user: str, name: str, request: int, active: set[st
 def beyond_maximum(cluster: ClusterState, queue: str, unit: PlacementUnit) -> Obstacle | None:
     """The maximum that a unit would pass even in an idle queue."""
     for partition_name, ask in unit.asks.items():
-        for account in cluster.partition(partition_name).accounts[queue].caps:
+        for account in cluster.partition(partition_name).account_of(queue).caps:
             for name, amount in ask:
                 if amount > (most := account.maximum[name]):
                     return Obstacle(Why.QUEUE_MAXIMUM, account, account, name, most, amount)

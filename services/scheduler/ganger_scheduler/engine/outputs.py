@@ -238,3 +238,4 @@ class QueueStatus:
     shares: tuple[QueueShare, ...]
     running_demands: int
     waiting_demands: int
+    created: bool

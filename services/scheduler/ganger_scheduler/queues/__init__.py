@@ -4,13 +4,15 @@ Every reader raises GangerError for a bad configuration and leaves its remarks i
 The XML and YAML parsers load on first use. `files.read_file` reads either form from disk.
 """
 
+import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from ganger.errors import GangerError
 from ganger_scheduler.queues.admission import Admission, Ask, administered_queues, admit
 from ganger_scheduler.queues.changes import list_changes
-from ganger_scheduler.queues.draft import located
+from ganger_scheduler.queues.creation import as_written, lineage_of, with_leaves, without_leaves
+from ganger_scheduler.queues.draft import MAX_QUEUES, located
 from ganger_scheduler.queues.hadoop.ignored_keys import unknown_key
 from ganger_scheduler.queues.hadoop.keys import read_keys
 from ganger_scheduler.queues.kinds.properties import PREFIX, Properties
@@ -31,6 +33,7 @@ from ganger_scheduler.queues.terms import (
 
 __all__ = [
     "ANY",
+    "MAX_QUEUES",
     "ROOT",
     "Acl",
     "Admission",
@@ -48,14 +51,19 @@ __all__ = [
     "Tuning",
     "administered_queues",
     "admit",
+    "as_written",
     "default_config",
     "from_flat_keys",
     "from_text",
+    "lineage_of",
     "list_changes",
     "refresh",
     "to_yaml",
     "unknown_flat_key",
     "upgrade_stored_text",
+    "with_leaves",
+    "without_creation_keys",
+    "without_leaves",
 ]
 
 
@@ -120,6 +128,25 @@ def upgrade_stored_text(text: str | None, file_name: str) -> str | None:
     from ganger_scheduler.queues.yaml.upgrade import upgrade
 
     return upgrade(text, file_name)
+
+
+def without_creation_keys(text: str, file_name: str) -> str | None:
+    """YAML for what stored XML meant while templates and JSON rules were ignored, if it has any.
+
+    To heed them now would turn leaves that have jobs into parents.
+    """
+    from ganger_scheduler.queues.hadoop.xml import parse_text
+
+    newer = re.compile(
+        r"\.(auto-create-child-queue|auto-queue-creation-v2|mapping-rule|app-name)\b"
+    )
+    with suppress(GangerError):
+        properties = parse_text(text) if is_xml(file_name) else Properties()
+        if ignored := [key for key in properties.raw if newer.search(key)]:
+            for key in ignored:
+                del properties.raw[key]
+            return to_yaml(read_keys(Keys(properties)))
+    return None
 
 
 def is_xml(file_name: str) -> bool:

@@ -1,16 +1,17 @@
 """What a file says, in terms that both forms share, before anything is inherited or checked."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from ganger.errors import GangerError, Reason
-from ganger_scheduler.queues.terms import ANY, Amounts
+from ganger_scheduler.queues.terms import ANY, TEMPLATE_NAMES, Part
 
 MAX_QUEUES = 10_000
 MAX_DEPTH = 32
 MAX_NAME = 255
+NAME_RULE = f"a name has 1 to {MAX_NAME} printable characters and no dot"
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,13 @@ class Weight:
     value: float
 
 
-Capacity = float | Weight | Amounts
-"""A float is a fraction of the parent's."""
+Capacity = Part | Weight
 
 
 @dataclass
 class ShareDraft:
     capacity: Capacity | None = None
-    maximum: float | Amounts | None = None
+    maximum: Part | None = None
 
 
 @dataclass
@@ -35,32 +35,40 @@ class QueueDraft:
     shares: dict[str, ShareDraft] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     """The fields of `Queue` that the file sets."""
+    templates: list[str] = field(default_factory=list)
+    """The paths of those from which it creates children."""
+
+    @property
+    def is_leaf(self) -> bool:
+        return not self.children and not self.templates
 
 
 @dataclass
 class Draft:
     queues: dict[str, QueueDraft] = field(default_factory=dict)
-    """Parents before their children."""
+    """Parents before their children and their templates."""
     settings: dict[str, Any] = field(default_factory=dict)
     """The fields of `QueueConfig` that the file sets."""
     open_partitions: bool = False
     """A queue has a share of every partition that it can access, listed or not."""
 
-    def add(self, path: str, children: list[str]) -> QueueDraft:
-        """Add a queue, given its children's short names."""
+    def add(self, path: str, children: list[str], templates: Collection[str] = ()) -> QueueDraft:
+        """Add a queue, given the short names of its children and templates."""
         if len(self.queues) + len(children) >= MAX_QUEUES:
             raise invalid(f"there are more than {MAX_QUEUES:,} queues")
         if path.count(".") > MAX_DEPTH:
             raise invalid(f"queues are nested more than {MAX_DEPTH} deep", path)
         seen: set[str] = set()
         for name in children:
-            if not name or "." in name or not name.isprintable() or len(name) > MAX_NAME:
-                rule = f"a name has 1 to {MAX_NAME} printable characters and no dot"
-                raise invalid(f"{name[:MAX_NAME]!r} cannot name a queue: {rule}", path)
+            if not is_queue_name(name):
+                raise invalid(f"{name[:MAX_NAME]!r} cannot name a queue: {NAME_RULE}", path)
+            if templates and name in TEMPLATE_NAMES:
+                raise invalid(f"{name} stands for a template here, and cannot name a child", path)
             if name in seen:
                 raise invalid(f"its child {name} is listed twice", path)
             seen.add(name)
         self.queues[path] = QueueDraft(path, [f"{path}.{name}" for name in children])
+        self.queues[path].templates = [f"{path}.{name}" for name in templates]
         return self.queues[path]
 
     def void_submit_lists(self) -> Iterator[tuple[QueueDraft, str]]:
@@ -75,6 +83,10 @@ class Draft:
                     yield queue, above
             elif opens:
                 opened_by[path] = path
+
+
+def is_queue_name(name: str) -> bool:
+    return 0 < len(name) <= MAX_NAME and "." not in name and name.isprintable()
 
 
 def invalid(rule: str, queue: str | None = None) -> GangerError:

@@ -6,10 +6,11 @@ and the kinds that check them. Times are seconds, and a limit of None is no limi
 # ruff: noqa: RUF009 (`setting` makes a dataclass field)
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ganger_scheduler.policies import JOB_ORDERINGS
-from ganger_scheduler.queues.kinds import xml, yaml
+from ganger_scheduler.queues.bounds import divide
+from ganger_scheduler.queues.kinds import mapping_rules, xml, yaml
 from ganger_scheduler.queues.kinds.properties import MONITOR
 from ganger_scheduler.queues.settings import Scope, Xml, setting
 from ganger_scheduler.queues.terms import (
@@ -20,10 +21,12 @@ from ganger_scheduler.queues.terms import (
     Bounds,
     Calculator,
     IntraQueueOrder,
+    Part,
     PriorityRule,
     QueueMapping,
     QueueOrder,
     Share,
+    Vector,
 )
 
 
@@ -89,8 +92,12 @@ class Queue:
 
     path: str
     children: tuple[str, ...] = ()
-    """Full paths, in the file's order."""
+    """Full paths: in the file's order, and then the created ones by name."""
     shares: Mapping[str, Share] = field(default_factory=dict)
+    creates: bool = False
+    """It has templates, from which children are made for the jobs that ask for them."""
+    template: str = ""
+    """The path of the template from which it was created."""
 
     labels: frozenset[str] = setting(
         "access",
@@ -196,6 +203,24 @@ class Queue:
         default=QueueOrder.UTILIZATION,
     )
 
+    max_queues: int = setting(
+        "max_queues",
+        yaml.COUNT,
+        Xml(f"{xml.FLEXIBLE}.max-queues", xml.limit),
+        Scope.CREATOR,
+        default=1000,
+    )
+    """Created children. Listed ones do not count."""
+    queue_expiry: float | None = setting(
+        "queue_expiry",
+        yaml.optional(yaml.LONG_DURATION),
+        Xml(f"{xml.FLEXIBLE}.queue-expiration-time", xml.seconds, is_global=True),
+        Scope.CREATOR,
+        inherited=True,
+        default=300.0,
+    )
+    """How long a created child stays once it has no job."""
+
     job_order: str = setting(
         "ordering",
         yaml.choice(JOB_ORDERINGS),
@@ -265,7 +290,17 @@ class Queue:
 
     @property
     def is_leaf(self) -> bool:
-        return not self.children
+        return not self.children and not self.creates
+
+    @property
+    def is_created(self) -> bool:
+        return bool(self.template)
+
+    @property
+    def source(self) -> str:
+        """Where the file has its settings, for a message."""
+        parent, _, name = self.template.rpartition(".")
+        return f"the {name.strip('()')} template of {parent}" if parent else self.path
 
     def can_access(self, partition: str) -> bool:
         return not partition or ANY in self.labels or partition in self.labels
@@ -282,6 +317,8 @@ class QueueConfig:
 
     queues: Mapping[str, Queue]
     """By full path, parents before their children."""
+    templates: Mapping[str, Queue] = field(default_factory=dict)
+    """Likewise. Each stands under its parent, with one of `TEMPLATE_NAMES`."""
     calculator: Calculator = setting(
         "calculator",
         yaml.choice(Calculator),
@@ -292,9 +329,13 @@ class QueueConfig:
     tuning: Tuning = Tuning()
     non_exclusive: frozenset[str] = frozenset()
     """The partitions that lend spare room to work for unlabelled nodes."""
+    mixed_capacities: bool = setting(
+        "mixed_capacities", yaml.FLAG, Xml("legacy-queue-mode.enabled", xml.negated), default=False
+    )
+    """Siblings may differ in their kinds of capacity. A vector anywhere turns it on."""
     acls_enabled: bool = setting("acls", yaml.FLAG, Xml("yarn.acl.enable", xml.flag), default=True)
     mappings: tuple[QueueMapping, ...] = setting(
-        "mappings", yaml.MAPPINGS, Xml("queue-mappings", xml.mappings), default=()
+        "mappings", yaml.MAPPINGS, Xml("queue-mappings", mapping_rules.mappings), default=()
     )
     mappings_override: bool = setting(
         "mappings_override",
@@ -336,24 +377,39 @@ class QueueConfig:
     def leaves(self) -> list[Queue]:
         return [queue for queue in self.queues.values() if queue.is_leaf]
 
+    @property
+    def queues_and_templates(self) -> dict[str, Queue]:
+        return {**self.queues, **self.templates}
+
+    def revised(self, changed: Mapping[str, Queue]) -> "QueueConfig":
+        """With some queues or templates replaced."""
+        return replace(
+            self,
+            queues={path: changed.get(path, each) for path, each in self.queues.items()},
+            templates={path: changed.get(path, each) for path, each in self.templates.items()},
+        )
+
     def lineage(self, path: str | None) -> Iterator[Queue]:
-        """A queue, then its ancestors up to the root."""
+        """A queue or a template, then its ancestors up to the root."""
         while path:
-            yield self.queues[path]
-            path = self.queues[path].parent
+            yield (queue := self.queues.get(path) or self.templates[path])
+            path = queue.parent
 
     def parallel_limit(self, user: str) -> int | None:
         """How many of a user's jobs may run at once, in all queues together."""
         return self.max_parallel_jobs_by_user.get(user, self.max_parallel_jobs_per_user)
 
     def fractions(self, partition: str) -> dict[str, tuple[float | None, float | None]]:
-        """Every queue's guarantee and maximum as parts of a partition; None where absolute."""
+        """The guarantees and maxima of the file's queues and templates, as parts of a partition.
+
+        None is for those that depend on the nodes, or on how many queues have been created.
+        """
         found: dict[str, tuple[float | None, float | None]] = {}
-        for path, queue in self.queues.items():
+        for path, queue in self.queues_and_templates.items():
             share = queue.share(partition)
             least, most = found.get(queue.parent or "", (1.0, 1.0))
             least = _times(least, share.guarantee)
-            found[path] = least, None if least is None else _times(most, share.maximum)
+            found[path] = least, None if least is None else _times(most, _plain(share.maximum))
         return found
 
     def bounds(self, partition: str, size: Amounts) -> dict[str, Bounds]:
@@ -363,33 +419,21 @@ class QueueConfig:
         """
         found = {ROOT: Bounds(dict(size), dict(size))}
         for parent in self.queues.values():
-            shares = {path: self.queues[path].share(partition) for path in parent.children}
-            found |= _divide(found[parent.path], shares)
+            if children := [self.queues[path] for path in parent.children]:
+                shares = {child.path: child.share(partition) for child in children}
+                created = [c.path for c in children if c.is_created] if parent.creates else None
+                found |= divide(found[parent.path], shares, created)
         return found
 
 
-def _times(whole: float | None, part: float | Amounts) -> float | None:
-    return None if whole is None or isinstance(part, Mapping) else whole * part
+def _times(whole: float | None, part: Part) -> float | None:
+    return None if whole is None or isinstance(part, Mapping | Vector) else whole * part
 
 
-def _divide(whole: Bounds, shares: Mapping[str, Share]) -> dict[str, Bounds]:
-    """Share out a parent's bounds. Absolute guarantees that it cannot meet shrink in proportion."""
-    absolute = [s.guarantee for s in shares.values() if isinstance(s.guarantee, Mapping)]
-    asked = {name: sum(each.get(name, 0.0) for each in absolute) for name in whole.guarantee}
-
-    def guarantee(part: float | Amounts, name: str) -> float:
-        have = whole.guarantee[name]
-        if not isinstance(part, Mapping):
-            return part * have
-        return part.get(name, 0.0) * (have / asked[name] if asked[name] > have else 1.0)
-
-    def maximum(part: float | Amounts, name: str) -> float:
-        have = whole.maximum[name]
-        return min(have, part.get(name, have)) if isinstance(part, Mapping) else part * have
-
-    divided = {}
-    for path, share in shares.items():
-        most = {name: maximum(share.maximum, name) for name in whole.maximum}
-        least = {name: min(guarantee(share.guarantee, name), most[name]) for name in most}
-        divided[path] = Bounds(least, most)
-    return divided
+def _plain(maximum: Part) -> Part:
+    """One percentage of memory, vcores and whatever else a vector names is its figure."""
+    if isinstance(maximum, Vector) and not maximum.amounts:
+        figures = set(maximum.fractions.values())
+        if len(figures) == 1 and maximum.fractions.keys() >= {"memory", "vcores"}:
+            return figures.pop()
+    return maximum

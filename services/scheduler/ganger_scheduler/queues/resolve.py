@@ -4,35 +4,37 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ganger.system.spelling import suggestion
 from ganger.units import format_duration
-from ganger_scheduler.queues.admission import find_queues
 from ganger_scheduler.queues.draft import Draft, QueueDraft, invalid
+from ganger_scheduler.queues.mappings import check_mappings
 from ganger_scheduler.queues.model import Queue, QueueConfig
-from ganger_scheduler.queues.settings import Scope, settings_of
-from ganger_scheduler.queues.shares import check_shares, resolve_shares
-from ganger_scheduler.queues.terms import ANY, ROOT
-
-PLACEHOLDERS = ("%user", "%primary_group", "%secondary_group")
+from ganger_scheduler.queues.settings import scopes_of, settings_of
+from ganger_scheduler.queues.shares import SUM_TOLERANCE, check_shares, resolve_shares
+from ganger_scheduler.queues.terms import ANY, ROOT, Vector, as_vector
 
 
 def resolve(draft: Draft) -> QueueConfig:
-    if not draft.queues[ROOT].children:
+    if draft.queues[ROOT].is_leaf:
         raise invalid("it has no children, and at least one queue must be listed under it", ROOT)
     queues: dict[str, Queue] = {}
     for path, written in draft.queues.items():
         parent = queues.get(path.rpartition(".")[0], Queue(ROOT))
         queues[path] = _resolve_queue(written, parent)
         _check_queue(queues[path], parent)
+    written_shares = (share for queue in draft.queues.values() for share in queue.shares.values())
+    if any(isinstance(share.capacity, Vector) for share in written_shares):
+        draft.settings["mixed_capacities"] = True
     shares = resolve_shares(draft, queues)
+    queues = {path: replace(queue, shares=shares[path]) for path, queue in queues.items()}
+    of_templates = {path for queue in draft.queues.values() for path in queue.templates}
     config = QueueConfig(
-        {path: replace(queue, shares=shares[path]) for path, queue in queues.items()},
+        {path: queue for path, queue in queues.items() if path not in of_templates},
+        {path: queue for path, queue in queues.items() if path in of_templates},
         **draft.settings,
     )
     check_shares(config)
-    _check_mappings(config)
     stated = {p: q.settings["stopped"] for p, q in draft.queues.items() if "stopped" in q.settings}
-    warnings = tuple(_label_warnings(config))
+    warnings = (*check_mappings(config), *_label_warnings(config), *_template_warnings(config))
     return replace(config, stated={**config.stated, **stated}, warnings=warnings)
 
 
@@ -41,7 +43,7 @@ def implied(parent: Queue, queue: Queue) -> Queue:
 
     Of `queue` this heeds only its place in the tree and the settings that other defaults follow.
     """
-    scopes = (Scope.ALL, Scope.CHILD, Scope.LEAF if queue.is_leaf else Scope.PARENT)
+    scopes = scopes_of(is_leaf=queue.is_leaf, creates=queue.creates)
     settings: dict[str, Any] = {
         field: getattr(parent, field)
         for field, setting in settings_of(Queue, *scopes).items()
@@ -53,7 +55,7 @@ def implied(parent: Queue, queue: Queue) -> Queue:
         lifetimes = (parent.default_lifetime, queue.max_lifetime)
         settings["default_lifetime"] = min(filter(None, lifetimes), default=None)
         settings["intra_queue_preemption_disabled"] |= queue.preemption_disabled
-    return Queue(queue.path, queue.children, **settings)
+    return Queue(queue.path, queue.children, creates=queue.creates, **settings)
 
 
 def _resolve_queue(written: QueueDraft, parent: Queue) -> Queue:
@@ -62,7 +64,7 @@ def _resolve_queue(written: QueueDraft, parent: Queue) -> Queue:
         field: {**getattr(parent, field), **value} if isinstance(value, dict) else value
         for field, value in written.settings.items()
     }
-    queue = Queue(written.path, tuple(written.children))
+    queue = Queue(written.path, tuple(written.children), creates=bool(written.templates))
     # Twice, as some defaults follow settings that may themselves be inherited.
     for _ in range(2):
         queue = replace(implied(parent, queue), **settings)
@@ -100,26 +102,21 @@ def _check_queue(queue: Queue, parent: Queue) -> None:
             raise invalid(f"the weight of user {user} ({weight:g}) {rule} ({floor:g})", path)
 
 
-def _check_mappings(config: QueueConfig) -> None:
-    for target in dict.fromkeys(mapping.queue for mapping in config.mappings):
-        rule = f"a mapping sends jobs to {target}"
-        parts = target.split(".")
-        if not all(part in PLACEHOLDERS if "%" in part else part for part in parts):
-            raise invalid(f"{rule}, but each part must be a name or {' or '.join(PLACEHOLDERS)}")
-        if "%" in target:
-            continue
-        found = find_queues(config, target)
-        if not found:
-            names = [name for leaf in config.leaves for name in (leaf.path, leaf.name)]
-            raise invalid(f"{rule}, and there is no such queue{suggestion(target, names)}")
-        if len(found) > 1:
-            raise invalid(f"{rule}, which could be {found[0].path} or {found[1].path}")
-        if not found[0].is_leaf:
-            raise invalid(f"{rule}, which is a parent, and only leaves take jobs")
+def _template_warnings(config: QueueConfig) -> Iterator[str]:
+    for parent in config.queues.values():
+        shares = [config.queues[child].share("") for child in parent.children if parent.creates]
+        listed = (as_vector(each.guarantee) for each in shares if each.weight is None)
+        if sum(each.fraction(ANY) for each in listed) > 1 - SUM_TOLERANCE:
+            yield (
+                f"the queues that {parent.path} creates are guaranteed nothing, as its listed "
+                "children have 100%: give those weights"
+            )
 
 
 def _label_warnings(config: QueueConfig) -> Iterator[str]:
-    for leaf in config.leaves:
+    for leaf in config.queues_and_templates.values():
+        if not leaf.is_leaf:
+            continue
         for label, share in leaf.shares.items():
             if share.guarantee and not leaf.can_access(label):
                 yield f"queue {leaf.path} has capacity on partition {label}, but no access to it"

@@ -20,6 +20,8 @@ class Scope(Enum):
     CHILD = auto()
     """Every queue but the root."""
     PARENT = auto()
+    CREATOR = auto()
+    """A parent that creates queues."""
     LEAF = auto()
     """In YAML, the key on a parent is the default for each leaf below it."""
 
@@ -68,3 +70,9 @@ def settings_of(model: type, *scopes: Scope) -> dict[str, Setting]:
     """The settings of a class of the model, by field: those of these scopes, or else all."""
     found = {each.name: each.metadata[Setting] for each in fields(model) if each.metadata}
     return {name: each for name, each in found.items() if not scopes or each.scope in scopes}
+
+
+def scopes_of(*, is_leaf: bool, creates: bool) -> tuple[Scope, ...]:
+    """Those that a queue other than the root is in."""
+    own = [Scope.LEAF] if is_leaf else [Scope.PARENT, Scope.CREATOR] if creates else [Scope.PARENT]
+    return (Scope.ALL, Scope.CHILD, *own)

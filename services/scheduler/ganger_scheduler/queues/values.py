@@ -6,13 +6,20 @@ from decimal import Decimal
 from typing import TypeVar
 
 from ganger.system.spelling import suggestion
-from ganger.units import format_resources, parse_resources
+from ganger.units import (
+    format_amount,
+    format_resources,
+    parse_resources,
+    resource_name,
+    resource_order,
+)
 from ganger_scheduler.queues.draft import Capacity, Weight, invalid
-from ganger_scheduler.queues.terms import ANY, Acl, Amounts
+from ganger_scheduler.queues.terms import ANY, Acl, Amounts, Part, Vector
 
 T = TypeVar("T")
 EVERYBODY = Acl(frozenset({ANY}))
 MAX_WEIGHT = 10_000
+MAX_LIST = 10_000
 
 # Java, and so Hadoop, allows a type letter after a float.
 _NUMBER = re.compile(r"([+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40})(?:e[+-]?\d{1,2})?)[fd]?", re.ASCII)
@@ -92,22 +99,48 @@ def parse_weight(text: str) -> Weight:
     return Weight(weight)
 
 
+def parse_vector(text: str) -> Amounts | Vector:
+    """Read `[memory=10Gi,vcores=50%,gpu=2w]`, with or without its brackets."""
+    absolute: list[str] = []
+    fractions: dict[str, float] = {}
+    weights: dict[str, float] = {}
+    names: set[str] = set()
+    for entry in filter(str.strip, text.strip().removeprefix("[").removesuffix("]").split(",")):
+        written, _, figure = (part.strip() for part in entry.partition("="))
+        if (name := resource_name(written)) in names:
+            raise invalid(f"{name} is given twice in {quoted(text)}")
+        names.add(name)
+        if name in ("", ANY):
+            raise invalid(f"{quoted(entry.strip())} does not start with the name of a resource")
+        if figure.endswith("%"):
+            fractions[name] = parse_percent(figure)
+        elif figure.endswith(("w", "W")):
+            weights[name] = parse_weight(figure[:-1]).value
+        else:
+            absolute.append(_MEMORY_UNIT.sub(lambda unit: f"{unit[1].upper()}i", entry))
+    amounts = parse_resources(",".join(absolute))
+    return Vector(amounts, fractions, weights) if fractions or weights else amounts
+
+
 def parse_amounts(text: str) -> Amounts:
-    """Read `[memory=10Gi,vcores=8]`, with or without its brackets."""
-    inside = text.strip().removeprefix("[").removesuffix("]")
-    if "%" in inside or re.search(r"\dw\b", inside):
-        raise invalid(f"{quoted(text)} mixes amounts with percentages or weights: use one kind")
-    return parse_resources(_MEMORY_UNIT.sub(lambda unit: f"{unit[1].upper()}i", inside))
+    if isinstance(amounts := parse_vector(text), Vector):
+        raise invalid(f"{quoted(text)} has percentages or weights, and only amounts will do")
+    return amounts
 
 
-def parse_maximum(text: str) -> float | Amounts:
-    return parse_amounts(text) if "=" in text or "[" in text else parse_percent(text)
+def parse_maximum(text: str) -> Part:
+    part = parse_capacity(text)
+    if isinstance(part, Weight) or (isinstance(part, Vector) and part.weights):
+        raise invalid(f"{quoted(text)} has a weight, and a maximum takes percentages or amounts")
+    return part
 
 
 def parse_capacity(text: str) -> Capacity:
-    if text.strip().lower().endswith("w") and "=" not in text:
+    if "=" in text or "[" in text:
+        return parse_vector(text)
+    if text.strip().lower().endswith("w"):
         return parse_weight(text.strip()[:-1])
-    return parse_maximum(text)
+    return parse_percent(text)
 
 
 def exact(number: float, scale: int = 1) -> str:
@@ -115,8 +148,13 @@ def exact(number: float, scale: int = 1) -> str:
     return f"{(Decimal(repr(number)) * scale).normalize():f}"
 
 
-def describe(part: float | Amounts) -> str:
+def describe(part: Part) -> str:
     """A guarantee or a maximum, for people."""
+    if isinstance(part, Vector):
+        terms = {name: format_amount(name, amount) for name, amount in part.amounts.items()}
+        terms |= {name: describe(fraction) for name, fraction in part.fractions.items()}
+        terms |= {name: f"{weight:g}w" for name, weight in part.weights.items()}
+        return terms.get(ANY) or ",".join(f"{name}={terms[name]}" for name in resource_order(terms))
     if isinstance(part, Mapping):
         return format_resources(part) or "nothing"
     return f"{round(part * 100, 4):g}%"

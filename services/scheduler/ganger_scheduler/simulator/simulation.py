@@ -97,11 +97,16 @@ class Simulation:
             wake = self._settle()
             if on_progress:
                 on_progress(applied)
+            if applied == len(events) and not self._runs and self._all_have_ended():
+                break  # All that could follow is the removal of idle queues.
         if self.scenario.until < math.inf:
             self.now = self.scenario.until
         for _, event in events[applied:]:
             if spec := event.get("submit"):
                 self.jobs[spec["name"]] = SimulatedJob(spec, event["at"], "", 0)
+
+    def _all_have_ended(self) -> bool:
+        return all(job.outcome for job in self.jobs.values())
 
     def _settle(self) -> float:
         """Schedule until this instant has nothing more to give. Returns the engine's deadline."""

@@ -3,7 +3,7 @@
 from ganger_common.core.interface import Stored, Table
 from ganger_common.core.revocations import REVOCATIONS
 from ganger_common.storage.interface import Schema
-from ganger_scheduler.queues import upgrade_stored_text
+from ganger_scheduler.queues import upgrade_stored_text, without_creation_keys
 
 COUNTERS = Table("counters", ("name", "value"))
 QUEUE_FILE = Table("queue_file", ("id", "file_name", "text", "in_force"))
@@ -125,11 +125,15 @@ _VERSION_5 = """
 CREATE TABLE revocations (subject TEXT PRIMARY KEY, revoke_time REAL NOT NULL);
 """
 
+_VERSION_6 = """
+UPDATE queue_file SET in_force = coalesce(in_force, without_creation_keys(text, file_name));
+"""
+
 SCHEMA = Schema(
     "scheduler",
-    [_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5],
+    [_VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4, _VERSION_5, _VERSION_6],
     [COUNTERS, QUEUE_FILE, NODES, DEMANDS, SLOTS, GRANTS, ABSENCES, LEARNT, REVOCATIONS, *HISTORY],
-    functions=[upgrade_stored_text],
+    functions=[upgrade_stored_text, without_creation_keys],
 )
 
 

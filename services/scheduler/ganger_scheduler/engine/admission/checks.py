@@ -53,6 +53,9 @@ class Admitter:
             if not self._job_counts[key]:
                 del self._job_counts[key]
 
+    def jobs_in(self, path: str) -> int:
+        return self._job_counts[(path,)]
+
     def forget(self) -> None:
         self._admitted, self.weight = {}, 0
 
@@ -60,9 +63,9 @@ class Admitter:
         try:
             validate(demand)
             admission = self._admit(demand)
-            leaf = self._cluster.config.queues[admission.queue]
+            leaf = admission.leaf
             warnings = admission.warnings + _check_time_limit(leaf, demand)
-            self._check_counts(leaf.path, demand.user, coming or {})
+            self._check_counts(leaf, demand.user, coming or {})
         except GangerError as error:
             forbidden = error.reason is Reason.FORBIDDEN
             state = DemandState.FORBIDDEN if forbidden else DemandState.REJECTED
@@ -79,7 +82,8 @@ class Admitter:
         """
         cluster = self._cluster
         requests = [(each.id, each.count, request_key(each)) for each in demand.requests]
-        who = (demand.user, tuple(demand.groups), demand.queue, demand.priority)
+        name = demand.name if cluster.maps_job_names else ""
+        who = (demand.user, tuple(demand.groups), demand.queue, demand.priority, name)
         key = (cluster.epoch, who, demand.minimum, *requests)
         if known := self._admitted.get(key):
             return known
@@ -88,22 +92,22 @@ class Admitter:
             user=demand.user,
             groups=demand.groups,
             queue=demand.queue,
+            name=name,
             priority=demand.priority,
             asks=[Ask(request.resources, request.partition) for request in demand.requests],
             node_partitions=[
                 name for name, partition in cluster.partitions.items() if partition.nodes
             ],
         )
-        if doubts := tuple(self._doubts(demand, admission.queue)):
+        if doubts := tuple(self._doubts(demand, admission.leaf)):
             admission = replace(admission, warnings=admission.warnings + doubts)
         if self.nodes_described < NODES_DESCRIBED:
             self._admitted[key] = admission
             self.weight += 1 + len(demand.groups) + sum(map(weight_of, demand.requests))
         return admission
 
-    def _check_counts(self, path: str, user: str, coming: dict[tuple[str, ...], int]) -> None:
-        config = self._cluster.config
-        queue = config.queues[path]
+    def _check_counts(self, queue: Queue, user: str, coming: dict[tuple[str, ...], int]) -> None:
+        config, path = self._cluster.config, queue.path
         limits = (config.max_jobs, queue.max_jobs, queue.max_jobs_per_user)
         for key, most in zip(_count_keys(path, user), limits, strict=True):
             if most is not None and self._job_counts[key] + coming.get(key, 0) >= most:
@@ -111,11 +115,12 @@ class Admitter:
                 message = f"{whose} has reached the limit of {most} waiting and running jobs"
                 raise GangerError(Reason.NOT_ADMITTED, message)
 
-    def _doubts(self, demand: Demand, path: str) -> Iterator[str]:
+    def _doubts(self, demand: Demand, leaf: Queue) -> Iterator[str]:
         """What would keep a demand from starting even on an idle cluster."""
         cluster, allowed = self._cluster, AllowedPartitions(lenders=bool(self._cluster.lenders))
+        path = leaf.path
         shapes = [
-            (request, self.shape(request, path), in_minimum)
+            (request, self.shape(request, leaf), in_minimum)
             for request, in_minimum in minimum_counts(demand)
         ]
         gang = cluster.catalogue.unit(
@@ -139,12 +144,12 @@ class Admitter:
         self.nodes_described += len(self._cluster.nodes)
         return never(self._cluster, path, unit)
 
-    def shape(self, request: Request, path: str) -> Shape:
+    def shape(self, request: Request, leaf: Queue) -> Shape:
         cluster, asked = self._cluster, request.partition
-        partition_name = (
-            cluster.config.queues[path].default_label if asked is None else asked.strip()
-        )
-        cluster.partition(partition_name).settle()
+        partition_name = leaf.default_label if asked is None else asked.strip()
+        partition = cluster.partition(partition_name)
+        if not leaf.is_created:  # Many may come between two passes, and each would cost a recount.
+            partition.settle()
         return cluster.catalogue.shape(request, partition_name)
 
     def readmit(self, job: Job, demand: Demand) -> int:

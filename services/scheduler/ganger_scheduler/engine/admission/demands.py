@@ -8,6 +8,7 @@ from dataclasses import replace
 from ganger.errors import GangerError
 from ganger.limits import MAX_SLOTS
 from ganger_scheduler.engine.admission.checks import Admitter, lifetime_in, minimum_counts, validate
+from ganger_scheduler.engine.admission.created_queues import CreatedQueues
 from ganger_scheduler.engine.inputs import Demand, Request
 from ganger_scheduler.engine.outputs import DemandState, Stop, StopCause, Verdict
 from ganger_scheduler.engine.state.cluster import ClusterState
@@ -22,6 +23,7 @@ class DemandChanges:
     def __init__(self, cluster: ClusterState) -> None:
         self._cluster = cluster
         self.admitter = Admitter(cluster)
+        self.created_queues = CreatedQueues(cluster, self.admitter)
         self.timeouts: Deadlines = []
         self.expiries: Deadlines = []
 
@@ -30,6 +32,7 @@ class DemandChanges:
             return self._update(job, demand)
         verdict = self.admitter.judge(demand)
         if verdict.state is DemandState.ACCEPTED:
+            self.created_queues.ensure([verdict.queue])
             self._cluster.requeue(self.accept(demand, verdict))
         return verdict
 
@@ -62,6 +65,7 @@ class DemandChanges:
         if job.tasks or job in cluster.waitlist.by_job:
             cluster.pending.needs_pass = True
         self.admitter.count(job, -1)
+        self.created_queues.note_gone(job)
         for deadlines in (self.timeouts, self.expiries):
             # An entry waits in its heap until all earlier ones have gone, which may take weeks.
             if len(deadlines) > 2 * len(cluster.jobs):
@@ -95,14 +99,13 @@ class DemandChanges:
         """Make a job's slot groups from its demand, going on with those that are kept."""
         priorities = sorted({request.priority for request in job.demand.requests})
         ranks = {priority: rank for rank, priority in enumerate(priorities)}
-        job.slot_groups = []
+        job.slot_groups, leaf = [], self._cluster.config.queues[job.queue]
         for request, in_minimum in minimum_counts(job.demand):
             rank = ranks[request.priority]
             if group := kept.get(request.id):
                 group.revise(request, in_minimum, rank)
             job.slot_groups.append(
-                group
-                or SlotGroup(request, self.admitter.shape(request, job.queue), in_minimum, rank)
+                group or SlotGroup(request, self.admitter.shape(request, leaf), in_minimum, rank)
             )
         job.rigid = all(group.in_minimum == group.request.count for group in job.slot_groups)
 

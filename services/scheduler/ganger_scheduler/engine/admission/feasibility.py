@@ -111,7 +111,7 @@ def never(cluster: ClusterState, queue: str, unit: PlacementUnit) -> Explanation
             Why.QUEUE_MAXIMUM,
             f"it needs {figure(name, limit.asked)} to start, more than the maximum of "
             f"queue {path}{on(partition_name)}, {figure(name, limit.limit)}",
-            f"ask for less, use another queue, or raise `maximum` of {path}",
+            f"ask for less, use another queue, or raise `maximum` of {limit.account.queue.source}",
             limit=Limit(
                 path, "", partition_name, name, used / ONE, limit.asked / ONE, limit.limit / ONE
             ),

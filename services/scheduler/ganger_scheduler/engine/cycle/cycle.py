@@ -36,6 +36,8 @@ class Cycle:
             cluster.pending.needs_pass = True
         cluster.effort_left = effort
         cluster.requeue_changed()
+        created_queues = self._demands.created_queues
+        created_queues.remove_expired()
         for partition in cluster.partitions.values():
             partition.review_mix()
         self._expire()
@@ -55,7 +57,11 @@ class Cycle:
                     cluster.pending.wake_times[0] if cluster.pending.wake_times else math.inf
                 )
                 next_time = min(
-                    victims_due, wake_time, self.node_evictions.due, self._demands.next_deadline()
+                    victims_due,
+                    wake_time,
+                    self.node_evictions.due,
+                    self._demands.next_deadline(),
+                    created_queues.next_expiry(),
                 )
                 break
         decisions = cluster.decision_log.flush()

@@ -67,6 +67,7 @@ def snapshot(cluster: ClusterState) -> list[QueueStatus]:
             tuple(shares(path)),
             running_in[path],
             waiting_in[path],
+            queue.is_created,
         )
         for path, queue in queues.items()
     ]

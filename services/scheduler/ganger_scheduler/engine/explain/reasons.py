@@ -206,7 +206,8 @@ def _limit(job: Job, limit: Obstacle) -> Explanation:
         limit.why,
         f"{holder} {figure(name, used)}{on(partition_name)}, and {figure(name, limit.asked)} more "
         f"would pass {what}, {figure(name, limit.limit)}",
-        f"wait for {figure(name, min(excess, used))} of that to be freed, or raise {key} of {path}",
+        f"wait for {figure(name, min(excess, used))} of that to be freed, "
+        f"or raise {key} of {limit.account.queue.source}",
         limit=Limit(
             path, user, partition_name, name, used / ONE, limit.asked / ONE, limit.limit / ONE
         ),
@@ -216,7 +217,7 @@ def _limit(job: Job, limit: Obstacle) -> Explanation:
 def _parallel(cluster: ClusterState, job: Job, limit: Obstacle) -> Explanation:
     if limit.account:
         path = limit.account.queue.path
-        whose, key = f"queue {path}", f"`max_parallel_jobs` of {path}"
+        whose, key = f"queue {path}", f"`max_parallel_jobs` of {limit.account.queue.source}"
         figures = Limit(path, "", "", "", cluster.active_in[path], 1, limit.limit)
     else:
         excepted = job.user in cluster.config.max_parallel_jobs_by_user

@@ -37,7 +37,9 @@ def restore(
     grants: Iterable[Grant],
 ) -> None:
     jobs: dict[Job, StoredDemand] = {}
-    for each in sorted(stored, key=_order):
+    stored, grants = sorted(stored, key=_order), sorted(grants, key=lambda grant: grant.id)
+    demands.created_queues.ensure([*(s.verdict.queue for s in stored), *(g.queue for g in grants)])
+    for each in stored:
         queue = cluster.config.queues.get(each.verdict.queue)
         if queue and queue.is_leaf:
             jobs[_accept(cluster, demands, each)] = each
@@ -46,7 +48,6 @@ def restore(
             verdict = Verdict(each.demand.id, DemandState.REJECTED, message=message)
             cluster.decision_log.decisions.verdicts.append(verdict)
     orphans: dict[str, Job] = {}
-    grants = sorted(grants, key=lambda grant: grant.id)
     for grant in grants:
         job = cluster.jobs.get(grant.demand_id) or orphans.get(grant.demand_id)
         if job is None:
@@ -64,6 +65,7 @@ def restore(
             classes = (entry.wait_class for entry in cluster.waitlist.entries_of(job))
             if any(each.stage is Stage.NEW and each.unit.size > 1 for each in classes):
                 cluster.pending.wake_at(job.waits_since + cluster.config.tuning.starvation_after)
+    demands.created_queues.review_all()
     cluster.reshape()
 
 

@@ -65,7 +65,7 @@ class Account(Usage):
         self.parent = parent
         self.children: list[Account] = []
         self.chain: tuple[Account, ...] = (self, *(parent.chain if parent else ()))
-        self.order = len(parent.children) if parent else 0
+        self.order = 0
         self.guarantee = tally()
         self.maximum = tally()
         self.fraction = 0.0
@@ -120,14 +120,19 @@ class Account(Usage):
         )
 
 
-def open_accounts(config: QueueConfig, partition_name: str, size: Tally) -> dict[str, Account]:
+def open_accounts(
+    config: QueueConfig, partition_name: str, size: Tally, kept: Mapping[str, Account]
+) -> dict[str, Account]:
+    """An account for each queue: the one in `kept`, or else an empty one."""
     accounts: dict[str, Account] = {}
     by_memory = config.calculator is Calculator.MEMORY
     for path, queue in config.queues.items():
         parent = accounts[queue.parent] if queue.parent else None
-        accounts[path] = Account(queue, parent, partition_name, size, by_memory)
+        account = kept.get(path) or Account(queue, parent, partition_name, size, by_memory)
+        accounts[path], account.queue, account.children = account, queue, []
         if parent:
-            parent.children.append(accounts[path])
+            account.order = len(parent.children)
+            parent.children.append(account)
     return accounts
 
 
@@ -136,9 +141,8 @@ def set_bounds(
 ) -> None:
     whole = public(size)
     bounds = config.bounds(partition_name, whole)
-    promised = {
-        name for leaf in config.leaves for name, n in bounds[leaf.path].guarantee.items() if n
-    }
+    childless = (bounds[path] for path, queue in config.queues.items() if not queue.children)
+    promised = {name for each in childless for name, n in each.guarantee.items() if n}
     for path, account in accounts.items():
         least, most = bounds[path].guarantee, bounds[path].maximum
         fractions = [least[name] / whole[name] for name in promised if least[name]]

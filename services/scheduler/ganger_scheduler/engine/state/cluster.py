@@ -71,8 +71,9 @@ class ClusterState:
         self.limits_parallel_jobs = (
             config.max_parallel_jobs_per_user is not None
             or bool(config.max_parallel_jobs_by_user)
-            or any(queue.max_parallel_jobs is not None for queue in config.queues.values())
+            or any(q.max_parallel_jobs is not None for q in config.queues_and_templates.values())
         )
+        self.maps_job_names = any(each.depends_on_name for each in config.mappings)
         self.evicts = config.preemption.enabled and not config.preemption.observe_only
         for partition in self.partitions.values():
             partition.configure(config)

@@ -62,6 +62,18 @@ def reconfigure(cluster: ClusterState, config: QueueConfig) -> None:
     cluster.requeue_all(jobs)
 
 
+def revise_queues(cluster: ClusterState, config: QueueConfig) -> None:
+    """Put in force a tree that differs only by created queues, of which none that goes has work."""
+    for path in cluster.config.queues.keys() - config.queues.keys():
+        cluster.active_in.pop(path, None)
+        for partition in cluster.partitions.values():
+            cluster.waitlist.for_limit.pop(partition.accounts[path], None)
+    cluster.config = config
+    for partition in cluster.partitions.values():
+        partition.revise(config)
+    cluster.reshape()
+
+
 def _withdraw_claims_on(cluster: ClusterState, node: SchedulerNode) -> None:
     if node.held_for_claims:
         jobs = [

@@ -16,7 +16,7 @@ from ganger_scheduler.engine.state.nodes import SchedulerNode
 from ganger_scheduler.engine.state.policies import NodeScorer
 from ganger_scheduler.engine.state.request_mix import RequestMix
 from ganger_scheduler.engine.state.state_table import Floats, Ints, StateTable
-from ganger_scheduler.queues import QueueConfig
+from ganger_scheduler.queues import QueueConfig, as_written, with_leaves
 
 Mask = NDArray[np.bool_]
 MAX_MASKS = 1024
@@ -67,8 +67,24 @@ class Partition:
         """Start empty accounts for a queue tree."""
         self._outgrown |= config.tuning != self._config.tuning
         self._config = config
-        self.accounts: dict[str, Account] = open_accounts(config, self.name, self.size)
+        self.accounts: dict[str, Account] = open_accounts(config, self.name, self.size, {})
         self._resized = True
+
+    def revise(self, config: QueueConfig) -> None:
+        """Follow a tree that has gained or lost created queues. The other accounts go on."""
+        self._config = config
+        self.accounts = open_accounts(config, self.name, self.size, self.accounts)
+        self._resized = True
+
+    def account_of(self, leaf: str) -> Account:
+        """A leaf's account, or an empty one with the same maxima if it has no bounds as yet."""
+        account = self.accounts.get(leaf)
+        if account and not (self._resized and account.queue.is_created):
+            return account
+        config = with_leaves(as_written(self._config), [leaf])
+        accounts = open_accounts(config, self.name, self.size, {})
+        set_bounds(config, self.name, self.size, accounts)
+        return accounts[leaf]
 
     def settle(self) -> None:
         """Bring guarantees and maxima up to date with the partition's size."""

@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ganger.system.spelling import likely, suggestion
+from ganger_scheduler.queues.hadoop.templates import LEGACY, TEMPLATE_STEMS
+from ganger_scheduler.queues.kinds.mapping_rules import BY_NAME_KEY, FILE_KEY, FORMAT_KEY, JSON_KEY
 from ganger_scheduler.queues.kinds.properties import PREFIX
-from ganger_scheduler.queues.kinds.xml import Keys
+from ganger_scheduler.queues.kinds.xml import FLEXIBLE, Keys
 from ganger_scheduler.queues.model import Preemption, Queue, QueueConfig
 from ganger_scheduler.queues.settings import Scope, Xml, settings_of
 from ganger_scheduler.queues.terms import ROOT
@@ -33,15 +35,27 @@ QUEUE_KEYS = (
     "maximum-allocation-vcores",
     "maximum-capacity",
     "queues",
+    f"{FLEXIBLE}.enabled",
+    f"{FLEXIBLE}.maximum-queue-depth",
+    f"{FLEXIBLE}.queue-auto-removal.enable",
+    f"{LEGACY}.enabled",
+    f"{LEGACY}.fail-on-exceeding-parent-capacity",
+    f"{LEGACY}.management-policy",
+    f"{LEGACY}.max-queues",
 )
 CLUSTER_KEYS = (
     *(key for key in _OF_CLUSTER if not key.startswith("yarn.")),
     *(xml.key for xml in _declared(Queue) if xml.is_global),
     "global-queue-max-application",
     "non-exclusive-node-labels",
+    f"{FLEXIBLE}.maximum-queue-depth",
+    FORMAT_KEY,
+    JSON_KEY,
+    FILE_KEY,
 )
 YARN_KEYS = (
     *(key for key in _OF_CLUSTER if key.startswith("yarn.")),
+    BY_NAME_KEY,
     "yarn.cluster.max-application-priority",
     "yarn.scheduler.maximum-allocation-mb",
     "yarn.scheduler.maximum-allocation-vcores",
@@ -51,11 +65,8 @@ _NO_EFFECT = {
     r"per-node-heartbeat|schedule-asynchronously|multi-node|reservations-continue": (
         "work is placed on all nodes at once, not heartbeat by heartbeat"
     ),
-    r"auto-create-child-queue|auto-queue-creation|leaf-queue-template": (
-        "queues are not created automatically"
-    ),
     r"\.reserva(ble|tion-)|acl_\w+_reservations": "there are no advance reservations",
-    r"mapping-rule-|priority-mappings": "only queue-mappings maps jobs",
+    r"priority-mappings": "mappings choose a job's queue, and not its priority",
     r"monitoring_interval|total_preemption_per_round|max_ignored_over_capacity|natural_termination"
     r"|select_based_on_reserved|balance-queue|minimum-threshold|max-allowable-limit"
     r"|monitor\.policies|underutilized-preemption": (
@@ -65,7 +76,8 @@ _NO_EFFECT = {
     r"accessible-node-labels\.[^.]+\.maximum-am-resource-percent": (
         "a queue has one such limit for all partitions"
     ),
-    r"fail-fast|legacy-queue-mode|user-metrics|unfunded\.capacity": "there is no such feature",
+    r"queue-management\.monitoring": "created queues are managed as jobs come and go",
+    r"fail-fast|user-metrics|unfunded\.capacity": "there is no such feature",
 }
 
 
@@ -98,6 +110,8 @@ def _cause(key: str, config: QueueConfig) -> str:
         if re.search(pattern, key):
             return cause
     short = key.removeprefix(PREFIX)
+    if unused := _mapping_cause(short) or (short != key and _creation_cause(short)):
+        return unused
     if short == key:
         if key.startswith(f"{ROOT}.") or key in CLUSTER_KEYS:
             return f"the prefix {PREFIX} is missing"
@@ -116,6 +130,31 @@ def _cause(key: str, config: QueueConfig) -> str:
     if likely(first, [ROOT]):
         return f"unknown key; did you mean {ROOT}.{rest}?"
     return f"unknown key{suggestion(short, CLUSTER_KEYS)}"
+
+
+def _mapping_cause(key: str) -> str | None:
+    if key in ("queue-mappings", BY_NAME_KEY):
+        return f"{FORMAT_KEY} is json"
+    if key in (JSON_KEY, FILE_KEY):
+        return f"{FORMAT_KEY} must be json, and {JSON_KEY} goes before {FILE_KEY}"
+    return None
+
+
+def _creation_cause(key: str) -> str | None:
+    for stem in TEMPLATE_STEMS:
+        path, found, rest = key.partition(f"{stem}.")
+        if found:
+            if rest not in QUEUE_KEYS and not rest.startswith(("accessible-", "user-settings.")):
+                guess = likely(rest, QUEUE_KEYS)
+                return (
+                    f"unknown key; did you mean {path}{stem}.{guess}?" if guess else "unknown key"
+                )
+            mode = FLEXIBLE if FLEXIBLE in stem else LEGACY
+            return f"no queue is created that takes it; see {mode}.enabled of its parent"
+    for mode in (FLEXIBLE, LEGACY):
+        if (rest := "".join(key.partition(mode)[1:])) in QUEUE_KEYS and rest != f"{mode}.enabled":
+            return f"it needs a queue with {mode}.enabled"
+    return None
 
 
 def _queue_cause(key: str, config: QueueConfig) -> str:

@@ -1,16 +1,22 @@
 """What the keys of a capacity-scheduler.xml mean, YARN's defaults included."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ganger.units import format_amount, parse_amount, resource_name
-from ganger_scheduler.queues.draft import Draft, QueueDraft, ShareDraft, invalid
-from ganger_scheduler.queues.hadoop.ignored_keys import explain_unread
+from ganger_scheduler.queues.draft import Draft, QueueDraft, ShareDraft, Weight, invalid
+from ganger_scheduler.queues.hadoop.ignored_keys import QUEUE_KEYS, explain_unread
 from ganger_scheduler.queues.hadoop.rules import acl_warnings, check_modes, limit_jobs
+from ganger_scheduler.queues.hadoop.templates import (
+    TEMPLATE_STEMS,
+    Template,
+    creation_limits,
+    refuse_named_keys,
+    templates_of,
+)
 from ganger_scheduler.queues.kinds.xml import (
     NO_LIMIT,
     Entry,
@@ -20,8 +26,10 @@ from ganger_scheduler.queues.kinds.xml import (
 )
 from ganger_scheduler.queues.model import Preemption, Queue, QueueConfig
 from ganger_scheduler.queues.resolve import resolve
-from ganger_scheduler.queues.settings import Scope, Setting, settings_of
+from ganger_scheduler.queues.settings import Scope, Setting, scopes_of, settings_of
 from ganger_scheduler.queues.terms import (
+    ANY,
+    LEAF_TEMPLATE,
     ROOT,
     Amounts,
     Share,
@@ -34,7 +42,6 @@ from ganger_scheduler.queues.values import (
     split,
 )
 
-_LABEL_KEY = re.compile(r"(.+?)\.accessible-node-labels\.([^.]+)\.(?:maximum-)?capacity")
 _ALLOCATION_KEY = re.compile(r"yarn\.resource-types\.(.+)\.maximum-allocation")
 
 
@@ -53,7 +60,7 @@ def read_keys(
         config,
         queues={**config.queues, ROOT: replace(config.root, shares=shares)},
         non_exclusive=lenders,
-        warnings=(*warnings, *acl_warnings(config, keys)),
+        warnings=tuple(dict.fromkeys([*warnings, *acl_warnings(config, keys)])),
     )
 
 
@@ -72,34 +79,46 @@ def read_settings(keys: Keys, path: str, settings: Mapping[str, Setting]) -> dic
 class _Translator:
     def __init__(self, keys: Keys) -> None:
         self.keys = keys
-        self.labels: dict[str, set[str]] = defaultdict(set)
-        for key in keys.short_keys:
-            if match := _LABEL_KEY.fullmatch(key):
-                self.labels[match[1]].add(match[2])
         self.top_priority = keys.get("yarn.cluster.max-application-priority", parse_priority)
         self.top_allocation = self._cluster_allocation()
 
     def translate(self, preemption: Preemption) -> Draft:
         draft = Draft(settings=self._cluster(preemption))
-        waiting = [ROOT]
+        waiting: list[tuple[str, Template | None]] = [(ROOT, None)]
         while waiting:
-            path = waiting.pop()
-            queue = draft.add(path, self.keys.get(f"{path}.queues", split) or [])
-            waiting += reversed(queue.children)
-            queue.shares = self._root_shares() if path == ROOT else self._shares(path)
-            queue.settings = self._settings(queue)
-            if path == ROOT:
-                self._finish_root(queue.settings)
+            waiting += reversed(self._queue(draft, *waiting.pop()))
         for queue, _ in draft.void_submit_lists():
             del queue.settings["submitters"]  # The YAML form refuses a list that has no effect.
         draft.settings["stated"] = dict.fromkeys(self._stopped_outside(draft), True)
         return draft
 
+    def _queue(
+        self, draft: Draft, path: str, template: Template | None
+    ) -> list[tuple[str, Template | None]]:
+        """Add a queue or a template. Returns its children and its own templates."""
+        keys = template.keys if template else self.keys
+        templates = templates_of(self.keys, path, template)
+        listed = None if template else keys.get(f"{path}.queues", split)
+        queue = draft.add(path, listed or [], templates)
+        queue.shares = self._root_shares() if path == ROOT else _shares(keys, path)
+        queue.settings = self._settings(keys, queue)
+        if path == ROOT:
+            self._finish_root(queue.settings)
+        if template and template.is_flexible:
+            _finish_flexible(keys, queue, draft.queues[path.rpartition(".")[0]])
+        if templates:
+            queue.settings |= creation_limits(keys, path, templates)
+            if templates[LEAF_TEMPLATE].is_flexible and not template:
+                refuse_named_keys(keys, path, set(queue.children), QUEUE_KEYS)
+        children: list[tuple[str, Template | None]] = [(child, None) for child in queue.children]
+        return [*children, *((f"{path}.{name}", each) for name, each in templates.items())]
+
     def _stopped_outside(self, draft: Draft) -> Iterator[str]:
         """A queue that is taken out of the tree may be stopped by the same file."""
         for key in self.keys.short_keys:
             path, _, setting = key.rpartition(".")
-            if setting == "state" and path.startswith(f"{ROOT}.") and path not in draft.queues:
+            is_outside = path.startswith(f"{ROOT}.") and path not in draft.queues
+            if setting == "state" and is_outside and not path.endswith(TEMPLATE_STEMS):
                 self.keys.warnings.append(f"{key} is set, but queue {path} is not in the tree")
                 if self.keys.get(key, str.upper) == "STOPPED":
                     yield path
@@ -121,29 +140,20 @@ class _Translator:
 
     def _root_shares(self) -> dict[str, ShareDraft]:
         """The root has all of every partition, whatever its keys say."""
-        for label in ("", *self.labels[ROOT]):
-            stem = f"{ROOT}.accessible-node-labels.{label}" if label else ROOT
+        labels = _labels(self.keys, ROOT)
+        for label in ("", *labels):
+            stem = _stem(ROOT, label)
             for key in (f"{stem}.capacity", f"{stem}.maximum-capacity"):
                 value = self.keys.get(key, str)
                 if value and not re.fullmatch(r"(100|-1)(\.0*)?|1(\.0*)?w", value):
                     self.keys.warnings.append(f"{key} has no effect: the root always has 100%")
-        return {label: ShareDraft() for label in self.labels[ROOT]}
+        return {label: ShareDraft() for label in labels}
 
-    def _shares(self, path: str) -> dict[str, ShareDraft]:
-        shares = {}
-        for label in ("", *sorted(self.labels[path])):
-            stem = f"{path}.accessible-node-labels.{label}" if label else path
-            capacity = self.keys.get(f"{stem}.capacity", parse_capacity)
-            parse = parse_maximum if label else parse_default_maximum
-            maximum = self.keys.get(f"{stem}.maximum-capacity", parse)
-            shares[label] = ShareDraft(0.0 if capacity is None else capacity, maximum)
-        return shares
-
-    def _settings(self, queue: QueueDraft) -> dict[str, Any]:
+    def _settings(self, keys: Keys, queue: QueueDraft) -> dict[str, Any]:
         """A queue's own, held to the cluster's highest priority and largest task."""
-        is_leaf = not queue.children and queue.path != ROOT
-        scopes = (Scope.ALL, Scope.CHILD, Scope.LEAF if is_leaf else Scope.PARENT)
-        settings = read_settings(self.keys, queue.path, settings_of(Queue, *scopes))
+        is_leaf = queue.is_leaf and queue.path != ROOT
+        scopes = scopes_of(is_leaf=is_leaf, creates=bool(queue.templates))
+        settings = read_settings(keys, queue.path, settings_of(Queue, *scopes))
         if "max_job_priority" in settings and self.top_priority is not None:
             settings["max_job_priority"] = min(settings["max_job_priority"], self.top_priority)
         for name, amount in settings.get("max_allocation", {}).items():
@@ -164,3 +174,39 @@ class _Translator:
             settings["submitters"] = EVERYBODY
         settings.setdefault("max_job_priority", self.top_priority)
         settings["max_allocation"] = {**self.top_allocation, **settings.get("max_allocation", {})}
+
+
+def _labels(keys: Keys, path: str) -> list[str]:
+    """The partitions for which a queue has a capacity or a maximum."""
+    before = f"{path}.accessible-node-labels."
+    found = {*keys.names(before, ".capacity"), *keys.names(before, ".maximum-capacity")}
+    return sorted(label for label in found if "." not in label)
+
+
+def _shares(keys: Keys, path: str) -> dict[str, ShareDraft]:
+    shares = {}
+    for label in ("", *_labels(keys, path)):
+        capacity = keys.get(f"{_stem(path, label)}.capacity", parse_capacity)
+        parse = parse_maximum if label else parse_default_maximum
+        maximum = keys.get(f"{_stem(path, label)}.maximum-capacity", parse)
+        shares[label] = ShareDraft(0.0 if capacity is None else capacity, maximum)
+    return shares
+
+
+def _stem(path: str, label: str) -> str:
+    return f"{path}.accessible-node-labels.{label}" if label else path
+
+
+def _finish_flexible(keys: Keys, template: QueueDraft, parent: QueueDraft) -> None:
+    """Unless its template says otherwise, such a queue weighs 1 and one user may fill it."""
+    access = template.settings.get("labels", {ANY})
+    for label in parent.shares:
+        if ANY in access or label in access:
+            template.shares.setdefault(label, ShareDraft())
+    for label, share in template.shares.items():
+        if not keys.get(f"{_stem(template.path, label)}.capacity", str):
+            share.capacity = Weight(1.0)
+    for field in ("user_limit_factor", "max_coordinator_fraction"):
+        xml = settings_of(Queue)[field].xml
+        if xml and not keys.get(f"{template.path}.{xml.key}", str):
+            template.settings.pop(field, None)

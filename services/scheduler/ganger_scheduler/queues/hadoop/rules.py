@@ -27,6 +27,8 @@ def check_modes(config: QueueConfig, keys: Keys) -> None:
             continue
         children = [config.queues[path] for path in parent.children]
         may_be_zero = keys.flag(f"{parent.path}.allow-zero-capacity-sum")
+        if config.mixed_capacities or parent.creates:
+            continue
         check_zero = not may_be_zero and _in_percent([parent, *children])
         for partition in config.root.shares:
             own, where = parent.share(partition), on_partition(partition)
@@ -35,7 +37,7 @@ def check_modes(config: QueueConfig, keys: Keys) -> None:
             if parent.path != ROOT and listed and _is_absolute(own) != absolute:
                 rule = "both it and its children must give absolute amounts, or neither"
                 raise invalid(f"for capacity{where}, {rule}", parent.path)
-            total = sum(s.guarantee for s in listed if not isinstance(s.guarantee, Mapping))
+            total = sum(s.guarantee for s in listed if isinstance(s.guarantee, float))
             if check_zero and (total <= SUM_TOLERANCE) != (own.guarantee == 0):
                 raise invalid(
                     f"its capacity{where} is {describe(own.guarantee)} and its children's add up "
@@ -47,16 +49,21 @@ def check_modes(config: QueueConfig, keys: Keys) -> None:
 
 def limit_jobs(config: QueueConfig, keys: Keys) -> QueueConfig:
     """Give each leaf its limit on jobs, which follows from its capacity unless a key sets it."""
-    queues = dict(config.queues)
+    limited = {}
     fractions = config.fractions("")
     for_all = keys.get("global-queue-max-application", parse_limit) or None
-    for leaf in config.leaves:
-        key = f"{leaf.path}.maximum-applications"
+    for leaf in config.queues_and_templates.values():
+        if not leaf.is_leaf:
+            continue
+        is_template = leaf.path in config.templates
+        key = "it in the template" if is_template else f"{leaf.path}.maximum-applications"
         own = leaf.max_jobs
         limit = for_all if own is None else own
         if limit is None and config.max_jobs is not None:
             capacity = fractions[leaf.path][0]
-            limit = _floor(config.max_jobs * (1.0 if capacity is None else capacity))
+            if capacity is None or (is_template and not capacity):
+                capacity = 1.0
+            limit = _floor(config.max_jobs * capacity)
         if limit is None:
             continue
         per_user = limit
@@ -69,10 +76,10 @@ def limit_jobs(config: QueueConfig, keys: Keys) -> QueueConfig:
                 f"queue {leaf.path} takes no jobs, as its {cause} and maximum-applications allow "
                 f"a user none: set {key}"
             )
-        queues[leaf.path] = replace(
+        limited[leaf.path] = replace(
             leaf, max_jobs=limit, max_jobs_per_user=per_user if per_user < limit else None
         )
-    return replace(config, queues=queues)
+    return config.revised(limited)
 
 
 def _floor(number: float) -> int:
@@ -82,9 +89,9 @@ def _floor(number: float) -> int:
 def acl_warnings(config: QueueConfig, keys: Keys) -> Iterator[str]:
     if not config.acls_enabled:
         return
-    queues = config.queues.values()
-    lists = (keys.text(f"{queue.path}.acl_submit_applications") for queue in queues)
-    restricts = any(text is not None and text.strip() != ANY for text in lists)
+    queues = config.queues_and_templates.values()
+    lists = (text for key, text in keys.read.items() if key.endswith(".acl_submit_applications"))
+    restricts = any(text and text.strip() != ANY for text in lists)
     if restricts and EVERYBODY in (config.root.submitters, config.root.admins):
         yield (
             "everybody may submit to every queue, whatever its ACL says, until both "

@@ -2,10 +2,10 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
 from operator import itemgetter
 from typing import TypeVar
 
@@ -18,8 +18,8 @@ from ganger_scheduler.queues.terms import (
     Acl,
     Amounts,
     Calculator,
+    Part,
     PriorityRule,
-    QueueMapping,
     QueueOrder,
 )
 from ganger_scheduler.queues.values import (
@@ -36,6 +36,8 @@ from ganger_scheduler.queues.values import (
 )
 
 T = TypeVar("T")
+
+FLEXIBLE = "auto-queue-creation-v2"
 
 NO_LIMIT = object()
 """What a key gives that lifts a limit, where one that is not set would inherit it."""
@@ -56,6 +58,25 @@ class Keys:
         self.warnings = list(dict.fromkeys(properties.warnings))
         self.read: dict[str, str] = {}
         """The value of each full key that has been read."""
+        self._path = ""
+        self._stems: Sequence[str] = ()
+
+    def redirected(self, path: str, stems: Sequence[str]) -> "Keys":
+        """These keys, with each one under `path` taken from the first stem that has it."""
+        in_use = [stem for stem in stems if self.names(f"{stem}.", "")]
+        keys = copy(self)
+        keys._path, keys._stems = f"{path}.", in_use or stems[:1]
+        return keys
+
+    def _spellings(self, key: str) -> list[str]:
+        if not self._stems or not key.startswith(self._path):
+            return [key]
+        return [f"{stem}.{key.removeprefix(self._path)}" for stem in self._stems]
+
+    def as_written(self, key: str) -> str:
+        """The key of the file that gives this one's value."""
+        spellings = self._spellings(key)
+        return next((each for each in spellings if self._text(each)), spellings[0])
 
     @property
     def short_keys(self) -> list[str]:
@@ -79,13 +100,14 @@ class Keys:
 
     def names(self, before: str, after: str) -> list[str]:
         """What stands between these two in each key that has both, in the file's order."""
-        start = bisect_left(self._sorted, (before,))
-        following = (self._sorted[i] for i in range(start, len(self._sorted)))
-        near = takewhile(lambda each: each[0].startswith(before), following)
-        rests = (key.removeprefix(before) for key, _ in sorted(near, key=itemgetter(1)))
-        return [
-            rest.removesuffix(after) for rest in rests if rest.endswith(after) and rest != after
-        ]
+        found = []
+        for prefix in self._spellings(before):
+            start = bisect_left(self._sorted, (prefix,))
+            end = bisect_left(self._sorted, (f"{prefix}\U0010ffff",))
+            in_order = sorted(self._sorted[start:end], key=itemgetter(1))
+            rests = (key.removeprefix(prefix) for key, _ in in_order)
+            found += [r.removesuffix(after) for r in rests if r.endswith(after) and r != after]
+        return list(dict.fromkeys(found))
 
     @cached_property
     def _sorted(self) -> list[tuple[str, int]]:
@@ -93,6 +115,9 @@ class Keys:
 
     def text(self, key: str) -> str | None:
         """The value as it is, spaces and all."""
+        return next(filter(None, [self._text(each) for each in self._spellings(key)]), None)
+
+    def _text(self, key: str) -> str | None:
         full = key if key.startswith("yarn.") else PREFIX + key
         if full in self._properties.raw and full not in self.read:
             with located(key):
@@ -103,13 +128,14 @@ class Keys:
         text = (self.text(key) or "").strip()
         if not text:
             return None
-        with located(key):
+        with located(self.as_written(key)):
             return parse(text)
 
     def flag(self, key: str) -> bool | None:
         text = self.get(key, str.lower)
         if text not in (None, "true", "false"):
-            self.warnings.append(f"{key} is ignored: {quoted(text)} is neither true nor false")
+            cause = f"{quoted(text)} is neither true nor false"
+            self.warnings.append(f"{self.as_written(key)} is ignored: {cause}")
             return None
         return None if text is None else text == "true"
 
@@ -146,21 +172,8 @@ def parse_limit(text: str) -> int | None:
     return None if limit < 0 else limit
 
 
-def parse_default_maximum(text: str) -> float | Amounts:
+def parse_default_maximum(text: str) -> Part:
     return 1.0 if re.fullmatch(r"-1(\.0*)?", text) else parse_maximum(text)
-
-
-def parse_mappings(text: str) -> tuple[QueueMapping, ...]:
-    mappings = []
-    for entry in split(text):
-        parts = [part.strip() for part in entry.split(":")]
-        if len(parts) != 3 or parts[0].lower() not in ("u", "g") or not all(parts):
-            raise invalid(f"{quoted(entry)} is not u:USER:QUEUE or g:GROUP:QUEUE")
-        kind, name, queue = parts
-        names = [ANY if name == "%user" else name]
-        who = make_acl(names, []) if kind.lower() == "u" else make_acl([], names)
-        mappings.append(QueueMapping(who, queue))
-    return tuple(mappings)
 
 
 def parse_priority_rules(text: str) -> tuple[PriorityRule, ...]:
@@ -194,6 +207,11 @@ def flag(entry: Entry) -> bool | None:
     return entry.keys.flag(entry.key)
 
 
+def negated(entry: Entry) -> bool | None:
+    value = flag(entry)
+    return None if value is None else not value
+
+
 def name(entry: Entry) -> str | None:
     """A single space is the empty name."""
     text = entry.keys.text(entry.key)
@@ -214,7 +232,8 @@ def acl(entry: Entry) -> Acl | None:
     if found.groups and (users.endswith(",") or users.isspace()):
         names = ", ".join(sorted(found.groups))
         entry.keys.warnings.append(
-            f"{entry.key}: what follows the first space is read as groups: {names}"
+            f"{entry.keys.as_written(entry.key)}: what follows the first space is read as "
+            f"groups: {names}"
         )
     return found
 
@@ -246,9 +265,14 @@ def milliseconds(entry: Entry) -> float | None:
     return None if count is None else count / 1000
 
 
+def seconds(entry: Entry) -> float | None:
+    count = entry.get(parse_limit)
+    return None if count is None else float(count)
+
+
 def lifetime(entry: Entry) -> object:
-    seconds = entry.get(parse_limit)
-    return None if seconds is None else float(seconds) or NO_LIMIT
+    limit = seconds(entry)
+    return NO_LIMIT if limit == 0 else limit
 
 
 def weights(entry: Entry) -> dict[str, float] | None:
@@ -293,7 +317,6 @@ def queue_order(entry: Entry) -> str | None:
 limit = parsed(parse_limit)
 priority = parsed(parse_priority)
 duration = parsed(parse_duration)
-mappings = parsed(parse_mappings)
 priority_rules = parsed(parse_priority_rules)
 state = parsed(one_of({"RUNNING": False, "STOPPED": True}))
 calculator = parsed(

@@ -15,12 +15,29 @@ from ganger.units import (
     require_memory_unit,
 )
 from ganger_scheduler.queues import values
-from ganger_scheduler.queues.draft import Capacity, invalid
-from ganger_scheduler.queues.terms import ANY, Acl, Amounts, PriorityRule, QueueMapping
-from ganger_scheduler.queues.values import EVERYBODY, exact, make_acl, make_labels, one_of, quoted
+from ganger_scheduler.queues.draft import invalid
+from ganger_scheduler.queues.terms import (
+    ANY,
+    Acl,
+    Action,
+    Amounts,
+    Fallback,
+    Part,
+    PriorityRule,
+    QueueMapping,
+    Vector,
+)
+from ganger_scheduler.queues.values import (
+    EVERYBODY,
+    MAX_LIST,
+    exact,
+    make_acl,
+    make_labels,
+    one_of,
+    quoted,
+)
 
 NONE = "none"
-MAX_LIST = 10_000
 BARE_NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 
 
@@ -170,19 +187,19 @@ def _write_amounts(amounts: Amounts) -> dict[str, Any]:
     return {resource: write(resource, amount) for resource, amount in amounts.items()}
 
 
-def _read_capacity(value: Any) -> Capacity:
-    if isinstance(value, dict):
-        return _read_amounts(value)
-    return values.parse_capacity(_unambiguous(value))
+def _part_text(value: Any) -> str:
+    if not isinstance(value, dict):
+        return _unambiguous(value)
+    require_memory_unit(text := f"[{amounts_text(value)}]")
+    return text
 
 
-def _read_maximum(value: Any) -> float | Amounts:
-    if isinstance(value, dict):
-        return _read_amounts(value)
-    return values.parse_maximum(_unambiguous(value))
-
-
-def _write_part(part: float | Amounts) -> Any:
+def _write_part(part: Part) -> Any:
+    if isinstance(part, Vector):
+        terms = _write_amounts(part.amounts)
+        terms |= {resource: _write_part(each) for resource, each in part.fractions.items()}
+        terms |= {resource: f"{exact(each)}w" for resource, each in part.weights.items()}
+        return terms.get(ANY, terms)
     return _write_amounts(part) if isinstance(part, Mapping) else f"{exact(part, 100)}%"
 
 
@@ -204,10 +221,42 @@ def _write_acl(acl: Acl) -> Any:
 
 
 def _read_mapping(value: Any) -> QueueMapping:
-    found = _only(value, "users", "groups", "queue")
-    if not found.get("queue") or _who(found) == Acl():
-        raise invalid("each mapping needs a queue, and users or groups")
-    return QueueMapping(_who(found), name(found["queue"]))
+    subjects = ("users", "groups", "jobs")
+    found = _only(value, *subjects, "queue", "set_default", "reject", "create", "fallback")
+    jobs = frozenset(names(found.get("jobs") or []))
+    who = EVERYBODY if jobs and found.keys().isdisjoint(["users", "groups"]) else _who(found)
+    actions = found.keys() & {"queue", "set_default", "reject"}
+    if who == Acl() or len(actions) != 1 or not all(found[key] for key in actions):
+        raise invalid(
+            "each mapping needs a queue, and users or groups or jobs; "
+            "`set_default: QUEUE` or `reject: true` may take the queue's place"
+        )
+    jobs = frozenset() if ANY in jobs else jobs
+    if "queue" in found:
+        fallback = choice(Fallback).read(found.get("fallback", Fallback.DEFAULT))
+        create = _flag(found.get("create", True))
+        return QueueMapping(who, name(found["queue"]), jobs, create=create, fallback=fallback)
+    if idle := sorted(found.keys() - actions - set(subjects)):
+        raise invalid(f"{idle[0]} is only for a mapping with a queue")
+    if "set_default" in found:
+        return QueueMapping(who, name(found["set_default"]), jobs, Action.SET_DEFAULT)
+    if not _flag(found["reject"]):
+        raise invalid("reject can only be true")
+    return QueueMapping(who, "", jobs, Action.REJECT)
+
+
+def _write_mapping(rule: QueueMapping) -> dict[str, Any]:
+    written = _write_who(rule.who)
+    if rule.jobs:
+        written["jobs"] = sorted(rule.jobs)
+    if rule.action is Action.REJECT:
+        return written | {"reject": True}
+    written["queue" if rule.action is Action.PLACE else "set_default"] = rule.queue
+    if not rule.create:
+        written["create"] = False
+    if rule.fallback is not Fallback.DEFAULT:
+        written["fallback"] = rule.fallback.value
+    return written
 
 
 def _read_priority_rule(value: Any) -> PriorityRule:
@@ -244,14 +293,14 @@ LIFETIME = optional(Kind(lambda value: _read_long_duration(value) or None, _writ
 FRACTION = Kind(lambda value: values.parse_percent(_unambiguous(value)), _write_part)
 USER_FLOOR = Kind(_read_user_floor, lambda percent: f"{exact(percent)}%")
 AMOUNTS = Kind(_read_amounts, _write_amounts)
-CAPACITY = Kind(_read_capacity, _write_part)
+CAPACITY = Kind(lambda value: values.parse_capacity(_part_text(value)), _write_part)
 WEIGHT = Kind(lambda value: values.parse_weight(scalar(value).lower().removesuffix("w")), _plain)
-MAXIMUM = Kind(_read_maximum, _write_part)
+MAXIMUM = Kind(lambda value: values.parse_maximum(_part_text(value)), _write_part)
 LABELS = Kind(lambda value: make_labels(names(value)), sorted)
 ACL = Kind(_read_acl, _write_acl)
 MAPPINGS = Kind(
     lambda value: tuple(map(_read_mapping, listed(value))),
-    lambda mappings: [{**_write_who(each.who), "queue": each.queue} for each in mappings],
+    lambda mappings: list(map(_write_mapping, mappings)),
 )
 PRIORITY_RULES = Kind(
     lambda value: tuple(map(_read_priority_rule, listed(value))),

@@ -6,6 +6,7 @@ from ganger_scheduler.queues.kinds import yaml as kinds
 from ganger_scheduler.queues.kinds.yaml import Kind
 from ganger_scheduler.queues.model import Preemption, Queue, QueueConfig, Tuning
 from ganger_scheduler.queues.settings import Scope, settings_of
+from ganger_scheduler.queues.terms import LEAF_TEMPLATE, PARENT_TEMPLATE
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ TUNING_KEYS = _keys(Tuning)
 QUEUE_KEYS = _keys(Queue, Scope.ALL)
 CHILD_KEYS = _keys(Queue, Scope.CHILD)
 PARENT_KEYS = _keys(Queue, Scope.PARENT)
+CREATOR_KEYS = _keys(Queue, Scope.CREATOR)
 LEAF_KEYS = _keys(Queue, Scope.LEAF)
 SHARE_KEYS = {
     "capacity": Key("capacity", kinds.CAPACITY),
@@ -32,6 +34,9 @@ SHARE_KEYS = {
     "maximum": Key("maximum", kinds.MAXIMUM),
 }
 
-_ANYWHERE = {"queues", "partitions", *QUEUE_KEYS, *PARENT_KEYS, *LEAF_KEYS}
+TEMPLATES = {"leaf_template": LEAF_TEMPLATE, "parent_template": PARENT_TEMPLATE}
+"""The name under which each of these keys puts a template in the tree."""
+
+_ANYWHERE = {"queues", "partitions", *TEMPLATES, *_keys(Queue).keys() - CHILD_KEYS.keys()}
 AT_TOP = {*_ANYWHERE, *CLUSTER_KEYS, "preemption", "tuning", "open_partitions"}
 IN_QUEUE = {*_ANYWHERE, *SHARE_KEYS, *CHILD_KEYS}

@@ -10,18 +10,20 @@ from ganger_scheduler.queues.draft import Draft, QueueDraft, ShareDraft, invalid
 from ganger_scheduler.queues.kinds import yaml as kinds
 from ganger_scheduler.queues.model import Preemption, QueueConfig, Tuning
 from ganger_scheduler.queues.resolve import resolve
-from ganger_scheduler.queues.terms import ANY, ROOT
+from ganger_scheduler.queues.terms import ANY, LEAF_TEMPLATE, PARENT_TEMPLATE, ROOT
 from ganger_scheduler.queues.values import EVERYBODY
 from ganger_scheduler.queues.yaml.keys import (
     AT_TOP,
     CHILD_KEYS,
     CLUSTER_KEYS,
+    CREATOR_KEYS,
     IN_QUEUE,
     LEAF_KEYS,
     PARENT_KEYS,
     PREEMPTION_KEYS,
     QUEUE_KEYS,
     SHARE_KEYS,
+    TEMPLATES,
     TUNING_KEYS,
     Key,
 )
@@ -112,7 +114,7 @@ class _Reader:
 
     def read(self, document: Any) -> Draft:
         draft, top = self.draft, _known(document, AT_TOP)
-        if not top.get("queues"):
+        if not top.get("queues") and top.keys().isdisjoint(TEMPLATES):
             raise invalid("`queues:` must list at least one queue")
         draft.settings = _settings(top, CLUSTER_KEYS)
         with located("preemption"):
@@ -144,13 +146,18 @@ class _Reader:
     def _queue(self, path: str, written: Mapping[str, Any], for_leaves: dict[str, Any]) -> None:
         with located(f"queue {path}"), located("queues"):
             children = _children(written.get("queues"))
-        queue = self.draft.add(path, [name for name, _ in children])
+        templates = {key: written[key] for key in TEMPLATES if key in written}
+        names = [TEMPLATES[key] for key in templates]
+        queue = self.draft.add(path, [name for name, _ in children], names)
         with located(f"queue {path}"):
             if path != ROOT:
                 self._child_of_another(queue, written)
             for_leaves = for_leaves | _settings(written, LEAF_KEYS)
             queue.settings |= _settings(written, QUEUE_KEYS)
-            queue.settings |= _settings(written, PARENT_KEYS) if children else for_leaves
+            queue.settings |= for_leaves if queue.is_leaf else _settings(written, PARENT_KEYS)
+            queue.settings |= _settings(written, CREATOR_KEYS)
+            if not templates and (idle := sorted(written.keys() & CREATOR_KEYS.keys())):
+                raise invalid(f"{idle[0]}: it creates no queues; add `leaf_template: {{}}`")
         for name, value in children:
             if name in _UNLIKE_NAMES and not isinstance(value, dict | None):
                 rule = f"{name} is indented as a queue: move it, or write `{name}: {{capacity: …}}`"
@@ -158,11 +165,15 @@ class _Reader:
             with located(f"queue {path}.{name}"):
                 child = _known(_or_capacity(value), IN_QUEUE)
             self._queue(f"{path}.{name}", child, for_leaves)
+        for key, value in templates.items():
+            with located(f"queue {path}: {key}"):
+                template = _template(value, TEMPLATES[key])
+            self._queue(f"{path}.{TEMPLATES[key]}", template, for_leaves)
 
     def _child_of_another(self, queue: QueueDraft, written: Mapping[str, Any]) -> None:
-        if queue.children and "max_jobs" in written:
+        if not queue.is_leaf and "max_jobs" in written:
             raise invalid("max_jobs is for a leaf, or at the top level for the whole cluster")
-        if not queue.children and "queue_ordering" in written:
+        if queue.is_leaf and "queue_ordering" in written:
             raise invalid("queue_ordering: a leaf has no queues to order; did you mean ordering?")
         queue.settings |= _settings(written, CHILD_KEYS)
         queue.shares[""] = _share(written)
@@ -178,9 +189,21 @@ class _Reader:
         for path, queue in queues.items():
             if "submitters" in queue.settings or path.rpartition(".")[0] in guarded:
                 guarded.add(path)
-        leaves = [q for path, q in queues.items() if not q.children and path not in guarded]
+        leaves = [q for path, q in queues.items() if q.is_leaf and path not in guarded]
         for queue in leaves if guarded else [queues[ROOT]]:
             queue.settings["submitters"] = EVERYBODY
+
+
+def _template(value: Any, name: str) -> dict[str, Any]:
+    if isinstance(value, bool):
+        raise invalid("write `{}` for a template that sets nothing, or remove the key")
+    template = _known(_or_capacity(value), IN_QUEUE)
+    for key in ("queues", *TEMPLATES) if name == LEAF_TEMPLATE else ("queues",):
+        if key in template:
+            raise invalid(f"{key}: a queue that is created from this template cannot have it")
+    if name == PARENT_TEMPLATE and template.keys().isdisjoint(TEMPLATES):
+        template["leaf_template"] = {}
+    return template
 
 
 def _children(value: Any) -> list[tuple[str, Any]]:

@@ -5,18 +5,21 @@ from typing import Any
 
 import yaml
 
+from ganger_scheduler.queues.creation import as_written
 from ganger_scheduler.queues.kinds import yaml as kinds
 from ganger_scheduler.queues.model import Preemption, Queue, QueueConfig, Tuning
 from ganger_scheduler.queues.resolve import implied
-from ganger_scheduler.queues.terms import ANY, ROOT, Acl, Share
+from ganger_scheduler.queues.terms import ANY, ROOT, Acl, Share, Vector
 from ganger_scheduler.queues.values import EVERYBODY
 from ganger_scheduler.queues.yaml.keys import (
     CHILD_KEYS,
     CLUSTER_KEYS,
+    CREATOR_KEYS,
     LEAF_KEYS,
     PARENT_KEYS,
     PREEMPTION_KEYS,
     QUEUE_KEYS,
+    TEMPLATES,
     TUNING_KEYS,
     Key,
 )
@@ -38,6 +41,7 @@ _Dumper.add_representer(
 
 
 def write_yaml(config: QueueConfig) -> str:
+    config = as_written(config)
     top = _Block(_differences(config, QueueConfig({}), CLUSTER_KEYS))
     if preemption := _differences(config.preemption, Preemption(), PREEMPTION_KEYS):
         top["preemption"] = _Block(preemption)
@@ -51,7 +55,8 @@ def write_yaml(config: QueueConfig) -> str:
         )
     top.update(_queue(config, config.root))
     if all(
-        q.submitters == (EVERYBODY if q.path == ROOT else Acl()) for q in config.queues.values()
+        q.submitters == (EVERYBODY if q.path == ROOT else Acl())
+        for q in config.queues_and_templates.values()
     ):
         del top["submit"]
     return yaml.dump(
@@ -71,8 +76,9 @@ def _queue(config: QueueConfig, queue: Queue) -> _Block:
     written = _Block()
     if queue.parent:
         written.update(_share(queue.shares[""]))
-    parent = config.queues[queue.parent] if queue.parent else Queue(ROOT)
+    parent = next(config.lineage(queue.parent), Queue(ROOT))
     keys = CHILD_KEYS | QUEUE_KEYS | (LEAF_KEYS if queue.is_leaf else PARENT_KEYS)
+    keys |= CREATOR_KEYS if queue.creates else {}
     written.update(_differences(queue, implied(parent, queue), keys))
     if queue.is_leaf and all(each.submitters == Acl() for each in config.lineage(queue.path)):
         written["submit"] = []
@@ -80,14 +86,20 @@ def _queue(config: QueueConfig, queue: Queue) -> _Block:
         written["partitions"] = _Block({label: _share(queue.shares[label]) for label in labels})
     if children := [config.queues[path] for path in queue.children]:
         written["queues"] = _Block({child.name: _queue(config, child) for child in children})
+    for key, name in TEMPLATES.items():
+        if template := config.templates.get(f"{queue.path}.{name}"):
+            written[key] = _queue(config, template)
     return written
 
 
 def _share(share: Share) -> dict[str, Any]:
-    if share.weight is None:
+    weight = (
+        share.guarantee.weights.get(ANY) if isinstance(share.guarantee, Vector) else share.weight
+    )
+    if weight is None:
         written = {"capacity": kinds.CAPACITY.write(share.guarantee)}
     else:
-        written = {"weight": kinds.WEIGHT.write(share.weight)}
+        written = {"weight": kinds.WEIGHT.write(weight)}
     if share.maximum != 1.0:
         written["maximum"] = kinds.MAXIMUM.write(share.maximum)
     return written
