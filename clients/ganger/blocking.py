@@ -124,6 +124,7 @@ class Client:
     delete = _call(AsyncClient.delete)
     suspend = _call(AsyncClient.suspend)
     resume = _call(AsyncClient.resume)
+    rerun = _call(AsyncClient.rerun)
     explain = _call(AsyncClient.explain)
     events = _call(AsyncClient.events)
     read_log = _iterate(AsyncClient.read_log)

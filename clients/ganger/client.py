@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from ganger.calls.cluster import ClusterCalls, queue_name
+from ganger.calls.control import ControlCalls
 from ganger.calls.nodes import NodeCalls
 from ganger.calls.results import ResultCalls, host_path
 from ganger.config import ClientConfig
@@ -61,7 +62,7 @@ def _is_over(job: Job) -> bool:
     return finished(job) and not job.finishing
 
 
-class AsyncClient(ClusterCalls, NodeCalls, ResultCalls):
+class AsyncClient(ClusterCalls, ControlCalls, NodeCalls, ResultCalls):
     """Talks to one cluster. Every method raises GangerError, whose `reason` says what went wrong.
 
     `config` defaults to the file that GANGER_CONFIG names.
@@ -90,6 +91,7 @@ class AsyncClient(ClusterCalls, NodeCalls, ResultCalls):
         *manifests: Manifest | Iterable[Manifest],
         queue: Queue | str = "",
         priority: int | None = None,
+        labels: Mapping[str, Word] | None = None,
         env: Mapping[str, Word] | None = None,
         working_directory: PathName | None = None,
         after: JobNames | None = None,
@@ -117,6 +119,7 @@ class AsyncClient(ClusterCalls, NodeCalls, ResultCalls):
             files=manifest_files(manifests),
             queue=queue_name(queue),
             priority=arguments.optional(arguments.priority, "priority", priority),
+            labels=arguments.mapping("labels", labels),
             env=arguments.mapping("env", env),
             working_directory=_start_directory(working_directory),
             path=arguments.text("PATH", os.environ.get("PATH")),
@@ -147,11 +150,13 @@ class AsyncClient(ClusterCalls, NodeCalls, ResultCalls):
         queue: Queue | str = "",
         states: States = (),
         array: JobName | None = None,
+        selector: str | None = None,
         limit: int | None = None,
     ) -> list[Job]:
         """The jobs that match, newest first. `states` are names such as "Failed", or numbers.
 
         An array is one job here. With `array`, its members are listed instead, by rising index.
+        `selector` tests labels as in Kubernetes: "sweep=lr,seed in (1,2)". An empty one is refused.
         """
         limit = arguments.optional(arguments.whole, "limit", limit, most=2**63)
         request = jobs_pb2.ListJobsRequest(
@@ -162,6 +167,8 @@ class AsyncClient(ClusterCalls, NodeCalls, ResultCalls):
             states=job_states(states),
             array=None if array is None else job_ref(array),
         )
+        if selector is not None:
+            request.selector = await self._checked_selector(selector)
         jobs: list[Job] = []
         listed = self.connection.pages(self.connection.jobs.ListJobs, request, "jobs")
         async with aclosing(listed):

@@ -32,6 +32,7 @@ COMMANDS = {
     "cp": "jobs.cp:cp",
     "suspend": "jobs.control:suspend",
     "resume": "jobs.control:resume",
+    "rerun": "jobs.control:rerun",
     "cancel": "jobs.control:cancel",
     "delete": "jobs.control:delete",
     "render": "jobs.render:render",

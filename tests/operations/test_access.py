@@ -75,6 +75,7 @@ ALLOWED = {
     "JobsService/ListEvents": OWNERS,
     "JobsService/ReadLog": OWNERS,
     "JobsService/ExecReplica": OWNERS,
+    "JobsService/RerunJob": OWNERS,
     "JobsService/SuspendJob": OWNERS,
     "JobsService/ResumeJob": OWNERS,
     "JobsService/CancelJob": OWNERS,

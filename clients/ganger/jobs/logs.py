@@ -10,7 +10,7 @@ from ganger.connection import Connection
 from ganger.errors import GangerError, Reason
 from ganger.jobs.array_logs import array_logs
 from ganger.jobs.references import JobName
-from ganger.jobs.status import replica_rank
+from ganger.jobs.status import lasting_name, replica_rank
 from ganger.system.printable import printable
 from ganger.units import format_bytes
 from ganger.v1.job_pb2 import Job
@@ -191,7 +191,7 @@ class _Reader:
         for replica in job.replicas:
             if chosen not in ("", replica.name):
                 continue
-            name = replica.name.removeprefix(f"{self._job.name}-")
+            name = replica.name.removeprefix(f"{lasting_name(self._job.name)}-")
             expected = reached.get(name, 0)
             for attempt in [each for each in replica.attempts if each.number >= expected]:
                 if self._attempt is None and expected < attempt.number:

@@ -15,6 +15,8 @@ from ganger.v1.job_pb2 import Attempt, Job
 
 PAST_DEADLINE = "the job was active past its deadline"
 """How the message of a job that has failed for its `activeDeadlineSeconds` begins."""
+RUN_MARK = "@"
+"""A rerun renames the run before it NAME@1, NAME@2 and so on."""
 _FINAL_STATES = (job_pb2.JOB_STATE_SUCCEEDED, job_pb2.JOB_STATE_FAILED, job_pb2.JOB_STATE_DELETED)
 _COUNTS = ("waiting", "running", "succeeded", "failed", "cancelled")
 _NAMES_OFFERED = 8
@@ -43,6 +45,11 @@ def succeeded(job: Job) -> bool:
 
 def cancelled(job: Job) -> bool:
     return any(found.reason.endswith("Cancelled") for found in job.conditions)
+
+
+def lasting_name(name: str) -> str:
+    """The name under which a job ran, and which its replicas bear."""
+    return name.partition(RUN_MARK)[0]
 
 
 def state_name(job: Job) -> str:
@@ -74,7 +81,7 @@ def outcome_name(status: task_pb2.TaskStatus) -> str:
 
 def replica_rank(job_name: str, names: Sequence[str], asked: str) -> int:
     """Find a replica by its name, with or without the job's and "-0". No name means the first."""
-    name = asked.strip().lower()
+    name, job_name = asked.strip().lower(), lasting_name(job_name)
     if not name:
         return 0
     # A TrainJob's replica `node-1` is JOB-node-0-1.
@@ -100,6 +107,8 @@ def as_manifest(job: Job) -> dict[str, Any]:
     manifest: dict[str, Any] = json.loads(_job(job).manifest or "{}")
     identity = {"name": job.name, "namespace": job.namespace, "uid": job.uid}
     metadata = manifest.get("metadata", {}) | identity
+    if job.labels:
+        metadata["labels"] = (metadata.get("labels") or {}) | dict(sorted(job.labels.items()))
     metadata["creationTimestamp"] = timestamp(job.create_time)
     for condition in job.conditions:
         if condition.type == "Suspended" and "spec" in manifest:

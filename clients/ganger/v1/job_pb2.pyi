@@ -83,6 +83,26 @@ class Job(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class ResourcesEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -115,6 +135,7 @@ class Job(_message.Message):
     COMPLETION_TIME_FIELD_NUMBER: _builtins.int
     CONDITIONS_FIELD_NUMBER: _builtins.int
     REPLICA_STATUSES_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
     RETRIES_FIELD_NUMBER: _builtins.int
     RESOURCES_FIELD_NUMBER: _builtins.int
     MANIFEST_FIELD_NUMBER: _builtins.int
@@ -159,6 +180,10 @@ class Job(_message.Message):
         """By replica type."""
 
     @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """From `metadata.labels` and the submission. Any user may see them."""
+
+    @_builtins.property
     def resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """The sum of its replicas' requests."""
 
@@ -198,6 +223,7 @@ class Job(_message.Message):
         completion_time: _builtins.float | None = ...,
         conditions: _abc.Iterable[Global___Condition] | None = ...,
         replica_statuses: _abc.Mapping[_builtins.str, Global___ReplicaCounts] | None = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         retries: _builtins.int = ...,
         resources: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         manifest: _builtins.str = ...,
@@ -212,7 +238,7 @@ class Job(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "array", b"array", "completion_time", b"completion_time", "member", b"member", "scheduling", b"scheduling", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "array", b"array", "completion_time", b"completion_time", "conditions", b"conditions", "create_time", b"create_time", "dependencies", b"dependencies", "finishing", b"finishing", "held", b"held", "kind", b"kind", "manifest", b"manifest", "member", b"member", "name", b"name", "namespace", b"namespace", "priority", b"priority", "queue", b"queue", "replica_statuses", b"replica_statuses", "replicas", b"replicas", "resources", b"resources", "retries", b"retries", "scheduling", b"scheduling", "settled", b"settled", "start_time", b"start_time", "state", b"state", "uid", b"uid", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "array", b"array", "completion_time", b"completion_time", "conditions", b"conditions", "create_time", b"create_time", "dependencies", b"dependencies", "finishing", b"finishing", "held", b"held", "kind", b"kind", "labels", b"labels", "manifest", b"manifest", "member", b"member", "name", b"name", "namespace", b"namespace", "priority", b"priority", "queue", b"queue", "replica_statuses", b"replica_statuses", "replicas", b"replicas", "resources", b"resources", "retries", b"retries", "scheduling", b"scheduling", "settled", b"settled", "start_time", b"start_time", "state", b"state", "uid", b"uid", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__completion_time: _TypeAlias = _typing.Literal["completion_time"]  # noqa: Y015
     _WhichOneofArgType__completion_time: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time"]  # noqa: Y015

@@ -103,11 +103,32 @@ class SubmitJobsRequest(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     FILES_FIELD_NUMBER: _builtins.int
     QUEUE_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
     WORKING_DIRECTORY_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
     TIME_LIMIT_SECONDS_FIELD_NUMBER: _builtins.int
@@ -146,6 +167,10 @@ class SubmitJobsRequest(_message.Message):
         """Set in every container."""
 
     @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Added to `metadata.labels`."""
+
+    @_builtins.property
     def dependencies(self) -> _containers.RepeatedCompositeFieldContainer[_dependency_pb2.Dependency]:
         """Hold each job until all of these are met, and those that its annotations name."""
 
@@ -165,6 +190,7 @@ class SubmitJobsRequest(_message.Message):
         queue: _builtins.str = ...,
         priority: _builtins.int | None = ...,
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         working_directory: _builtins.str = ...,
         path: _builtins.str = ...,
         time_limit_seconds: _builtins.float | None = ...,
@@ -179,7 +205,7 @@ class SubmitJobsRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "array", b"array", "priority", b"priority", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "array", b"array", "dependencies", b"dependencies", "env", b"env", "files", b"files", "offer_scripts", b"offer_scripts", "output", b"output", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scheduling", b"scheduling", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "array", b"array", "dependencies", b"dependencies", "env", b"env", "files", b"files", "labels", b"labels", "offer_scripts", b"offer_scripts", "output", b"output", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scheduling", b"scheduling", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
@@ -239,12 +265,15 @@ class ListJobsRequest(_message.Message):
     QUEUE_FIELD_NUMBER: _builtins.int
     STATES_FIELD_NUMBER: _builtins.int
     ARRAY_FIELD_NUMBER: _builtins.int
+    SELECTOR_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """At most 1,000; 100 by default."""
     page_token: _builtins.str
     namespace: _builtins.str
     user: _builtins.str
     queue: _builtins.str
+    selector: _builtins.str
+    """A label selector of Kubernetes, such as "sweep=lr,seed in (1,2),!draft"."""
     @_builtins.property
     def states(self) -> _containers.RepeatedScalarFieldContainer[_job_pb2.JobState.ValueType]: ...
     @_builtins.property
@@ -263,10 +292,11 @@ class ListJobsRequest(_message.Message):
         queue: _builtins.str = ...,
         states: _abc.Iterable[_job_pb2.JobState.ValueType] | None = ...,
         array: Global___JobRef | None = ...,
+        selector: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["array", b"array"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "namespace", b"namespace", "page_size", b"page_size", "page_token", b"page_token", "queue", b"queue", "states", b"states", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "namespace", b"namespace", "page_size", b"page_size", "page_token", b"page_token", "queue", b"queue", "selector", b"selector", "states", b"states", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -281,10 +311,13 @@ class ListJobsResponse(_message.Message):
     JOBS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     HEAD_TIME_FIELD_NUMBER: _builtins.int
+    SELECTED_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
     head_time: _builtins.float
     """The Unix time by the head's clock, which the times in jobs follow."""
+    selected: _builtins.bool
+    """The request's selector was applied. A head of 0.1.0 ignores it."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Job]: ...
     def __init__(
@@ -293,10 +326,11 @@ class ListJobsResponse(_message.Message):
         jobs: _abc.Iterable[_job_pb2.Job] | None = ...,
         next_page_token: _builtins.str = ...,
         head_time: _builtins.float = ...,
+        selected: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_time", b"head_time", "jobs", b"jobs", "next_page_token", b"next_page_token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["head_time", b"head_time", "jobs", b"jobs", "next_page_token", b"next_page_token", "selected", b"selected"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -83,6 +83,11 @@ class JobsServiceStub:
                 request_serializer=ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.SerializeToString,
                 response_deserializer=ganger_dot_v1_dot_job__pb2.Job.FromString,
                 _registered_method=True)
+        self.RerunJob = channel.unary_unary(
+                '/ganger.v1.JobsService/RerunJob',
+                request_serializer=ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.SerializeToString,
+                response_deserializer=ganger_dot_v1_dot_jobs__pb2.SubmitJobsResponse.FromString,
+                _registered_method=True)
         self.ExplainJob = channel.unary_unary(
                 '/ganger.v1.JobsService/ExplainJob',
                 request_serializer=ganger_dot_v1_dot_jobs__pb2.JobRef.SerializeToString,
@@ -180,6 +185,14 @@ class JobsServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RerunJob(self, request, context):
+        """Submits a job that is finished and settled again, as it was submitted, under the same name and
+        a new uid. The old run keeps its uid, record and logs, and is renamed NAME@1, NAME@2 and so on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ExplainJob(self, request, context):
         """Says why a job waits.
         """
@@ -266,6 +279,11 @@ def add_JobsServiceServicer_to_server(servicer, server):
                     servicer.ResumeJob,
                     request_deserializer=ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.FromString,
                     response_serializer=ganger_dot_v1_dot_job__pb2.Job.SerializeToString,
+            ),
+            'RerunJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.RerunJob,
+                    request_deserializer=ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.FromString,
+                    response_serializer=ganger_dot_v1_dot_jobs__pb2.SubmitJobsResponse.SerializeToString,
             ),
             'ExplainJob': grpc.unary_unary_rpc_method_handler(
                     servicer.ExplainJob,
@@ -519,6 +537,33 @@ class JobsService:
             '/ganger.v1.JobsService/ResumeJob',
             ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.SerializeToString,
             ganger_dot_v1_dot_job__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RerunJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ganger.v1.JobsService/RerunJob',
+            ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.SerializeToString,
+            ganger_dot_v1_dot_jobs__pb2.SubmitJobsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -60,6 +60,10 @@ class JobsServiceStub:
     """Stops a job's replicas and frees their room, until it is resumed."""
     ResumeJob: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.ChangeJobRequest, _job_pb2.Job]
     """Puts a suspended job back in its queue."""
+    RerunJob: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.ChangeJobRequest, _jobs_pb2.SubmitJobsResponse]
+    """Submits a job that is finished and settled again, as it was submitted, under the same name and
+    a new uid. The old run keeps its uid, record and logs, and is renamed NAME@1, NAME@2 and so on.
+    """
     ExplainJob: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.JobRef, _demand_pb2.Explanation]
     """Says why a job waits."""
     ListEvents: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.ListEventsRequest, _jobs_pb2.ListEventsResponse]
@@ -105,6 +109,10 @@ class JobsServiceAsyncStub(JobsServiceStub):
     """Stops a job's replicas and frees their room, until it is resumed."""
     ResumeJob: _aio.UnaryUnaryMultiCallable[_jobs_pb2.ChangeJobRequest, _job_pb2.Job]  # type: ignore[assignment]
     """Puts a suspended job back in its queue."""
+    RerunJob: _aio.UnaryUnaryMultiCallable[_jobs_pb2.ChangeJobRequest, _jobs_pb2.SubmitJobsResponse]  # type: ignore[assignment]
+    """Submits a job that is finished and settled again, as it was submitted, under the same name and
+    a new uid. The old run keeps its uid, record and logs, and is renamed NAME@1, NAME@2 and so on.
+    """
     ExplainJob: _aio.UnaryUnaryMultiCallable[_jobs_pb2.JobRef, _demand_pb2.Explanation]  # type: ignore[assignment]
     """Says why a job waits."""
     ListEvents: _aio.UnaryUnaryMultiCallable[_jobs_pb2.ListEventsRequest, _jobs_pb2.ListEventsResponse]  # type: ignore[assignment]
@@ -195,6 +203,16 @@ class JobsServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_job_pb2.Job, _abc.Awaitable[_job_pb2.Job]]:
         """Puts a suspended job back in its queue."""
+
+    @_abc_1.abstractmethod
+    def RerunJob(
+        self,
+        request: _jobs_pb2.ChangeJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_jobs_pb2.SubmitJobsResponse, _abc.Awaitable[_jobs_pb2.SubmitJobsResponse]]:
+        """Submits a job that is finished and settled again, as it was submitted, under the same name and
+        a new uid. The old run keeps its uid, record and logs, and is renamed NAME@1, NAME@2 and so on.
+        """
 
     @_abc_1.abstractmethod
     def ExplainJob(

@@ -12,7 +12,7 @@ import typer
 from ganger.errors import GangerError, Reason
 from ganger.system.files import MANIFEST_SUFFIXES
 from ganger.units import parse_amount, parse_resources
-from ganger_cli import options
+from ganger_cli import options, selection
 
 if TYPE_CHECKING:
     from ganger.v1.jobs_pb2 import ManifestFile
@@ -76,6 +76,7 @@ class SubmitFlags:
 
     queue: options.Queue = ""
     priority: options.Priority = None
+    labels: selection.Labels = None
     env: options.Env = None
     after: Annotated[list[str] | None, _after("succeeded")] = None
     after_any: Annotated[list[str] | None, _after("ended")] = None
@@ -99,6 +100,7 @@ class SubmitFlags:
         flags = dict(vars(self))
         flags["working_directory"] = flags.pop("chdir")
         return flags | {
+            "labels": selection.labels(self.labels),
             "env": options.variables(self.env),
             "time_limit": options.long_duration("--time", self.time_limit, "minutes"),
             "parameters": self.parameters and options.file_or_stdin(self.parameters),

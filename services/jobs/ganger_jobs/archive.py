@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Any
 
 from ganger.errors import GangerError, Reason
+from ganger.jobs.labels import Rule, parse_selector
+from ganger.jobs.status import lasting_name
 from ganger.v1 import job_pb2, jobs_pb2
 from ganger_common.paging import fitting, page_size
 from ganger_common.shell import clock
@@ -93,6 +95,7 @@ class Archive:
     ) -> ArchiveRows:
         if not names and not uids:
             return ArchiveRows()
+        names = [*map(lasting_name, names)]
         # A member that is not made is known through its array.
         names = [*names, *(place[0] for place in map(split_member_name, names) if place)]
         uids = [*uids, *(place[0] for place in map(split_member_uid, uids) if place)]
@@ -123,6 +126,7 @@ class Archive:
         return jobs_pb2.ListJobsResponse(
             jobs=[job_pb2.Job.FromString(summary) for _, summary in rows[:size]],
             next_page_token=str(rows[size - 1][0]) if len(rows) > size else "",
+            selected=bool(request.selector),
         )
 
     async def manifest(self, entry: ListedJob) -> str:
@@ -177,4 +181,21 @@ def _filters(request: jobs_pb2.ListJobsRequest) -> tuple[list[str], list[object]
     wanted = {test: value for test, value in wanted.items() if value}
     states = ", ".join(str(int(state)) for state in set(request.states))
     tests = [*wanted, f"state IN ({states})"] if states else [*wanted]
-    return tests, list(wanted.values())
+    parameters = list(wanted.values())
+    for rule in parse_selector(request.selector) if request.selector else ():
+        tests.append(_label_test(rule))
+        bounds = (bound for bound in (rule.above, rule.below) if bound is not None)
+        parameters += [rule.key, *rule.values, *bounds]
+    return tests, parameters
+
+
+def _label_test(rule: Rule) -> str:
+    test = "labels.name = ?"
+    if rule.values:
+        test += f" AND value IN ({', '.join('?' * len(rule.values))})"
+    elif rule.above is not None or rule.below is not None:
+        sign = "<" if rule.above is None else ">"
+        test += f" AND value != '' AND value NOT GLOB '*[^0-9]*' AND CAST(value AS INT) {sign} ?"
+    if rule.negated:
+        return f"NOT EXISTS (SELECT 1 FROM labels WHERE labels.number = jobs.number AND {test})"
+    return f"number IN (SELECT number FROM labels WHERE {test})"

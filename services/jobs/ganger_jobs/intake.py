@@ -28,7 +28,7 @@ _INLINE_BYTES = 8192
 _MAY_EXPAND = re.compile(r"&[\w-]+\s|replicas\W{1,9}\d{3}|runtimeRef|ganger/array")
 """An anchor, hundreds of replicas, a training runtime or an array: few words that may mean much."""
 _METHOD, _Response = "SubmitJobs", jobs_pb2.SubmitJobsResponse
-_SCHEDULER_AWAY = (
+SCHEDULER_AWAY = (
     "the scheduler does not answer, so the queue has not been checked: "
     "a job that it refuses later will fail"
 )
@@ -60,7 +60,7 @@ class Intake:
         self._shell = shell
         self._archive = Archive(shell)
         self._scheduler = scheduler
-        self._site = site
+        self.site = site
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def submit(
@@ -73,7 +73,7 @@ class Intake:
             await self._shell.write(recall)  # The first answer may not be on disk yet.
             return earlier
         await self._fleet.heard()
-        site = await self._site.current()
+        site = await self.site.current()
         try:
             offers = await self._read_aside(request, caller, site)
         except ScriptsWanted as wanted:
@@ -137,7 +137,7 @@ class Intake:
     ) -> tuple[list[_Offer], list[str]]:
         """The jobs as they are to run, and all the warnings."""
         if not await self._judge(offers):
-            return offers, [line for offer in offers for line in offer.warnings] + [_SCHEDULER_AWAY]
+            return offers, [line for offer in offers for line in offer.warnings] + [SCHEDULER_AWAY]
         # Where the scheduler doubts that a job could ever start, another kind of node may do.
         for choice in range(max(len(offer.alternatives) for offer in offers)):
             others = {

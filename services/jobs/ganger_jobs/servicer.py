@@ -17,6 +17,7 @@ from ganger_common.shell import clock
 from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive, read_page_token
 from ganger_jobs.array_archive import members_page
+from ganger_jobs.control.rerun import Reruns
 from ganger_jobs.intake import Intake
 from ganger_jobs.reconciler.core import WATCH, JobsCore
 from ganger_jobs.reconciler.explanations import completed
@@ -43,6 +44,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         self._shell = shell
         self._archive = Archive(shell)
         self._intake = intake
+        self._reruns = Reruns(shell, scheduler, intake.site)
         self._scheduler = scheduler
         self._relay = relay
         self._stalls = Stalls()
@@ -75,6 +77,9 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
     async def ListJobs(
         self, request: jobs_pb2.ListJobsRequest, context: Context
     ) -> jobs_pb2.ListJobsResponse:
+        if request.HasField("array") and request.selector:
+            message = "an array's members all have its labels: give the array or a selector"
+            raise GangerError(Reason.INVALID_ARGUMENT, message)
         if request.HasField("array"):
             page = await members_page(self._shell, request)
         else:
@@ -136,6 +141,12 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         return await self._change(
             request, "resume", lambda core, entry, now: core.resume(entry, user, now), self._readmit
         )
+
+    @allow(*PEOPLE)
+    async def RerunJob(
+        self, request: jobs_pb2.ChangeJobRequest, context: Context
+    ) -> jobs_pb2.SubmitJobsResponse:
+        return await self._reruns.rerun(request, caller())
 
     @allow(*PEOPLE)
     async def ExplainJob(

@@ -1,13 +1,12 @@
-"""`ganger cancel`, `delete`, `suspend` and `resume`."""
+"""`ganger cancel`, `delete`, `suspend`, `resume` and `rerun`."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ganger.errors import GangerError, Reason
 from ganger_cli import options
-from ganger_cli.output import show
+from ganger_cli.output import show, warn
+from ganger_cli.selection import FINISHED, UNFINISHED, Selection, State
 
 if TYPE_CHECKING:
     from ganger import Client
@@ -16,50 +15,72 @@ if TYPE_CHECKING:
 Force = Annotated[bool, typer.Option("--force", help="Kill at once, with no grace period.")]
 
 
-def cancel(names: options.JobNames, force: Force = False) -> None:
+@options.with_flag_groups
+def cancel(jobs: Selection, force: Force = False) -> None:
     """Stop jobs, and keep their records and logs."""
     from ganger.jobs.status import cancelled, state_name
 
-    for client, job in _each(names, stopping=force):
+    def act(client: "Client", job: "JobName") -> str:
         ended = client.cancel(job, force=force)
         how = "cancelled" if cancelled(ended) else f"is {state_name(ended)} already"
-        show(f"{ended.name} {how}")
+        return f"{ended.name} {how}"
+
+    # A job that has been cancelled may still have processes to kill.
+    jobs.change(act, () if force else UNFINISHED, stopping=force)
 
 
-def delete(names: options.JobNames, force: Force = False) -> None:
+@options.with_flag_groups
+def delete(jobs: Selection, force: Force = False) -> None:
     """Stop jobs, and forget them and their logs."""
-    for client, job in _each(names, stopping=force):
-        show(f"{client.delete(job, force=force).name} deleted")
+    jobs.change(
+        lambda client, job: f"{client.delete(job, force=force).name} deleted",
+        earlier_runs=True,
+        stopping=force,
+    )
 
 
-def suspend(names: options.JobNames) -> None:
+@options.with_flag_groups
+def suspend(jobs: Selection) -> None:
     """Stop jobs' replicas and free their room, until they are resumed."""
-    for client, job in _each(names):
-        show(f"{client.suspend(job).name} suspended")
+    jobs.change(lambda client, job: f"{client.suspend(job).name} suspended", UNFINISHED)
 
 
-def resume(names: options.JobNames) -> None:
+@options.with_flag_groups
+def resume(jobs: Selection) -> None:
     """Put suspended jobs back in their queues."""
-    for client, job in _each(names):
-        show(f"{client.resume(job).name} resumed")
+    jobs.change(lambda client, job: f"{client.resume(job).name} resumed", [State.SUSPENDED])
 
 
-def _each(names: list[str], *, stopping: bool = False) -> Iterator[tuple["Client", "JobName"]]:
-    """All are looked up first, so that one misspelt name changes nothing.
+@options.with_flag_groups
+def rerun(jobs: Selection) -> None:
+    """Run finished jobs again, as they were submitted. The old run is kept as NAME@1."""
+    from ganger.jobs.status import finished
+    from ganger.v1.job_pb2 import JOB_STATE_SUSPENDED, Job
 
-    With `stopping`, a name may be that of a deleted job, which only the change itself can find.
-    """
-    from ganger import Client
+    def act(client: "Client", job: "JobName") -> str:
+        assert isinstance(job, Job)
+        if finished(job) and not job.settled:
+            show(f"waiting for the processes of {job.name} to end", stderr=True)
+        answer = client.rerun(job)
+        warn(answer.warnings)
+        new = answer.jobs[0]
+        said = f"{new.name} submitted again to {new.queue or 'the cluster'}"
+        if new.state == JOB_STATE_SUSPENDED:
+            said += ", suspended as its manifest says"
+        if new.uid != job.uid and (kept := _name_now(client, job)):
+            said += f"; the run before is now {kept}"
+        return said
 
-    with Client() as client:
-        unknown: list[JobName] = []
-        jobs: dict[str, JobName] = {}
-        for name in dict.fromkeys(names):
-            try:
-                job = client.get(name)
-                jobs[job.uid] = job
-            except GangerError as error:
-                if not stopping or error.reason is not Reason.NOT_FOUND:
-                    raise
-                unknown.append(name)
-        yield from ((client, each) for each in [*unknown, *jobs.values()])
+    jobs.change(act, FINISHED)
+
+
+def _name_now(client: "Client", job: "JobName") -> str:
+    """Empty if its time to live has passed."""
+    from ganger.errors import GangerError, Reason
+
+    try:
+        return client.get(job).name
+    except GangerError as error:
+        if error.reason is not Reason.NOT_FOUND:
+            raise
+        return ""

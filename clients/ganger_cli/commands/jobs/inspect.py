@@ -1,26 +1,16 @@
 """`ganger get`, `list`, `events` and `why`."""
 
-from enum import StrEnum, auto
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ganger.system.exit_codes import short_exit
 from ganger.units import format_duration, format_resources
-from ganger_cli import options
+from ganger_cli import options, selection
 from ganger_cli.output import JsonFlag, print_fields, print_json, print_table, show, warn
 
 if TYPE_CHECKING:
     from ganger.v1.job_pb2 import Job, Replica
-
-
-class State(StrEnum):
-    PENDING = auto()
-    RUNNING = auto()
-    RESTARTING = auto()
-    SUSPENDED = auto()
-    SUCCEEDED = auto()
-    FAILED = auto()
 
 
 def get(name: options.JobName, as_json: JsonFlag = False) -> None:
@@ -36,6 +26,7 @@ def get(name: options.JobName, as_json: JsonFlag = False) -> None:
             return
         why = None if finished(job) else client.explain(job)
         now = client.head_time()
+    labels = as_manifest(job)["metadata"].get("labels") or {}
     print_fields(
         {
             "Name": _name(job),
@@ -50,6 +41,7 @@ def get(name: options.JobName, as_json: JsonFlag = False) -> None:
             "User": job.user,
             "Queue": job.queue,
             "Priority": str(job.priority or ""),
+            "Labels": ",".join(f"{key}={value}" for key, value in labels.items()),
             "Resources": format_resources(job.resources),
             "Retries": str(job.retries or ""),
             "Submitted": timestamp(job.create_time),
@@ -69,11 +61,13 @@ def list_jobs(
     queue: options.QueueFilter = "",
     namespace: Annotated[str, typer.Option(help="Only this namespace's.")] = "",
     state: Annotated[
-        list[State] | None, typer.Option(case_sensitive=False, help="Only those in this state.")
+        list[selection.State] | None,
+        typer.Option(case_sensitive=False, help="Only those in this state."),
     ] = None,
     array: Annotated[
         str | None, typer.Option(metavar="NAME", help="This array's members instead, by index.")
     ] = None,
+    selectors: selection.Selectors = None,
     limit: Annotated[int, typer.Option(min=0, help="The most to show; 0 is all.")] = 1000,
     as_json: JsonFlag = False,
 ) -> None:
@@ -91,6 +85,7 @@ def list_jobs(
             queue=queue,
             states=states,
             array=array,
+            selector=selection.selector(selectors),
             limit=limit + 1 if limit else None,
         )
         now = client.head_time()

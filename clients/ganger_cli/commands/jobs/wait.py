@@ -1,19 +1,24 @@
 """`ganger wait`."""
 
 import contextlib
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ganger.errors import GangerError
+from ganger.errors import GangerError, Reason
 from ganger_cli import options
 from ganger_cli.output import JsonFlag, print_json
+from ganger_cli.selection import Selection
+
+if TYPE_CHECKING:
+    from ganger.v1.job_pb2 import Job
 
 _KEEP_SECONDS = 6
 
 
+@options.with_flag_groups
 def wait(
-    names: options.JobNames,
+    jobs: Selection,
     timeout: Annotated[
         str | None,
         typer.Option(metavar="SECONDS", help="Give up after this long, such as 90 or 2h."),
@@ -23,10 +28,22 @@ def wait(
     """Wait for jobs to end. Exits 0 if all succeeded, 1 if not, and 124 on a timeout."""
     import asyncio
 
-    raise typer.Exit(asyncio.run(_wait(names, options.duration(timeout), as_json)))
+    jobs.check()
+    seconds = options.duration(timeout)
+    raise typer.Exit(asyncio.run(_wait(jobs.names or _matches(jobs), seconds, as_json)))
 
 
-async def _wait(names: list[str], timeout: float | None, as_json: bool) -> int:
+def _matches(selection: Selection) -> list["Job"]:
+    from ganger import Client
+
+    with Client() as client:
+        if jobs := selection.matches(client):
+            return jobs
+    # Exit code 0 would tell a script that all had succeeded.
+    raise GangerError(Reason.NOT_FOUND, selection.none_match())
+
+
+async def _wait(names: "list[str] | list[Job]", timeout: float | None, as_json: bool) -> int:
     import asyncio
 
     from ganger.client import AsyncClient

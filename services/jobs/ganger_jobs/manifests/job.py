@@ -13,6 +13,7 @@ from ganger_jobs.documents.schema import check_job
 from ganger_jobs.frameworks import Framework
 from ganger_jobs.manifests.arrays.reading import largest_member_bytes, read_array, suffix_length
 from ganger_jobs.manifests.dependencies import read_parents
+from ganger_jobs.manifests.labels import read_labels
 from ganger_jobs.manifests.output import with_output
 from ganger_jobs.manifests.policies import read_run_policy, scheduling_policy
 from ganger_jobs.manifests.schedulers.gangs import read_minimum
@@ -50,6 +51,7 @@ def read_job(
             f"{namespace!r} is not a DNS label of 63 characters or fewer", "namespace"
         )
 
+    sources.rights_used.clear()
     groups = _replica_types(kind, body)
     kind.fill_defaults(document, groups)
     counts = _counts(kind, body, groups)
@@ -65,6 +67,8 @@ def read_job(
         namespace=namespace,
         groups=tuple(templates.read(name, counts[name], group) for name, group in groups.items()),
         minimum=0,
+        labels=read_labels(metadata, options.labels),
+        site_rights=tuple(sources.rights_used),
         queue=read_queue(scheduling, marks, sources),
         priority=read_priority(scheduling, marks, sources),
         run_policy=run_policy,

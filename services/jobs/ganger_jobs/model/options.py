@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from ganger.errors import invalid
+from ganger.jobs.labels import check_labels
 from ganger.limits import MAX_NAME, MAX_SCRIPT_BYTES, MAX_SECONDS, MAX_VARIABLES, MAX_WORD_BYTES
 from ganger.units import format_duration
 from ganger.v1 import jobs_pb2, task_pb2
@@ -20,6 +21,7 @@ class SubmitOptions:
 
     queue: str = ""
     priority: int | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     working_directory: str = ""
     path: str = ""
@@ -38,6 +40,7 @@ class SubmitOptions:
     parameters_name: str = ""
 
     def __post_init__(self) -> None:
+        check_labels(self.labels)
         if max(len(self.working_directory.encode()), len(self.path.encode())) > MAX_WORD_BYTES - 5:
             raise invalid("the working directory or PATH is longer than Linux allows")
         for name, value in self.env.items():
@@ -84,6 +87,7 @@ class SubmitOptions:
         return cls(
             queue=request.queue.strip(),
             priority=request.priority if request.HasField("priority") else None,
+            labels=dict(request.labels),
             env=dict(request.env),
             working_directory=request.working_directory,
             path=request.path,

@@ -216,6 +216,9 @@ class JobSpec:
     """A prefix that leaves room for `NAME_SUFFIX_LENGTH` lower-case letters or digits."""
     queue: str = ""
     """Empty if nothing names one."""
+    labels: dict[str, str] = field(default_factory=dict)
+    site_rights: tuple[str, ...] | None = None
+    """What the site file allowed it, which a rerun needs again. None if that was not recorded."""
     priority: int | None = None
     run_policy: RunPolicy = RunPolicy()
     parents: tuple[Parent, ...] = ()

@@ -8,6 +8,7 @@ from ganger_jobs.documents.scheduling_objects import SchedulingObjects
 from ganger_jobs.documents.schema import check_object
 from ganger_jobs.model.fleet import Fleet
 from ganger_jobs.model.options import SubmitOptions
+from ganger_jobs.pods.rights import secret_right
 from ganger_jobs.site import Site
 
 MAX_COPIED_BYTES = 64 * 2**20
@@ -35,6 +36,8 @@ class Sources:
         self._documents: dict[_Key, Fields] = {}
         self._read: dict[_Key, dict[str, bytes]] = {}
         self.scheduling_objects = SchedulingObjects()
+        self.rights_used: dict[str, None] = {}
+        """What the site file has allowed the job that is being read. See `rights`."""
         self.copied = 0
         self.jobs = 1
         """How many the submission has."""
@@ -107,6 +110,7 @@ class Sources:
                 raise reference.error(f"you may not use the Secret {name!r}: {remedy}")
             if self.site.exposure:
                 raise reference.error(f"the Secret {name!r} is not secret: {self.site.exposure}")
+            self.rights_used[secret_right(name)] = None
         return secret.data if secret else None
 
 

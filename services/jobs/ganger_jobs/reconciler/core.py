@@ -128,7 +128,10 @@ class JobsCore:
             if request.validate_only:
                 job.view.uid = ""
                 continue
-            if replaced is not None:
+            if replaced is not None and submission.is_rerun:
+                ttl = job.spec.run_policy.ttl_seconds_after_finished
+                self.registry.keep_earlier_run(replaced, found, ttl)
+            elif replaced is not None:
                 self.delete(replaced)
             job.weight = submission.weight
             job.number = self.registry.next_number("submitted")

@@ -39,6 +39,8 @@ class Submission:
         """The names that it may take, best first."""
         self.verdict: demand_pb2.Verdict | None = None
         """What the scheduler would make of it, if it could be asked."""
+        self.is_rerun = False
+        """If so, the job whose name it takes is kept as an earlier run."""
         self._submitter = submitter
         self.draft = self._draft(self.names[0])
 
@@ -56,6 +58,7 @@ class Submission:
             namespace=self.spec.namespace,
             name=name,
             kind=self.spec.kind,
+            labels=self.spec.labels,
             user=self._submitter.user,
             priority=self.spec.priority or 0,
             resources=self.spec.total_resources,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 from google.protobuf.message import DecodeError
 
+from ganger.jobs.status import lasting_name
 from ganger.v1 import job_pb2, jobs_pb2, task_pb2
 from ganger_common.core.interface import M, Outbox, Row, Stored
 from ganger_common.identity import Identity, Role
@@ -95,10 +96,12 @@ class Records:
         self._list(number, view, view.SerializeToString(), finish_number, None)
 
     def create(self, job: Job, spec: bytes, manifest: str | None) -> None:
-        """A member has no manifest but its array's."""
-        submitter = _json((job.submitter.user, job.submitter.role, job.submitter.groups))
+        """A member has no manifest but its array's, and is rerun from its array's spec."""
+        submitter = dump_submitter(job.submitter)
         self._out.put(tables.SPECS, job.number, submitter, spec)
         if manifest is not None:
+            labels = _json(job.spec.labels) if job.spec.labels else None
+            self._out.put(tables.SUBMITTED, job.number, submitter, spec, labels)
             self._out.put(tables.MANIFESTS, job.number, manifest)
 
     def save(self, job: Job) -> bool:
@@ -134,6 +137,11 @@ class Records:
         summary = job.summary().SerializeToString()
         self._list(job.number, job.view, summary, finish_number, expire_time)
 
+    def file_again(self, entry: ListedJob, finish_number: int, expire_time: float | None) -> None:
+        """For a filed job whose summary has changed."""
+        summary = entry.job.SerializeToString()
+        self._list(entry.number, entry.job, summary, finish_number, expire_time)
+
     def unload(self, job: Job) -> None:
         self._saved.pop(job.number, None)
         self._out.delete(tables.LIVE_JOBS, job.number)
@@ -142,7 +150,7 @@ class Records:
             self._out.delete(tables.REPLICAS, _replica_key(job, replica))
 
     def unlist(self, number: int) -> None:
-        for table in (tables.JOBS, tables.MANIFESTS, tables.HISTORIES):
+        for table in (tables.JOBS, tables.MANIFESTS, tables.SUBMITTED, tables.HISTORIES):
             self._out.delete(table, number)
 
     def _list(
@@ -153,15 +161,24 @@ class Records:
         finish_number: int | None,
         expire_time: float | None,
     ) -> None:
-        names = (view.uid, view.namespace, view.name, view.user, view.queue)
+        names = (view.uid, view.namespace, lasting_name(view.name), view.user, view.queue)
         rest = (view.queue.rpartition(".")[2], view.state, summary, finish_number, expire_time)
         self._out.put(tables.JOBS, number, *names, *rest)
 
 
+def dump_submitter(submitter: Identity) -> str:
+    return _json((submitter.user, submitter.role, submitter.groups))
+
+
+def load_submitter(stored: str) -> Identity:
+    user, role, groups = json.loads(stored)
+    return Identity(user, Role(role), tuple(groups))
+
+
 def _read_job(rows: _Rows, submitter: str, spec: JobSpec, tasks: Mapping[str, bytes]) -> Job:
     number, summary, progress, events, dropped = rows.job
-    view, (user, role, groups) = job_pb2.Job.FromString(summary), json.loads(submitter)
-    job = Job(number, spec.named(view.name), Identity(user, Role(role), tuple(groups)), view)
+    view = job_pb2.Job.FromString(summary)
+    job = Job(number, spec.named(view.name), load_submitter(submitter), view)
     job.progress = JobRecord(**json.loads(progress))
     job.events = Events(jobs_pb2.ListEventsResponse.FromString(events), dropped)
     for _, _, rank, stored, attempts in rows.replicas:

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ganger.errors import GangerError, Reason
+from ganger.jobs.status import RUN_MARK
 from ganger.v1 import job_pb2, jobs_pb2
 from ganger_common.core.interface import Outbox, Stored
 from ganger_jobs.model.arrays import split_member_name
@@ -132,6 +133,25 @@ class Registry:
         self._mentions[entry.job.uid] += 1
         self._leaving.append(entry.job.uid)
 
+    def keep_earlier_run(self, entry: ListedJob, found: ArchiveRows, ttl: float | None) -> None:
+        """Rename a filed job NAME@1, NAME@2 or the like, which frees its name for a rerun."""
+        job, name = job_pb2.Job(), entry.job.name
+        job.CopyFrom(entry.job)
+        stem = name + RUN_MARK
+        kept = (each.job for each in found.by_uid.values() if each.job.namespace == job.namespace)
+        numbers = (int(each.name[len(stem) :]) for each in kept if each.name.startswith(stem))
+        number = max(numbers, default=0) + 1
+        while self.holder(job.namespace, f"{stem}{number}", found):
+            number += 1
+        job.name = f"{stem}{number}"
+        if job.uid in self._names.get(name, ()):
+            self._unname(name, job.uid)
+        expire_time = None if ttl is None else job.completion_time + ttl
+        filed = JobArchived(self.next_number("finished"), expire_time)
+        self.records.file_again(ListedJob(entry.number, job), filed.finish_number, expire_time)
+        self._out.effect(filed)
+        self.remember(ListedJob(entry.number, job))
+
     def keep_result(self, entry: ListedJob, now: float) -> None:
         """Keep a deleted job's result, for a client that begins to wait after a short TTL."""
         self._expired[entry.job.name] = now + RESULT_KEPT_SECONDS, entry
@@ -154,9 +174,12 @@ class Registry:
             if not self._mentions[uid]:
                 del self._mentions[uid]
                 _, name, _ = self._recent.pop(uid)
-                del self._names[name][uid]
-                if not self._names[name]:
-                    del self._names[name]
+                self._unname(name, uid)
+
+    def _unname(self, name: str, uid: str) -> None:
+        del self._names[name][uid]
+        if not self._names[name]:
+            del self._names[name]
 
     def is_live(self, ref: jobs_pb2.JobRef) -> bool:
         """If so, `find` can do without a look-up for the next `LOOKUP_SECONDS`."""
@@ -247,5 +270,7 @@ class Registry:
     def _recorded(self, name: str, found: ArchiveRows) -> list[ListedJob]:
         uids = dict.fromkeys([*self._names.get(name, ()), *found.by_name.get(name, ())])
         entries = filter(None, (self.entry(uid, found) for uid in uids))
-        listed = (entry for entry in entries if entry.job.state != job_pb2.JOB_STATE_DELETED)
+        # Since it was found, a rerun may have renamed a job.
+        entries_named = (entry for entry in entries if entry.job.name == name)
+        listed = (entry for entry in entries_named if entry.job.state != job_pb2.JOB_STATE_DELETED)
         return [entry for entry in listed if not self.rosters.is_dropped(entry.number)]

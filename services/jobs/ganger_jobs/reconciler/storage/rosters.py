@@ -136,6 +136,7 @@ def member_view(array: job_pb2.Job, index: int, reruns: int) -> job_pb2.Job:
         namespace=array.namespace,
         name=f"{array.name}-{index}",
         kind=array.kind,
+        labels=array.labels,
         user=array.user,
         queue=array.queue,
         priority=array.priority,

@@ -24,6 +24,8 @@ JOBS = Table(
 )
 """Every job that is not deleted, for lists and look-ups."""
 MANIFESTS = Table("manifests", ("number", "manifest"), resident=False)
+SUBMITTED = Table("submitted", ("number", "submitter", "spec", "labels"), resident=False)
+"""Each listed job as it was submitted, for a rerun. Triggers index its labels in `labels`."""
 HISTORIES = Table("histories", ("number", "replicas", "events", "events_dropped"), resident=False)
 """What is left of a job that is finished and settled."""
 
@@ -82,11 +84,37 @@ CREATE TABLE array_results (id INTEGER PRIMARY KEY, result BLOB NOT NULL);
 CREATE TABLE dropped_arrays (id INTEGER PRIMARY KEY, dropped INTEGER NOT NULL);
 """
 
+_RERUNS_AND_LABELS = """
+CREATE TABLE submitted (number INTEGER PRIMARY KEY, submitter TEXT, spec BLOB, labels TEXT);
+CREATE TABLE labels (
+    number INTEGER NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (number, name)
+) WITHOUT ROWID;
+CREATE INDEX labels_by_value ON labels (name, value);
+CREATE TRIGGER labelled AFTER INSERT ON submitted WHEN new.labels IS NOT NULL BEGIN
+    INSERT INTO labels
+    SELECT new.number, key, CASE WHEN type IN ('true', 'false') THEN type ELSE ifnull(value, '') END
+    FROM json_each(new.labels) WHERE typeof(key) = 'text';
+END;
+CREATE TRIGGER unlabelled AFTER DELETE ON submitted WHEN old.labels IS NOT NULL BEGIN
+    DELETE FROM labels WHERE number = old.number;
+END;
+INSERT INTO submitted
+SELECT * FROM (
+    SELECT number, submitter, spec, CASE WHEN json_valid(manifest) THEN
+        CASE json_type(manifest, '$.metadata.labels') WHEN 'object' THEN
+            json_extract(manifest, '$.metadata.labels')
+        END
+    END AS labels
+    FROM manifests LEFT JOIN specs USING (number)
+) WHERE spec IS NOT NULL OR labels IS NOT NULL;
+"""
+
 SCHEMA = Schema(
     "jobs",
-    [_FIRST, _SECOND, _ARRAYS],
+    [_FIRST, _SECOND, _ARRAYS, _RERUNS_AND_LABELS],
     [
         *(JOBS, MANIFESTS, HISTORIES, COUNTERS, SPECS, LIVE_JOBS, REPLICAS, TASKS, REVOCATIONS),
         *(ARRAY_MARKS, ARRAY_RESULTS, DROPPED_ARRAYS),
+        SUBMITTED,
     ],
 )

@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 
 from ganger.errors import GangerError, Reason
 from ganger_jobs.documents.fields import Fields
+from ganger_jobs.pods.rights import namespace_rights
 from ganger_jobs.pods.sources import Sources
 from ganger_jobs.runtimes.kubernetes.devices import device_requests
 from ganger_jobs.site import Namespace
@@ -35,6 +36,7 @@ class Policy:
     def __init__(self, sources: Sources, namespace: str) -> None:
         self._site = sources.site
         self._options = sources.options
+        self._rights_used = sources.rights_used
         self._name = namespace
         self._allowed = sources.site.namespaces.get(namespace, Namespace())
 
@@ -68,8 +70,10 @@ class Policy:
 
     def _check_namespace(self, pod: Fields) -> None:
         options = self._options
-        listed = self._name in self._site.namespaces or self._name == "default"
-        given = (options.admin and listed) or self._allowed.allows(options.user, options.groups)
+        given = namespace_rights(
+            self._site, self._name, options.user, options.groups, admin=options.admin
+        )
+        self._rights_used.update(dict.fromkeys(given))
         if not given and pod.notes.to_run:
             line = f"namespaces: {{{self._name}: {{users: [{options.user}]}}}}"
             message = (

@@ -1,0 +1,45 @@
+"""Calls that run a job again, or change its terms."""
+
+from contextlib import aclosing
+
+from ganger.connection import Connection, request_id
+from ganger.errors import GangerError, Reason
+from ganger.frames import joined
+from ganger.jobs.labels import parse_selector
+from ganger.jobs.references import JobName, job_ref
+from ganger.jobs.status import finished
+from ganger.v1 import jobs_pb2
+from ganger.values import arguments
+
+
+class ControlCalls:
+    """Part of `AsyncClient`."""
+
+    connection: Connection
+
+    async def rerun(self, job: JobName) -> jobs_pb2.SubmitJobsResponse:
+        """Run a finished job again as it was submitted. The old run is kept as NAME@1, NAME@2...
+
+        If the old run's processes are still stopping, it waits for them first.
+        """
+        jobs = self.connection.jobs
+        old = await self.connection.call(jobs.GetJob, job_ref(job))
+        if finished(old) and not old.settled:
+            watch = jobs_pb2.WatchJobsRequest(jobs=[job_ref(old)])
+            changes = self.connection.stream(
+                jobs.WatchJobs, lambda: watch, persist=True, read=joined
+            )
+            async with aclosing(changes):
+                async for _ in changes:
+                    pass
+        request = jobs_pb2.ChangeJobRequest(request_id=request_id(), job=job_ref(old))
+        return await self.connection.call(jobs.RerunJob, request)
+
+    async def _checked_selector(self, given: object) -> str:
+        """A head of 0.1.0 would ignore it, and so select every job."""
+        parse_selector(selector := arguments.text("selector", given))
+        request = jobs_pb2.ListJobsRequest(page_size=1, selector=selector)
+        if not (await self.connection.call(self.connection.jobs.ListJobs, request)).selected:
+            message = "this cluster's head is too old to select jobs by label: upgrade it"
+            raise GangerError(Reason.WRONG_STATE, message)
+        return selector

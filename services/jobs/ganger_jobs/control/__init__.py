@@ -1,0 +1,1 @@
+"""Changes that need the scheduler's consent: reruns and updates."""

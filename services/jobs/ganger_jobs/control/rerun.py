@@ -1,0 +1,162 @@
+"""Submits a finished job again, from the spec that was kept for it."""
+
+import asyncio
+import json
+import uuid
+from dataclasses import replace
+
+import msgspec
+
+from ganger.errors import GangerError, Reason
+from ganger.jobs.status import lasting_name, state_name
+from ganger.runtimes import Runtime
+from ganger.v1 import job_pb2, jobs_pb2
+from ganger_common.identity import Identity, Role
+from ganger_common.shell import clock
+from ganger_common.shell.shell import Shell
+from ganger_jobs.archive import Archive
+from ganger_jobs.intake import SCHEDULER_AWAY
+from ganger_jobs.manifests.reader import Manifest
+from ganger_jobs.model.dependencies import Parent
+from ganger_jobs.model.spec import JobSpec
+from ganger_jobs.model.stored import load_spec
+from ganger_jobs.pods.rights import namespace_rights, secret_right, secret_rights
+from ganger_jobs.reconciler.core import JobsCore
+from ganger_jobs.reconciler.dependencies import never_to_run
+from ganger_jobs.reconciler.model.states import FINISHED
+from ganger_jobs.reconciler.storage.records import ListedJob, load_submitter
+from ganger_jobs.reconciler.streams.scheduler import new_demand
+from ganger_jobs.reconciler.submissions import Submission
+from ganger_jobs.scheduler_calls import SchedulerCalls
+from ganger_jobs.site import Site
+from ganger_jobs.site_file import SiteFile
+
+_METHOD, _Response = "RerunJob", jobs_pb2.SubmitJobsResponse
+
+
+class Reruns:
+    def __init__(self, shell: Shell[JobsCore], scheduler: SchedulerCalls, site: SiteFile) -> None:
+        self._shell = shell
+        self._archive = Archive(shell)
+        self._scheduler = scheduler
+        self._site = site
+
+    async def rerun(
+        self, request: jobs_pb2.ChangeJobRequest, caller: Identity
+    ) -> jobs_pb2.SubmitJobsResponse:
+        earlier = await self._shell.write(
+            lambda core, _: core.replies.recall(caller, _METHOD, request, _Response)
+        )
+        if earlier is not None:
+            return earlier
+        found = await self._archive.look_up([request.job])
+        entry = await self._shell.read(lambda core, _: core.queries.find(request.job, found))
+        permissions = await self._scheduler.permissions(caller, [entry.job])
+        permissions.require(entry.job, "rerun")
+        _require_last_run_over(entry.job)
+        if entry.job.HasField("array") or entry.job.HasField("member"):
+            raise _submit_anew(entry.job, "it is an array or part of one")
+        submission = await self._submission(entry, caller)
+        owner, name = submission.draft.submitter, entry.job.name
+        demand = new_demand(submission.uid, submission.spec, owner, clock.now())
+        warnings = [SCHEDULER_AWAY]
+        if verdicts := await self._scheduler.admit([demand]):
+            submission.verdict = verdicts[0]
+            warnings = [f"job {name}: {warning}" for warning in verdicts[0].warnings]
+        found = await self._archive.look_up_names([name], submission.spec.parents)
+        ref = jobs_pb2.JobRef(uid=entry.job.uid, name=name)
+
+        def accept(core: JobsCore, now: float) -> jobs_pb2.SubmitJobsResponse:
+            def act() -> jobs_pb2.SubmitJobsResponse:
+                _require_last_run_over(core.queries.find(ref, found).job)
+                replacing = jobs_pb2.SubmitJobsRequest(replace=True)
+                jobs = core.submit(replacing, [submission], permissions, found, now)
+                kept = core.queries.find(ref, found).job.name
+                note = f"rerun by {caller.user}; the run before is now {kept}"
+                core.registry.jobs[submission.uid].events.add(now, "Rerun", note)
+                return _Response(jobs=jobs, warnings=[*never_to_run(jobs), *warnings])
+
+            return core.replies.once(caller, _METHOD, request, _Response, now, act)
+
+        return await self._shell.write(accept)
+
+    async def _submission(self, entry: ListedJob, caller: Identity) -> Submission:
+        job = entry.job
+        rows = await self._shell.reader.query(
+            "SELECT submitter, spec, manifest FROM submitted JOIN manifests USING (number) "
+            "WHERE number = ? AND spec IS NOT NULL",
+            [entry.number],
+        )
+        if not rows:
+            raise _submit_anew(job, "it finished before Ganger kept what a rerun needs")
+        [(submitter, stored, manifest)] = rows
+        try:
+            spec = await asyncio.to_thread(load_spec, stored)
+        except msgspec.DecodeError:
+            raise _submit_anew(job, "its stored state cannot be read") from None
+        # Only the owner's own token tells what their groups and role are today.
+        owner = caller if caller.user == job.user else load_submitter(submitter)
+        if owner is not caller:
+            await self._shell.read(lambda core, _: _require_not_revoked(core, job))
+        _require_site_rights(job, spec, manifest, owner, await self._site.current())
+        spec = replace(spec, name=job.name, parents=await self._parents(job, spec))
+        submission = Submission(str(uuid.uuid4()), Manifest(spec, {}, [], manifest.encode()), owner)
+        submission.is_rerun = True
+        return submission
+
+    async def _parents(self, job: job_pb2.Job, spec: JobSpec) -> tuple[Parent, ...]:
+        """By name, so that it waits for their reruns. One that was met and is gone is left out."""
+        if not spec.parents:
+            return ()
+        met = {
+            Parent(each.kind, lasting_name(each.name), each.namespace): each.met
+            for each in job.dependencies
+        }
+        found = await self._archive.look_up_names([], met)
+        return await self._shell.read(
+            lambda core, _: tuple(
+                each
+                for each in met
+                if not met[each] or core.registry.holder(each.namespace, each.name, found)
+            )
+        )
+
+
+def _require_last_run_over(job: job_pb2.Job) -> None:
+    if (name := lasting_name(job.name)) != job.name:
+        why = f"job {job.name} is an earlier run, and {name} has been rerun since"
+    elif job.state not in FINISHED:
+        why = f"job {name} is {state_name(job).lower()}: to rerun it, wait for it or cancel it"
+    elif not job.settled:
+        why = f"job {name} has ended, but its processes have yet to go: rerun it once they have"
+    else:
+        return
+    raise GangerError(Reason.WRONG_STATE, why)
+
+
+def _require_not_revoked(core: JobsCore, job: job_pb2.Job) -> None:
+    if core.revocations.times.get(f"user:{job.user}", 0) >= job.create_time:
+        raise GangerError(
+            Reason.FORBIDDEN,
+            f"{job.user}'s tokens have been revoked since job {job.name} was submitted, "
+            f"so only {job.user} may rerun it",
+        )
+
+
+def _require_site_rights(
+    job: job_pb2.Job, spec: JobSpec, manifest: str, owner: Identity, site: Site
+) -> None:
+    if (needed := spec.site_rights) is None:
+        if spec.runtime is Runtime.KUBERNETES:
+            raise _submit_anew(job, "it was submitted before Ganger kept what a rerun needs")
+        needed = tuple(secret_right(name) for name in site.secrets if json.dumps(name) in manifest)
+    admin = owner.role is Role.ADMIN
+    held = secret_rights(site, owner.user, owner.groups)
+    held += namespace_rights(site, spec.namespace, owner.user, owner.groups, admin=admin)
+    if lost := [right for right in needed if right not in held]:
+        why = f"the site file no longer allows {owner.user} {lost[0]}"
+        raise _submit_anew(job, why, Reason.FORBIDDEN)
+
+
+def _submit_anew(job: job_pb2.Job, why: str, reason: Reason = Reason.WRONG_STATE) -> GangerError:
+    return GangerError(reason, f"job {job.name} cannot be rerun, since {why}: submit it anew")
