@@ -167,3 +167,11 @@ def test_keys_of_the_other_format(keys, warning):
 )
 def test_bad_mappings_in_yaml(refusal, mapping, message):
     assert message in refusal(from_yaml, f"{{queues: [a], mappings: [{mapping}]}}").message
+
+
+@pytest.mark.parametrize("leaves", ["default", "default-queue,default"])
+def test_kais_default_queue_is_ours_unless_one_has_its_name(leaves):
+    names = leaves.split(",")
+    keys = {"root.queues": leaves} | {f"root.{name}.capacity": "1w" for name in names}
+    admitted = admit(from_flat_keys(keys), user="ann", queue="default-queue")
+    assert admitted.queue == f"root.{names[0]}"

@@ -11,6 +11,7 @@ from ganger_scheduler.queues.model import Queue, QueueConfig
 from ganger_scheduler.queues.terms import ROOT, TEMPLATE_NAMES, Action, Fallback, QueueMapping
 
 DEFAULT_QUEUE = "default"
+_KAI_DEFAULT_QUEUE = "default-queue"
 VARIABLES = (
     "%user",
     "%primary_group",
@@ -37,6 +38,9 @@ class Destination(NamedTuple):
 
 def place(config: QueueConfig, job: Submission) -> Destination:
     """Raises GangerError NOT_ADMITTED if the job has nowhere to go."""
+    # Manifests for KAI name its default queue, which a site need not have under that name.
+    if job.queue == _KAI_DEFAULT_QUEUE and not _listed(config, job.queue):
+        job = job._replace(queue="")
     asked = job.queue or DEFAULT_QUEUE
     if asked != DEFAULT_QUEUE and not config.mappings_override:
         return Destination(_named(config, asked))
