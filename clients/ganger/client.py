@@ -32,8 +32,8 @@ from ganger.jobs.references import (
     one_job,
     replica_name,
 )
-from ganger.jobs.scripts import add_scripts
 from ganger.jobs.status import finished, state_name
+from ganger.snapshots.sending import send
 from ganger.v1 import jobs_pb2
 from ganger.v1.demand_pb2 import Explanation, SchedulingOptions
 from ganger.v1.job_pb2 import Event, Job, Replica
@@ -94,6 +94,7 @@ class AsyncClient(ClusterCalls, ControlCalls, NodeCalls, ResultCalls):
         labels: Mapping[str, Word] | None = None,
         env: Mapping[str, Word] | None = None,
         working_directory: PathName | None = None,
+        workdir: PathName | None = None,
         after: JobNames | None = None,
         after_any: JobNames | None = None,
         after_failure: JobNames | None = None,
@@ -109,6 +110,7 @@ class AsyncClient(ClusterCalls, ControlCalls, NodeCalls, ResultCalls):
 
         `working_directory` is a folder on the hosts, as `--chdir`. The default is this process's.
         `array` and `parameters` make each job an array, with a member for each index or row.
+        `workdir` is instead a folder here, sent as it is now. The jobs run in copies of it.
         """
         time_limit = arguments.optional(
             arguments.seconds, "time_limit", time_limit, likely_unit="minutes"
@@ -132,12 +134,7 @@ class AsyncClient(ClusterCalls, ControlCalls, NodeCalls, ResultCalls):
             output=host_path("output", output),
             offer_scripts=True,
         )
-        method = self.connection.jobs.SubmitJobs
-        answer = await self.connection.call(method, request)
-        if answer.wanted_scripts:
-            add_scripts(request, answer.wanted_scripts)
-            answer = await self.connection.call(method, request)
-        return answer
+        return await send(self.connection, request, workdir, working_directory)
 
     async def get(self, job: JobName) -> Job:
         return await self.connection.call(self.connection.jobs.GetJob, job_ref(job))

@@ -17,6 +17,7 @@ from ganger.v1 import (
     jobs_pb2_grpc,
     nodes_pb2_grpc,
     scheduler_pb2_grpc,
+    snapshot_pb2_grpc,
     tokens_pb2_grpc,
 )
 
@@ -25,12 +26,13 @@ if TYPE_CHECKING:
     from ganger.v1.jobs_pb2_grpc import JobsServiceAsyncStub
     from ganger.v1.nodes_pb2_grpc import NodesServiceAsyncStub
     from ganger.v1.scheduler_pb2_grpc import SchedulerServiceAsyncStub
+    from ganger.v1.snapshot_pb2_grpc import SnapshotsServiceAsyncStub
     from ganger.v1.tokens_pb2_grpc import TokensServiceAsyncStub
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
-_PASSING = (Reason.UNREACHABLE, Reason.TOO_SLOW, Reason.RATE_LIMITED)
+PASSING = (Reason.UNREACHABLE, Reason.TOO_SLOW, Reason.RATE_LIMITED)
 
 
 def request_id() -> str:
@@ -79,6 +81,10 @@ class Connection:
     @cached_property
     def jobs(self) -> "JobsServiceAsyncStub":
         return jobs_pb2_grpc.JobsServiceStub(self._open(self.config.jobs))
+
+    @cached_property
+    def snapshots(self) -> "SnapshotsServiceAsyncStub":
+        return snapshot_pb2_grpc.SnapshotsServiceStub(self._open(self.config.jobs))
 
     @cached_property
     def tokens(self) -> "TokensServiceAsyncStub":
@@ -151,7 +157,7 @@ async def _pause(
 ) -> None:
     """Wait for the next try, or raise the failure if there is to be none."""
     error = error_from(failure)
-    delay = next(delays, None) if error.reason in (*_PASSING, also) else None
+    delay = next(delays, None) if error.reason in (*PASSING, also) else None
     if delay is not None:
         await asyncio.sleep(delay)
     elif error.reason is Reason.UNREACHABLE:

@@ -84,6 +84,12 @@ Chdir = Annotated[
         show_default="this one",
     ),
 ]
+Workdir = Annotated[
+    str | None,
+    typer.Option(
+        metavar="DIR", help="Send this folder, less what git ignores, and run in a copy of it."
+    ),
+]
 Replace = Annotated[bool, typer.Option("--replace", help="Delete a job of the same name first.")]
 Replica = Annotated[str, typer.Option("--replica", "-r", help="One replica, such as worker-0.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check everything, and change nothing.")]

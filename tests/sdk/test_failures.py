@@ -33,6 +33,7 @@ def test_the_keeper_and_the_sdk_name_the_same_signals():
 def test_a_folder_that_the_hosts_lack_is_named_with_the_flag_that_helps(cluster, tmp_path):
     failed = cluster.ganger("run", "--chdir", tmp_path / "absent", "--", "echo", "hi", expect=1)
     assert f"{tmp_path}/absent': No such file" in failed.stderr and "--chdir" in failed.stderr
+    assert "--workdir" in failed.stderr
     (tmp_path / "there").mkdir()
     for folder in (tmp_path / "there", "there"):
         done = cluster.ganger("run", "--chdir", folder, "--", "pwd", cwd=tmp_path)

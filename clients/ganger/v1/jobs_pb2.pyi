@@ -8,6 +8,7 @@ from ganger.v1 import array_pb2 as _array_pb2
 from ganger.v1 import demand_pb2 as _demand_pb2
 from ganger.v1 import dependency_pb2 as _dependency_pb2
 from ganger.v1 import job_pb2 as _job_pb2
+from ganger.v1 import snapshot_pb2 as _snapshot_pb2
 from ganger.v1 import stream_pb2 as _stream_pb2
 from ganger.v1 import task_pb2 as _task_pb2
 from google.protobuf import descriptor as _descriptor
@@ -135,6 +136,8 @@ class SubmitJobsRequest(_message.Message):
     REPLACE_FIELD_NUMBER: _builtins.int
     DEPENDENCIES_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
+    WORKDIRS_FIELD_NUMBER: _builtins.int
+    OFFER_WORKDIRS_FIELD_NUMBER: _builtins.int
     OFFER_SCRIPTS_FIELD_NUMBER: _builtins.int
     SCRIPTS_FIELD_NUMBER: _builtins.int
     SCHEDULING_FIELD_NUMBER: _builtins.int
@@ -154,6 +157,8 @@ class SubmitJobsRequest(_message.Message):
     """
     validate_only: _builtins.bool
     """Check everything, and store nothing."""
+    offer_workdirs: _builtins.bool
+    """If annotations name other folders, accept nothing and answer with `wanted_workdirs`."""
     offer_scripts: _builtins.bool
     """If the commands name scripts, accept nothing and answer with `wanted_scripts`."""
     output: _builtins.str
@@ -173,6 +178,10 @@ class SubmitJobsRequest(_message.Message):
     @_builtins.property
     def dependencies(self) -> _containers.RepeatedCompositeFieldContainer[_dependency_pb2.Dependency]:
         """Hold each job until all of these are met, and those that its annotations name."""
+
+    @_builtins.property
+    def workdirs(self) -> _containers.RepeatedCompositeFieldContainer[_snapshot_pb2.Workdir]:
+        """Folders to run in copies of, in place of `working_directory`."""
 
     @_builtins.property
     def scripts(self) -> _containers.RepeatedCompositeFieldContainer[_task_pb2.Script]:
@@ -197,6 +206,8 @@ class SubmitJobsRequest(_message.Message):
         replace: _builtins.bool = ...,
         dependencies: _abc.Iterable[_dependency_pb2.Dependency] | None = ...,
         validate_only: _builtins.bool = ...,
+        workdirs: _abc.Iterable[_snapshot_pb2.Workdir] | None = ...,
+        offer_workdirs: _builtins.bool = ...,
         offer_scripts: _builtins.bool = ...,
         scripts: _abc.Iterable[_task_pb2.Script] | None = ...,
         scheduling: _demand_pb2.SchedulingOptions | None = ...,
@@ -205,7 +216,7 @@ class SubmitJobsRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "array", b"array", "priority", b"priority", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "array", b"array", "dependencies", b"dependencies", "env", b"env", "files", b"files", "labels", b"labels", "offer_scripts", b"offer_scripts", "output", b"output", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scheduling", b"scheduling", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "array", b"array", "dependencies", b"dependencies", "env", b"env", "files", b"files", "labels", b"labels", "offer_scripts", b"offer_scripts", "offer_workdirs", b"offer_workdirs", "output", b"output", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scheduling", b"scheduling", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "workdirs", b"workdirs", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
@@ -226,12 +237,22 @@ class SubmitJobsResponse(_message.Message):
 
     JOBS_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    WANTED_WORKDIRS_FIELD_NUMBER: _builtins.int
+    WANTED_CONTENT_FIELD_NUMBER: _builtins.int
     WANTED_SCRIPTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Job]: ...
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Fields that have no effect, spellings that were forgiven, and the like."""
+
+    @_builtins.property
+    def wanted_workdirs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In place of jobs: the annotations whose folders to send as `workdirs`."""
+
+    @_builtins.property
+    def wanted_content(self) -> _containers.RepeatedCompositeFieldContainer[_snapshot_pb2.WantedContent]:
+        """In place of jobs: what to give `UploadContent` before the request is sent again."""
 
     @_builtins.property
     def wanted_scripts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -242,11 +263,13 @@ class SubmitJobsResponse(_message.Message):
         *,
         jobs: _abc.Iterable[_job_pb2.Job] | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        wanted_workdirs: _abc.Iterable[_builtins.str] | None = ...,
+        wanted_content: _abc.Iterable[_snapshot_pb2.WantedContent] | None = ...,
         wanted_scripts: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "wanted_scripts", b"wanted_scripts", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "wanted_content", b"wanted_content", "wanted_scripts", b"wanted_scripts", "wanted_workdirs", b"wanted_workdirs", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

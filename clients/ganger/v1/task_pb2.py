@@ -23,9 +23,10 @@ _sym_db = _symbol_database.Default()
 
 
 from ganger.v1 import grant_pb2 as ganger_dot_v1_dot_grant__pb2
+from ganger.v1 import snapshot_pb2 as ganger_dot_v1_dot_snapshot__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14ganger/v1/task.proto\x12\tganger.v1\x1a\x15ganger/v1/grant.proto\"\x9f\x04\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08grant_id\x18\x02 \x01(\x04\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\r\n\x05\x61\x64min\x18\x05 \x01(\x08\x12-\n\x0finit_containers\x18\x06 \x03(\x0b\x32\x14.ganger.v1.Container\x12(\n\ncontainers\x18\x07 \x03(\x0b\x32\x14.ganger.v1.Container\x12\"\n\x05\x66iles\x18\x08 \x03(\x0b\x32\x13.ganger.v1.TaskFile\x12\x15\n\rgrace_seconds\x18\t \x01(\x01\x12(\n\nkeep_grant\x18\n \x01(\x0e\x32\x14.ganger.v1.KeepGrant\x12\x1d\n\x04stop\x18\x0b \x01(\x0b\x32\x0f.ganger.v1.Stop\x12\x12\n\nuse_images\x18\x0c \x01(\x08\x12%\n\x03pod\x18\r \x01(\x0b\x32\x18.ganger.v1.KubernetesPod\x12\x42\n\x12memory_directories\x18\x14 \x03(\x0b\x32&.ganger.v1.Task.MemoryDirectoriesEntry\x12(\n\nhost_names\x18\x15 \x01(\x0b\x32\x14.ganger.v1.HostNames\x12\x0e\n\x06output\x18\x46 \x01(\t\x1a\x38\n\x16MemoryDirectoriesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\x9b\x01\n\tHostNames\x12\x36\n\taddresses\x18\x01 \x03(\x0b\x32#.ganger.v1.HostNames.AddressesEntry\x12\x0f\n\x07\x64omains\x18\x02 \x03(\t\x12\x13\n\x0bspeculative\x18\x03 \x01(\x08\x1a\x30\n\x0e\x41\x64\x64ressesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"]\n\rKubernetesPod\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x10\n\x08manifest\x18\x02 \x01(\t\x12\x16\n\x0emain_container\x18\x03 \x01(\t\x12\x0f\n\x07service\x18\x04 \x01(\t\"\xc7\x04\n\tContainer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x02 \x03(\t\x12*\n\x03\x65nv\x18\x03 \x03(\x0b\x32\x1d.ganger.v1.Container.EnvEntry\x12\x19\n\x11working_directory\x18\x04 \x01(\t\x12\r\n\x05image\x18\x05 \x01(\t\x12\x0f\n\x07sidecar\x18\x06 \x01(\x08\x12\x10\n\x08pre_stop\x18\x07 \x03(\t\x12\x30\n\x06limits\x18\x08 \x03(\x0b\x32 .ganger.v1.Container.LimitsEntry\x12\x18\n\x10image_entrypoint\x18\t \x01(\x08\x12 \n\x06mounts\x18\n \x03(\x0b\x32\x10.ganger.v1.Mount\x12\x19\n\x11image_pull_policy\x18\x0b \x01(\t\x12\x18\n\x0brun_as_user\x18\x14 \x01(\rH\x00\x88\x01\x01\x12\x19\n\x0crun_as_group\x18\x15 \x01(\rH\x01\x88\x01\x01\x12\x17\n\x0frun_as_non_root\x18\x16 \x01(\x08\x12\x16\n\x0eread_only_root\x18\x17 \x01(\x08\x12\"\n\x07scripts\x18\x18 \x03(\x0b\x32\x11.ganger.v1.Script\x12\x13\n\x0bprivate_ssh\x18\x19 \x01(\x08\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0e\n\x0c_run_as_userB\x0f\n\r_run_as_group\"\xa6\x01\n\x06Script\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x12\x0e\n\x06sha256\x18\x03 \x01(\t\x12\x12\n\nexecutable\x18\x04 \x01(\x08\x12\x13\n\x0b\x63opy_prefix\x18\x05 \x01(\t\x12,\n\x08mentions\x18\x06 \x03(\x0b\x32\x1a.ganger.v1.CommandPosition\x12\x16\n\x0e\x63opy_is_shared\x18\x07 \x01(\x08\"3\n\x0f\x43ommandPosition\x12\x10\n\x08\x61rgument\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\r\"g\n\x05Mount\x12\x11\n\thost_path\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x11\n\tread_only\x18\x03 \x01(\x08\x12\x15\n\rcreate_within\x18\x14 \x01(\t\x12\x13\n\x0b\x63reate_file\x18\x15 \x01(\x08\"N\n\x08TaskFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x12\x12\n\nexecutable\x18\x03 \x01(\x08\x12\x0f\n\x07on_path\x18\x04 \x01(\x08\"\xd6\x02\n\nTaskStatus\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.ganger.v1.TaskState\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x17\n\nstart_time\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\x08\x65nd_time\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\'\n\x07outcome\x18\x06 \x01(\x0e\x32\x16.ganger.v1.TaskOutcome\x12\x16\n\texit_code\x18\x07 \x01(\x05H\x02\x88\x01\x01\x12\x1d\n\x04stop\x18\x08 \x01(\x0b\x32\x0f.ganger.v1.Stop\x12\x0f\n\x07message\x18\t \x01(\t\x12\x15\n\rout_of_memory\x18\n \x01(\x08\x12\x0e\n\x06killed\x18\x0b \x01(\x08\x12\x12\n\nport_taken\x18\x0c \x01(\x08\x42\r\n\x0b_start_timeB\x0b\n\t_end_timeB\x0c\n\n_exit_code\";\n\x08LogQuery\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0e\n\x06\x66ollow\x18\x03 \x01(\x08\"M\n\x08LogChunk\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x11\n\tgap_cause\x18\x1e \x01(\t\x12\x10\n\x08log_size\x18\x1f \x01(\x04\"f\n\x0b\x45xecCommand\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x02 \x03(\t\x12)\n\x08terminal\x18\x03 \x01(\x0b\x32\x17.ganger.v1.TerminalSize\x12\n\n\x02id\x18\x04 \x01(\t\"-\n\x0cTerminalSize\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x02 \x01(\r\"X\n\tExecInput\x12\r\n\x05stdin\x18\x01 \x01(\x0c\x12\x13\n\x0b\x63lose_stdin\x18\x02 \x01(\x08\x12\'\n\x06resize\x18\x03 \x01(\x0b\x32\x17.ganger.v1.TerminalSize\"R\n\nExecOutput\x12\x0e\n\x06stdout\x18\x01 \x01(\x0c\x12\x0e\n\x06stderr\x18\x02 \x01(\x0c\x12\x16\n\texit_code\x18\x03 \x01(\x05H\x00\x88\x01\x01\x42\x0c\n\n_exit_code*_\n\tKeepGrant\x12\x1a\n\x16KEEP_GRANT_UNSPECIFIED\x10\x00\x12\x1f\n\x1bKEEP_GRANT_UNLESS_SUCCEEDED\x10\x01\x12\x15\n\x11KEEP_GRANT_ALWAYS\x10\x02*m\n\tTaskState\x12\x1a\n\x16TASK_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12TASK_STATE_PENDING\x10\x01\x12\x16\n\x12TASK_STATE_RUNNING\x10\x02\x12\x14\n\x10TASK_STATE_ENDED\x10\x03*\xcf\x01\n\x0bTaskOutcome\x12\x1c\n\x18TASK_OUTCOME_UNSPECIFIED\x10\x00\x12\x17\n\x13TASK_OUTCOME_EXITED\x10\x01\x12\x18\n\x14TASK_OUTCOME_STOPPED\x10\x02\x12\x15\n\x11TASK_OUTCOME_LOST\x10\x03\x12\x1c\n\x18TASK_OUTCOME_INIT_FAILED\x10\x04\x12\x1d\n\x19TASK_OUTCOME_START_FAILED\x10\x05\x12\x1b\n\x17TASK_OUTCOME_NODE_FAULT\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14ganger/v1/task.proto\x12\tganger.v1\x1a\x15ganger/v1/grant.proto\x1a\x18ganger/v1/snapshot.proto\"\xc8\x04\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08grant_id\x18\x02 \x01(\x04\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\r\n\x05\x61\x64min\x18\x05 \x01(\x08\x12-\n\x0finit_containers\x18\x06 \x03(\x0b\x32\x14.ganger.v1.Container\x12(\n\ncontainers\x18\x07 \x03(\x0b\x32\x14.ganger.v1.Container\x12\"\n\x05\x66iles\x18\x08 \x03(\x0b\x32\x13.ganger.v1.TaskFile\x12\x15\n\rgrace_seconds\x18\t \x01(\x01\x12(\n\nkeep_grant\x18\n \x01(\x0e\x32\x14.ganger.v1.KeepGrant\x12\x1d\n\x04stop\x18\x0b \x01(\x0b\x32\x0f.ganger.v1.Stop\x12\x12\n\nuse_images\x18\x0c \x01(\x08\x12%\n\x03pod\x18\r \x01(\x0b\x32\x18.ganger.v1.KubernetesPod\x12\x42\n\x12memory_directories\x18\x14 \x03(\x0b\x32&.ganger.v1.Task.MemoryDirectoriesEntry\x12(\n\nhost_names\x18\x15 \x01(\x0b\x32\x14.ganger.v1.HostNames\x12\x0e\n\x06output\x18\x46 \x01(\t\x12\'\n\x07workdir\x18< \x01(\x0b\x32\x16.ganger.v1.TaskWorkdir\x1a\x38\n\x16MemoryDirectoriesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"\x9b\x01\n\tHostNames\x12\x36\n\taddresses\x18\x01 \x03(\x0b\x32#.ganger.v1.HostNames.AddressesEntry\x12\x0f\n\x07\x64omains\x18\x02 \x03(\t\x12\x13\n\x0bspeculative\x18\x03 \x01(\x08\x1a\x30\n\x0e\x41\x64\x64ressesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"]\n\rKubernetesPod\x12\x11\n\tnamespace\x18\x01 \x01(\t\x12\x10\n\x08manifest\x18\x02 \x01(\t\x12\x16\n\x0emain_container\x18\x03 \x01(\t\x12\x0f\n\x07service\x18\x04 \x01(\t\"\xc7\x04\n\tContainer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x02 \x03(\t\x12*\n\x03\x65nv\x18\x03 \x03(\x0b\x32\x1d.ganger.v1.Container.EnvEntry\x12\x19\n\x11working_directory\x18\x04 \x01(\t\x12\r\n\x05image\x18\x05 \x01(\t\x12\x0f\n\x07sidecar\x18\x06 \x01(\x08\x12\x10\n\x08pre_stop\x18\x07 \x03(\t\x12\x30\n\x06limits\x18\x08 \x03(\x0b\x32 .ganger.v1.Container.LimitsEntry\x12\x18\n\x10image_entrypoint\x18\t \x01(\x08\x12 \n\x06mounts\x18\n \x03(\x0b\x32\x10.ganger.v1.Mount\x12\x19\n\x11image_pull_policy\x18\x0b \x01(\t\x12\x18\n\x0brun_as_user\x18\x14 \x01(\rH\x00\x88\x01\x01\x12\x19\n\x0crun_as_group\x18\x15 \x01(\rH\x01\x88\x01\x01\x12\x17\n\x0frun_as_non_root\x18\x16 \x01(\x08\x12\x16\n\x0eread_only_root\x18\x17 \x01(\x08\x12\"\n\x07scripts\x18\x18 \x03(\x0b\x32\x11.ganger.v1.Script\x12\x13\n\x0bprivate_ssh\x18\x19 \x01(\x08\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x42\x0e\n\x0c_run_as_userB\x0f\n\r_run_as_group\"\xa6\x01\n\x06Script\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x12\x0e\n\x06sha256\x18\x03 \x01(\t\x12\x12\n\nexecutable\x18\x04 \x01(\x08\x12\x13\n\x0b\x63opy_prefix\x18\x05 \x01(\t\x12,\n\x08mentions\x18\x06 \x03(\x0b\x32\x1a.ganger.v1.CommandPosition\x12\x16\n\x0e\x63opy_is_shared\x18\x07 \x01(\x08\"3\n\x0f\x43ommandPosition\x12\x10\n\x08\x61rgument\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\r\"g\n\x05Mount\x12\x11\n\thost_path\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x11\n\tread_only\x18\x03 \x01(\x08\x12\x15\n\rcreate_within\x18\x14 \x01(\t\x12\x13\n\x0b\x63reate_file\x18\x15 \x01(\x08\"N\n\x08TaskFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x12\x12\n\nexecutable\x18\x03 \x01(\x08\x12\x0f\n\x07on_path\x18\x04 \x01(\x08\"\xd6\x02\n\nTaskStatus\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12#\n\x05state\x18\x02 \x01(\x0e\x32\x14.ganger.v1.TaskState\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x17\n\nstart_time\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x15\n\x08\x65nd_time\x18\x05 \x01(\x01H\x01\x88\x01\x01\x12\'\n\x07outcome\x18\x06 \x01(\x0e\x32\x16.ganger.v1.TaskOutcome\x12\x16\n\texit_code\x18\x07 \x01(\x05H\x02\x88\x01\x01\x12\x1d\n\x04stop\x18\x08 \x01(\x0b\x32\x0f.ganger.v1.Stop\x12\x0f\n\x07message\x18\t \x01(\t\x12\x15\n\rout_of_memory\x18\n \x01(\x08\x12\x0e\n\x06killed\x18\x0b \x01(\x08\x12\x12\n\nport_taken\x18\x0c \x01(\x08\x42\r\n\x0b_start_timeB\x0b\n\t_end_timeB\x0c\n\n_exit_code\";\n\x08LogQuery\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x0e\n\x06\x66ollow\x18\x03 \x01(\x08\"M\n\x08LogChunk\x12\x0e\n\x06offset\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x11\n\tgap_cause\x18\x1e \x01(\t\x12\x10\n\x08log_size\x18\x1f \x01(\x04\"f\n\x0b\x45xecCommand\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x02 \x03(\t\x12)\n\x08terminal\x18\x03 \x01(\x0b\x32\x17.ganger.v1.TerminalSize\x12\n\n\x02id\x18\x04 \x01(\t\"-\n\x0cTerminalSize\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x02 \x01(\r\"X\n\tExecInput\x12\r\n\x05stdin\x18\x01 \x01(\x0c\x12\x13\n\x0b\x63lose_stdin\x18\x02 \x01(\x08\x12\'\n\x06resize\x18\x03 \x01(\x0b\x32\x17.ganger.v1.TerminalSize\"R\n\nExecOutput\x12\x0e\n\x06stdout\x18\x01 \x01(\x0c\x12\x0e\n\x06stderr\x18\x02 \x01(\x0c\x12\x16\n\texit_code\x18\x03 \x01(\x05H\x00\x88\x01\x01\x42\x0c\n\n_exit_code*_\n\tKeepGrant\x12\x1a\n\x16KEEP_GRANT_UNSPECIFIED\x10\x00\x12\x1f\n\x1bKEEP_GRANT_UNLESS_SUCCEEDED\x10\x01\x12\x15\n\x11KEEP_GRANT_ALWAYS\x10\x02*m\n\tTaskState\x12\x1a\n\x16TASK_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12TASK_STATE_PENDING\x10\x01\x12\x16\n\x12TASK_STATE_RUNNING\x10\x02\x12\x14\n\x10TASK_STATE_ENDED\x10\x03*\xcf\x01\n\x0bTaskOutcome\x12\x1c\n\x18TASK_OUTCOME_UNSPECIFIED\x10\x00\x12\x17\n\x13TASK_OUTCOME_EXITED\x10\x01\x12\x18\n\x14TASK_OUTCOME_STOPPED\x10\x02\x12\x15\n\x11TASK_OUTCOME_LOST\x10\x03\x12\x1c\n\x18TASK_OUTCOME_INIT_FAILED\x10\x04\x12\x1d\n\x19TASK_OUTCOME_START_FAILED\x10\x05\x12\x1b\n\x17TASK_OUTCOME_NODE_FAULT\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,48 +41,48 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CONTAINER_ENVENTRY']._serialized_options = b'8\001'
   _globals['_CONTAINER_LIMITSENTRY']._loaded_options = None
   _globals['_CONTAINER_LIMITSENTRY']._serialized_options = b'8\001'
-  _globals['_KEEPGRANT']._serialized_start=2660
-  _globals['_KEEPGRANT']._serialized_end=2755
-  _globals['_TASKSTATE']._serialized_start=2757
-  _globals['_TASKSTATE']._serialized_end=2866
-  _globals['_TASKOUTCOME']._serialized_start=2869
-  _globals['_TASKOUTCOME']._serialized_end=3076
-  _globals['_TASK']._serialized_start=59
-  _globals['_TASK']._serialized_end=602
-  _globals['_TASK_MEMORYDIRECTORIESENTRY']._serialized_start=546
-  _globals['_TASK_MEMORYDIRECTORIESENTRY']._serialized_end=602
-  _globals['_HOSTNAMES']._serialized_start=605
-  _globals['_HOSTNAMES']._serialized_end=760
-  _globals['_HOSTNAMES_ADDRESSESENTRY']._serialized_start=712
-  _globals['_HOSTNAMES_ADDRESSESENTRY']._serialized_end=760
-  _globals['_KUBERNETESPOD']._serialized_start=762
-  _globals['_KUBERNETESPOD']._serialized_end=855
-  _globals['_CONTAINER']._serialized_start=858
-  _globals['_CONTAINER']._serialized_end=1441
-  _globals['_CONTAINER_ENVENTRY']._serialized_start=1319
-  _globals['_CONTAINER_ENVENTRY']._serialized_end=1361
-  _globals['_CONTAINER_LIMITSENTRY']._serialized_start=1363
-  _globals['_CONTAINER_LIMITSENTRY']._serialized_end=1408
-  _globals['_SCRIPT']._serialized_start=1444
-  _globals['_SCRIPT']._serialized_end=1610
-  _globals['_COMMANDPOSITION']._serialized_start=1612
-  _globals['_COMMANDPOSITION']._serialized_end=1663
-  _globals['_MOUNT']._serialized_start=1665
-  _globals['_MOUNT']._serialized_end=1768
-  _globals['_TASKFILE']._serialized_start=1770
-  _globals['_TASKFILE']._serialized_end=1848
-  _globals['_TASKSTATUS']._serialized_start=1851
-  _globals['_TASKSTATUS']._serialized_end=2193
-  _globals['_LOGQUERY']._serialized_start=2195
-  _globals['_LOGQUERY']._serialized_end=2254
-  _globals['_LOGCHUNK']._serialized_start=2256
-  _globals['_LOGCHUNK']._serialized_end=2333
-  _globals['_EXECCOMMAND']._serialized_start=2335
-  _globals['_EXECCOMMAND']._serialized_end=2437
-  _globals['_TERMINALSIZE']._serialized_start=2439
-  _globals['_TERMINALSIZE']._serialized_end=2484
-  _globals['_EXECINPUT']._serialized_start=2486
-  _globals['_EXECINPUT']._serialized_end=2574
-  _globals['_EXECOUTPUT']._serialized_start=2576
-  _globals['_EXECOUTPUT']._serialized_end=2658
+  _globals['_KEEPGRANT']._serialized_start=2727
+  _globals['_KEEPGRANT']._serialized_end=2822
+  _globals['_TASKSTATE']._serialized_start=2824
+  _globals['_TASKSTATE']._serialized_end=2933
+  _globals['_TASKOUTCOME']._serialized_start=2936
+  _globals['_TASKOUTCOME']._serialized_end=3143
+  _globals['_TASK']._serialized_start=85
+  _globals['_TASK']._serialized_end=669
+  _globals['_TASK_MEMORYDIRECTORIESENTRY']._serialized_start=613
+  _globals['_TASK_MEMORYDIRECTORIESENTRY']._serialized_end=669
+  _globals['_HOSTNAMES']._serialized_start=672
+  _globals['_HOSTNAMES']._serialized_end=827
+  _globals['_HOSTNAMES_ADDRESSESENTRY']._serialized_start=779
+  _globals['_HOSTNAMES_ADDRESSESENTRY']._serialized_end=827
+  _globals['_KUBERNETESPOD']._serialized_start=829
+  _globals['_KUBERNETESPOD']._serialized_end=922
+  _globals['_CONTAINER']._serialized_start=925
+  _globals['_CONTAINER']._serialized_end=1508
+  _globals['_CONTAINER_ENVENTRY']._serialized_start=1386
+  _globals['_CONTAINER_ENVENTRY']._serialized_end=1428
+  _globals['_CONTAINER_LIMITSENTRY']._serialized_start=1430
+  _globals['_CONTAINER_LIMITSENTRY']._serialized_end=1475
+  _globals['_SCRIPT']._serialized_start=1511
+  _globals['_SCRIPT']._serialized_end=1677
+  _globals['_COMMANDPOSITION']._serialized_start=1679
+  _globals['_COMMANDPOSITION']._serialized_end=1730
+  _globals['_MOUNT']._serialized_start=1732
+  _globals['_MOUNT']._serialized_end=1835
+  _globals['_TASKFILE']._serialized_start=1837
+  _globals['_TASKFILE']._serialized_end=1915
+  _globals['_TASKSTATUS']._serialized_start=1918
+  _globals['_TASKSTATUS']._serialized_end=2260
+  _globals['_LOGQUERY']._serialized_start=2262
+  _globals['_LOGQUERY']._serialized_end=2321
+  _globals['_LOGCHUNK']._serialized_start=2323
+  _globals['_LOGCHUNK']._serialized_end=2400
+  _globals['_EXECCOMMAND']._serialized_start=2402
+  _globals['_EXECCOMMAND']._serialized_end=2504
+  _globals['_TERMINALSIZE']._serialized_start=2506
+  _globals['_TERMINALSIZE']._serialized_end=2551
+  _globals['_EXECINPUT']._serialized_start=2553
+  _globals['_EXECINPUT']._serialized_end=2641
+  _globals['_EXECOUTPUT']._serialized_start=2643
+  _globals['_EXECOUTPUT']._serialized_end=2725
 # @@protoc_insertion_point(module_scope)

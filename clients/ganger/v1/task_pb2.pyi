@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from ganger.v1 import grant_pb2 as _grant_pb2
+from ganger.v1 import snapshot_pb2 as _snapshot_pb2
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
@@ -156,6 +157,7 @@ class Task(_message.Message):
     MEMORY_DIRECTORIES_FIELD_NUMBER: _builtins.int
     HOST_NAMES_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
+    WORKDIR_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Chosen by the owner and never reused: up to 128 letters, digits, dots, hyphens and
     underscores, starting with a letter or digit. Those that start with "job-" are the jobs
@@ -220,6 +222,10 @@ class Task(_message.Message):
         that file too, so only the jobs service may send these.
         """
 
+    @_builtins.property
+    def workdir(self) -> _snapshot_pb2.TaskWorkdir:
+        """The task starts once this copy is ready."""
+
     def __init__(
         self,
         *,
@@ -239,10 +245,11 @@ class Task(_message.Message):
         memory_directories: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         host_names: Global___HostNames | None = ...,
         output: _builtins.str = ...,
+        workdir: _snapshot_pb2.TaskWorkdir | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["host_names", b"host_names", "pod", b"pod", "stop", b"stop"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["host_names", b"host_names", "pod", b"pod", "stop", b"stop", "workdir", b"workdir"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "containers", b"containers", "files", b"files", "grace_seconds", b"grace_seconds", "grant_id", b"grant_id", "host_names", b"host_names", "id", b"id", "init_containers", b"init_containers", "keep_grant", b"keep_grant", "memory_directories", b"memory_directories", "name", b"name", "output", b"output", "pod", b"pod", "stop", b"stop", "use_images", b"use_images", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "containers", b"containers", "files", b"files", "grace_seconds", b"grace_seconds", "grant_id", b"grant_id", "host_names", b"host_names", "id", b"id", "init_containers", b"init_containers", "keep_grant", b"keep_grant", "memory_directories", b"memory_directories", "name", b"name", "output", b"output", "pod", b"pod", "stop", b"stop", "use_images", b"use_images", "user", b"user", "workdir", b"workdir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -19,6 +19,7 @@ from ganger_common.access.revocation_mark import MARK_FILE, mark_is_lost
 from ganger_common.config.cluster_dir import KEY_FILE, SETTINGS_FILE, ClusterDir
 from ganger_common.config.databases import OLD_TOKEN_FILES, STARTED_FOLDER, note_database
 from ganger_common.settings import SERVICES
+from ganger_common.storage import snapshots
 from ganger_common.storage.commit_counts import count_file
 from ganger_common.storage.copies import copy_together, is_written
 from ganger_common.storage.disks import require_local_disk
@@ -54,7 +55,11 @@ def back_up(cluster: ClusterDir, archive: Path) -> None:
         raise GangerError(Reason.NOT_FOUND, message)
     if is_lost(home):
         raise mark_is_lost(home)
-    with writing(archive), _scratch(archive.parent) as scratch:
+    with (
+        writing(archive),
+        _scratch(archive.parent) as scratch,
+        snapshots.removals_locked(home, to_remove=False),
+    ):
         if archive.exists():
             raise GangerError(Reason.ALREADY_EXISTS, f"{archive} exists: nothing was written")
         old = [home / name for name in OLD_TOKEN_FILES if is_written(home / name)]
@@ -64,6 +69,9 @@ def back_up(cluster: ClusterDir, archive: Path) -> None:
             with tarfile.open(fileobj=file, mode="w:gz", compresslevel=3, dereference=True) as tar:
                 for name in sorted(_MEMBERS):
                     if (source := (home if name in _PLAIN_FILES else scratch) / name).exists():
+                        tar.add(source, name, filter=_private)
+                for source in (home / snapshots.FOLDER).glob("*/*/*"):
+                    if snapshots.STORED_PATH.fullmatch(name := str(source.relative_to(home))):
                         tar.add(source, name, filter=_private)
             file.flush()
             os.fsync(file.fileno())
@@ -108,8 +116,11 @@ def _unpack(archive: Path, scratch: Path) -> float:
     try:
         with tarfile.open(archive, "r:gz") as tar:
             for member in tar:
-                if member.isfile() and member.name in _MEMBERS:
-                    (path := scratch / member.name).parent.mkdir(mode=0o700, exist_ok=True)
+                known = member.name in _MEMBERS or snapshots.STORED_PATH.fullmatch(member.name)
+                if member.isfile() and known:
+                    for folder in reversed(Path(member.name).parents):
+                        (scratch / folder).mkdir(mode=0o700, exist_ok=True)
+                    path = scratch / member.name
                     path.touch(mode=0o600)
                     source = tar.extractfile(member)
                     assert source is not None
@@ -142,7 +153,7 @@ def _swap(scratch: Path, home: Path) -> Path | None:
     names = {
         name.partition("/")[0] for name in (*_MEMBERS, MARK_FILE, STARTED_FOLDER, OLD_BACKUP_FILE)
     }
-    names |= {count_file(home / name).name for name in _DATABASES}
+    names |= {snapshots.FOLDER, *(count_file(home / name).name for name in _DATABASES)}
     others = sorted(names - {SETTINGS_FILE})
     journals = [f"{name}-{kind}" for name in others for kind in ("wal", "shm", "journal")]
     aside = None

@@ -162,7 +162,7 @@ def _held(directory: Path) -> Iterator[None]:
 
 def _is_only_a_cluster(directory: Path) -> bool:
     """A directory that has other uses, such as a home, keeps its mode."""
-    ours = {*SERVICES, "cluster", "signing", "tokens", "tls", "site", "client", "up"}
+    ours = {*SERVICES, "cluster", "signing", "tokens", "tls", "site", "client", "up", "snapshots"}
     ours |= {"agents", "logs", "pids", "systemd", "replaced", CLOCK_FILE, STARTED_FOLDER}
     return all(re.split("[.-]", path.name)[0] in ours for path in directory.iterdir())
 

@@ -83,6 +83,7 @@ class SubmitFlags:
     after_failure: Annotated[list[str] | None, _after("failed")] = None
     time_limit: options.TimeLimit = None
     grace: options.Grace = None
+    workdir: options.Workdir = None
     chdir: options.Chdir = None
     output: options.Output = None
     array: Annotated[

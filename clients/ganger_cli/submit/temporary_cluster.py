@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import shutil
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -9,7 +11,7 @@ from pathlib import Path
 
 from ganger.client import AsyncClient
 from ganger.errors import GangerError, Reason
-from ganger.system.files import read_text, write_private
+from ganger.system.files import read_text, write_private, writing
 from ganger.units import format_resources
 from ganger.v1.jobs_pb2 import ManifestFile
 from ganger_cli.local import cluster as local_cluster
@@ -35,12 +37,29 @@ async def fitted_cluster(
     texts = [(file.name, file.text) for file in files]
     specs = [job.spec for job in read_manifests(texts, site, SubmitOptions(), to_run=False)]
     say("no cluster is configured, so starting a local one")
-    async with (
-        local_cluster.running(directory, local_cluster.UpSettings(), limits=_LIMITS) as (config, _),
-        AsyncClient(config) as client,
-    ):
-        await _fit(client, specs)
-        yield client
+    shape = local_cluster.UpSettings()
+    try:
+        async with (
+            local_cluster.running(directory, shape, limits=_LIMITS) as (config, _),
+            AsyncClient(config) as client,
+        ):
+            await _fit(client, specs)
+            yield client
+    finally:
+        if (agent := directory / "agents" / NODE).joinpath("workdirs").exists():
+            _keep_results(agent)
+
+
+def _keep_results(agent: Path) -> None:
+    """What a job wrote in its copy of a folder would otherwise go with the cluster."""
+    from ganger_agent.public.workdirs import written_copies
+
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
+    for copy in written_copies(agent):
+        with writing(kept := Path(state, "ganger-results", copy.name)):
+            kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            shutil.move(copy, kept)
+        say(f"what the job wrote is in {kept}")
 
 
 def for_any_node(file: ManifestFile) -> ManifestFile:

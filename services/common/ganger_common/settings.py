@@ -81,6 +81,10 @@ class JobsSettings(ServiceSettings):
     """Of each log of a finished job, on the head: a quarter for its start, the rest for its end."""
     kept_logs_mib: int = 2048
     """Of all those copies. The oldest make room."""
+    snapshot_mib: int = 512
+    """Of the files in one folder that is sent with `--workdir`."""
+    user_snapshots_mib: int = 16384
+    """Of the head's disk, for the folders of all of one user's jobs that are kept."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,9 @@
 import asyncio
 import re
 import uuid
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from weakref import WeakValueDictionary
 
 from ganger.limits import MAX_NAME
@@ -13,6 +16,8 @@ from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive
 from ganger_jobs.fleet_watch import FleetWatch
 from ganger_jobs.manifests.reader import Manifest, ScriptsWanted, SubmitOptions, read_manifests
+from ganger_jobs.manifests.workdir import WorkdirsWanted
+from ganger_jobs.model.workdirs import SentFolder
 from ganger_jobs.reconciler.core import JobsCore
 from ganger_jobs.reconciler.dependencies import never_to_run
 from ganger_jobs.reconciler.permissions import Permissions
@@ -21,6 +26,7 @@ from ganger_jobs.reconciler.submissions import Submission
 from ganger_jobs.scheduler_calls import SchedulerCalls
 from ganger_jobs.site import Site
 from ganger_jobs.site_file import SiteFile
+from ganger_jobs.snapshots.stores import Stores
 
 MAX_WARNINGS = 100
 _INLINE_BYTES = 8192
@@ -28,6 +34,7 @@ _INLINE_BYTES = 8192
 _MAY_EXPAND = re.compile(r"&[\w-]+\s|replicas\W{1,9}\d{3}|runtimeRef|ganger/array")
 """An anchor, hundreds of replicas, a training runtime or an array: few words that may mean much."""
 _METHOD, _Response = "SubmitJobs", jobs_pb2.SubmitJobsResponse
+_Folders = Mapping[str, SentFolder]
 SCHEDULER_AWAY = (
     "the scheduler does not answer, so the queue has not been checked: "
     "a job that it refuses later will fail"
@@ -53,8 +60,10 @@ class Intake:
         scheduler: SchedulerCalls,
         fleet: FleetWatch,
         site: SiteFile,
+        snapshots: Stores,
         longest_grace: float,
     ) -> None:
+        self._snapshots = snapshots
         self._longest_grace = longest_grace
         self._fleet = fleet
         self._shell = shell
@@ -72,10 +81,19 @@ class Intake:
         if (earlier := self._shell.post(recall)) is not None:
             await self._shell.write(recall)  # The first answer may not be on disk yet.
             return earlier
+        if request.workdirs:
+            return await self._snapshots.submit(request, caller.user, partial(self._submit, caller))
+        return await self._submit(caller, request, {})
+
+    async def _submit(
+        self, caller: Identity, request: jobs_pb2.SubmitJobsRequest, folders: _Folders
+    ) -> jobs_pb2.SubmitJobsResponse:
         await self._fleet.heard()
         site = await self.site.current()
         try:
-            offers = await self._read_aside(request, caller, site)
+            offers = await self._read_aside(request, caller, site, folders)
+        except WorkdirsWanted as wanted:
+            return _Response(wanted_workdirs=wanted.annotations)
         except ScriptsWanted as wanted:
             return _Response(wanted_scripts=wanted.paths)
         offers, warnings = await self._check(offers, caller)
@@ -103,11 +121,11 @@ class Intake:
         return await self._shell.write(accept)
 
     async def _read_aside(
-        self, request: jobs_pb2.SubmitJobsRequest, caller: Identity, site: Site
+        self, request: jobs_pb2.SubmitJobsRequest, caller: Identity, site: Site, folders: _Folders
     ) -> list[_Offer]:
         """Off the event loop, unless it is little work. A user has one under way at a time."""
         if _is_little(request):
-            return self._read(request, caller, site)
+            return self._read(request, caller, site, folders)
         turn = self._turns.setdefault(caller.user, asyncio.Lock())
 
         def end_turn(done: asyncio.Future[list[_Offer]]) -> None:
@@ -116,18 +134,19 @@ class Intake:
                 done.exception()  # Its caller may have gone.
 
         await turn.acquire()
-        work = asyncio.ensure_future(asyncio.to_thread(self._read, request, caller, site))
+        work = asyncio.ensure_future(asyncio.to_thread(self._read, request, caller, site, folders))
         # A thread goes on when its caller gives up, so the turn lasts as long as it does.
         work.add_done_callback(end_turn)
         return await asyncio.shield(work)
 
     def _read(
-        self, request: jobs_pb2.SubmitJobsRequest, caller: Identity, site: Site
+        self, request: jobs_pb2.SubmitJobsRequest, caller: Identity, site: Site, folders: _Folders
     ) -> list[_Offer]:
         admin = caller.role is Role.ADMIN
         options = SubmitOptions.of(
             request, caller.user, caller.groups, admin=admin, longest_grace=self._longest_grace
         )
+        options = replace(options, folders=folders) if folders else options
         files = [(file.name[-MAX_NAME:] or "the manifest", file.text) for file in request.files]
         manifests = read_manifests(files, site, options, fleet=self._fleet.current)
         return [_Offer(manifest, caller) for manifest in manifests]

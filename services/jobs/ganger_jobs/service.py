@@ -5,8 +5,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
+import grpc
+
 from ganger.transport import bearer, open_channel
-from ganger.v1 import jobs_pb2, jobs_pb2_grpc
+from ganger.v1 import jobs_pb2, jobs_pb2_grpc, snapshot_pb2_grpc
 from ganger_common.access.tokens import YEAR
 from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.config.databases import service_store
@@ -29,6 +31,8 @@ from ganger_jobs.relay import News, ReplicaRelay
 from ganger_jobs.scheduler_calls import SchedulerCalls
 from ganger_jobs.servicer import JobsServicer
 from ganger_jobs.site_file import SiteFile
+from ganger_jobs.snapshots.servicer import SnapshotsServicer
+from ganger_jobs.snapshots.stores import Stores
 from ganger_jobs.sweeper import Sweeper
 
 NAME = "jobs"
@@ -67,10 +71,20 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
         relay = ReplicaRelay(shell, news, nodes_channel, metadata, copier)
         fleet = FleetWatch(relay.stub, metadata)
         site = SiteFile(cluster.directory)
-        intake = Intake(shell, scheduler, fleet, site, cluster.settings.limits.grace_seconds)
+        snapshots = Stores(cluster.directory, shell, settings)
+        await snapshots.load()
+        intake = Intake(
+            shell, scheduler, fleet, site, snapshots, cluster.settings.limits.grace_seconds
+        )
         servicer = JobsServicer(shell, intake, scheduler, relay, settings)
-        register = partial(jobs_pb2_grpc.add_JobsServiceServicer_to_server, servicer)
+
+        def register(server: grpc.aio.Server) -> None:
+            jobs_pb2_grpc.add_JobsServiceServicer_to_server(servicer, server)
+            uploads = SnapshotsServicer(snapshots)
+            snapshot_pb2_grpc.add_SnapshotsServiceServicer_to_server(uploads, server)
+
         services = [jobs_pb2.DESCRIPTOR.services_by_name["JobsService"].full_name]
+        services.append("ganger.v1.SnapshotsService")
         sync_demands = partial(scheduler.stub.SyncDemands, metadata=metadata)
         sync_tasks = partial(relay.stub.SyncTasks, metadata=metadata)
         async with (
@@ -81,6 +95,7 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
                 kept_up(sweeper.run, shell),
                 kept_up(fleet.follow),
                 kept_up(copier.run),
+                kept_up(snapshots.sweep),
                 kept_up(site.keep_private),
             ),
         ):

@@ -10,18 +10,19 @@ import grpc
 import psutil
 
 from ganger.connection import Connection
-from ganger.v1 import agent_pb2_grpc, nodes_pb2_grpc, tokens_pb2_grpc
+from ganger.v1 import agent_pb2_grpc, nodes_pb2_grpc, snapshot_pb2_grpc, tokens_pb2_grpc
 from ganger_common.config.cluster_dir import ClusterDir
 from ganger_common.rpc.revocations import service_shell
 from ganger_common.rpc.server import serving
 from ganger_common.rpc.streams import background_tasks, keep_dialling, kept_up
 from ganger_nodes.agent_calls import AgentCalls
+from ganger_nodes.content_servicer import ContentServicer
 from ganger_nodes.core.core import SCHEDULER, NodesCore
 from ganger_nodes.database import nodes_store
 from ganger_nodes.servicer import AgentServicer, NodesServicer
 from ganger_nodes.tokens_servicer import TokensServicer
 
-_SERVICES = ["ganger.v1.NodesService", "ganger.v1.AgentService", "ganger.v1.TokensService"]
+_SERVICES = [f"ganger.v1.{name}Service" for name in ("Nodes", "Agent", "Tokens", "TaskContent")]
 
 
 @asynccontextmanager
@@ -43,6 +44,8 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
             calls = AgentCalls(shell)
             nodes_pb2_grpc.add_NodesServiceServicer_to_server(NodesServicer(shell, calls), server)
             agent_pb2_grpc.add_AgentServiceServicer_to_server(AgentServicer(shell, calls), server)
+            content = ContentServicer(cluster.directory, shell)
+            snapshot_pb2_grpc.add_TaskContentServiceServicer_to_server(content, server)
             tokens = TokensServicer(cluster, shell, confirmation)
             tokens_pb2_grpc.add_TokensServiceServicer_to_server(tokens, server)
 

@@ -17,7 +17,10 @@ from ganger_agent.keeper.system.linux import LINUX
 from ganger_agent.keeper.wire import Message
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
-_NAME_A_FOLDER = "Name a folder that the hosts have with --chdir, or in a manifest's workingDir"
+_NAME_A_FOLDER = (
+    "Send the folder with --workdir, or name one that the hosts have with --chdir or in a "
+    "manifest's workingDir"
+)
 _TASKS_ERRORS = {errno.EDQUOT, errno.EINVAL, errno.EMFILE, errno.ENAMETOOLONG, errno.ERANGE}
 """What a task's own fields cause while the node sets it up. All of a keeper's files are its."""
 

@@ -15,7 +15,9 @@ from dataclasses import dataclass
 
 import structlog
 
+from ganger.snapshots.listing import POD_CONTAINER
 from ganger.v1.agent_pb2 import Assignment
+from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
 from ganger_agent.kubernetes.api import ApiError, Backoff, Json, path_of
 from ganger_agent.kubernetes.execs import PodExecs
@@ -30,6 +32,8 @@ from ganger_agent.kubernetes.variables import MissingSourceError
 from ganger_agent.process.logs.directories import Logs
 from ganger_agent.runtime import Listener, Running, Waiting
 from ganger_agent.settings import AgentSettings
+from ganger_agent.workdirs.cache import Cache
+from ganger_agent.workdirs.pods import fill_pod
 from ganger_common.rpc.streams import in_background
 
 STOP_LOG_SECONDS, DEADLINE_LOG_SECONDS = 10.0, 1.0
@@ -53,6 +57,7 @@ class RunContext:
     orphans: Orphans
     logs: Logs
     listener: Listener
+    cache: Cache
     leased: asyncio.Event
     """Set once the cluster has said which of the stored tasks it still wants."""
 
@@ -81,6 +86,9 @@ class Run:
         self._said = ""
         self._give_up_time = math.inf
         self._service_refusal = ""
+        self._filling: asyncio.Task[None] | None = None
+        self._fill_failure: Message | None = None
+        self._fill_trouble = ""
 
     @property
     def status(self) -> Status:
@@ -131,6 +139,8 @@ class Run:
     async def aclose(self) -> None:
         if self._service is not None:
             self._service.cancel()
+        if self._filling is not None:
+            self._filling.cancel()
         self.log.close()
         await self.execs.aclose()
 
@@ -219,6 +229,10 @@ class Run:
                 return {"outcome": "LOST", "message": "its Node is gone, or out of service"}
             if self._service_refusal:
                 return {"outcome": "START_FAILED", "message": self._service_refusal}
+            if self._fill_failure:
+                return self._fill_failure
+            if self._filling is None and self._awaits_files():
+                self._filling = in_background(self._fill())
             if result := self._report_obstacle(status.trouble if self.start_time is None else None):
                 return result
             await self._wait(self._give_up_time - time.monotonic())
@@ -235,8 +249,30 @@ class Run:
             self._give_up_time = min(self._give_up_time, now + patience)
             if now >= self._give_up_time:
                 return {"outcome": "START_FAILED", "message": trouble.message}
-        self._say(trouble.message if trouble else "")
+        self._say(trouble.message if trouble else self._fill_trouble)
         return None
+
+    def _awaits_files(self) -> bool:
+        return self.task.HasField("workdir") and POD_CONTAINER in self.status.running
+
+    async def _fill(self) -> None:
+        def say(why: str) -> None:
+            self._fill_trouble = why
+            self.wake()
+
+        try:
+            await fill_pod(self.task, self._context.cache, self.execs.run, self._awaits_files, say)
+        except StartError as error:
+            self._fill_failure = {"outcome": error.outcome, "message": str(error)}
+        except OSError as error:
+            message = f"the agent cannot keep the task's files: {error}"
+            self._fill_failure = {"outcome": "NODE_FAULT", "message": message}
+        # A kubelet that makes the pod's sandbox anew runs its init containers again.
+        while self._awaits_files() and not self._fill_failure:
+            await self.news.wait()
+        self._filling = None
+        say("")
+        await self._context.cache.keep_within_budget()
 
     async def _make_service(self) -> None:
         assert self.pod is not None

@@ -34,6 +34,7 @@ from ganger_agent.runtime import (
     Start,
 )
 from ganger_agent.settings import AgentSettings
+from ganger_agent.workdirs.cache import Cache
 from ganger_common.rpc.streams import TaskSet, kept_up
 from ganger_common.shell import clock
 
@@ -73,6 +74,7 @@ class KubernetesRuntime:
         self._context = RunContext(
             *(settings, self._objects, self._made, kubelets, self._orphans, self._logs),
             listener=listener,
+            cache=Cache(settings.directory.resolve(), settings.config),
             leased=asyncio.Event(),
         )
         self._by_path: dict[str, Run] = {}

@@ -119,7 +119,7 @@ def prepare(
     if needs_directory(task):
         python = sys.executable if in_image is None else "python3"
         if account.ids is not None:
-            _check_way_in(Path(directory), account.name, account.ids)
+            check_way_in(Path(directory), account.name, account.ids)
         _write_files(Path(directory), task.files, account, python)
     elif any(each.mounts for each in (*inits, *task.containers)):
         _write_files(Path(directory), (), account, "")
@@ -204,7 +204,7 @@ def _write_files(directory: Path, files: Iterable[TaskFile], account: Account, p
                 os.chown(path, account.ids["uid"], account.ids["gid"])
 
 
-def _check_way_in(directory: Path, user: str, ids: Message) -> None:
+def check_way_in(directory: Path, user: str, ids: Message) -> None:
     for parent in directory.parents:
         found = parent.stat()
         bit = stat.S_IXGRP if found.st_gid in ids["groups"] else stat.S_IXOTH

@@ -35,6 +35,7 @@ from ganger_agent.process.plan import PortTakenError, deadline_file, prepare
 from ganger_agent.process.shortage import MemoryWatcher
 from ganger_agent.process.task_handle import TaskHandle, ending
 from ganger_agent.process.trial import try_a_task
+from ganger_agent.process.workdirs import make_copy, plan_in
 from ganger_agent.records import reportable
 from ganger_agent.runtime import (
     Adopt,
@@ -48,8 +49,11 @@ from ganger_agent.runtime import (
     Running,
     Signal,
     Start,
+    Waiting,
 )
 from ganger_agent.settings import AgentSettings
+from ganger_agent.workdirs.cache import Cache
+from ganger_agent.workdirs.copies import Copies
 from ganger_common.rpc.streams import TaskSet, background_tasks, kept_up
 from ganger_common.shell import clock
 
@@ -87,6 +91,8 @@ class ProcessRuntime:
         self._unprobed = True
         self._keeper_kills = KeeperKills()
         self._background = TaskSet()
+        cache = Cache(directory, settings.config)
+        self._copies = Copies(directory, cache, self._tasks, self._logs.has)
 
     def nodes(self) -> Sequence[NodeReport]:
         return [self._host.report]
@@ -106,7 +112,10 @@ class ProcessRuntime:
             case Signal(task_id, kill_time) if task := self._tasks.get(task_id):
                 task.may_start, task.kill_time = False, kill_time
                 task.tell(_kill_message(kill_time))
-                if self._unleased.pop(task_id, None) is not None:
+                if task.copying is not None:
+                    task.copying.cancel()
+                if self._unleased.pop(task_id, None) is not None or task.copying is not None:
+                    task.copying = None
                     self._fail(task, "LOST", "it was stopped before it could start")
             case Lease():
                 self._renew(order)
@@ -148,7 +157,9 @@ class ProcessRuntime:
 
     async def tend(self) -> None:
         async with background_tasks(
-            kept_up(self._host.watch, self._listener), kept_up(self._memory.watch)
+            kept_up(self._host.watch, self._listener),
+            kept_up(self._memory.watch),
+            kept_up(self._copies.tend),
         ):
             await kept_up(self._logs.keep_within_budget)
 
@@ -221,6 +232,9 @@ class ProcessRuntime:
             self._unleased[task.id] = again
             return
         task.may_start, task.candidates = False, None
+        if task.assignment.task.HasField("workdir") and task.workdir is None:
+            task.copying = self._background.start(self._copy_and_start(task, again=again))
+            return
         try:
             try:
                 self._logs.create(task.id, exist_ok=again)
@@ -228,7 +242,12 @@ class ProcessRuntime:
                 self._refuse_reused_id(task)
                 return
             require_served(task.assignment.task, self._host.report.only_user)
-            plan = self._plan(task.assignment, f"{self._files}/{task.id}")
+            if task.workdir is None:
+                plan = self._plan(task.assignment, f"{self._files}/{task.id}")
+            else:
+                self._logs.record(task.id, {"workdir": str(task.workdir)})
+                plan_of = partial(self._plan, directory=f"{self._files}/{task.id}")
+                plan = plan_in(task.workdir, task.assignment, plan_of)
             plan["cgroups"] = self._cgroups
             self._memory.admit(task, plan)
             self._host.confinement.apply(plan, task.assignment)
@@ -251,6 +270,21 @@ class ProcessRuntime:
             plan["lease"] = [clock.to_uptime(self._lease.since), self._lease.seconds]
             task.keeper.handler = partial(self._hear, task)
             task.tell({"run": plan})
+
+    async def _copy_and_start(self, task: TaskHandle, *, again: bool) -> None:
+        wanted = task.assignment.task
+        try:
+            require_served(wanted, self._host.report.only_user)
+            await make_copy(self._copies, wanted, lambda why: self._listener(Waiting(task.id, why)))
+        except StartError as error:
+            self._fail(task, error.outcome, str(error))
+        except OSError as error:
+            self._fail(task, "NODE_FAULT", f"the node could not copy the task's files: {error}")
+        except Exception as error:
+            self._fail(task, "START_FAILED", f"the task's files cannot be copied: {error!r}")
+        else:
+            task.copying, task.workdir = None, self._copies.path(wanted)
+            self._start(task, again=again)
 
     def _plan(self, assignment: Assignment, directory: str) -> Message:
         if assignment.task.use_images or assignment.task.HasField("pod"):

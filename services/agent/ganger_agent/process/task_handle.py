@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from ganger.v1.agent_pb2 import Assignment
 from ganger.v1.task_pb2 import TaskOutcome
@@ -23,6 +24,10 @@ class TaskHandle:
     """By this agent, and not by an earlier one whose keepers may be of another version."""
     candidates: list[str] | None = None
     """The keepers that are still to be asked for it, since its journal names none."""
+    copying: asyncio.Task[None] | None = None
+    """What makes its copy of a snapshot."""
+    workdir: Path | None = None
+    """That copy, once it is ready."""
     keeper_killed: bool = False
     start_time: float | None = None
     kill_time: float | None = None

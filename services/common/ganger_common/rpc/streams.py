@@ -81,10 +81,11 @@ class TaskSet:
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
 
-    def start(self, work: Coroutine[Any, Any, Any]) -> None:
+    def start(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         chore = in_background(work)
         self._running.add(chore)
         chore.add_done_callback(self._running.discard)
+        return chore
 
     async def aclose(self) -> None:
         for chore in self._running:

@@ -21,6 +21,7 @@ from ganger_jobs.manifests.schedulers.gpus import check_job_marks
 from ganger_jobs.manifests.schedulers.marks import Marks
 from ganger_jobs.manifests.schedulers.terms import read_priority, read_queue, read_time_limit
 from ganger_jobs.manifests.template import TemplateReader
+from ganger_jobs.manifests.workdir import with_workdir
 from ganger_jobs.model.spec import NAME_SUFFIX_LENGTH, JobSpec, ReplicaId
 from ganger_jobs.pods.mpi import with_mpi
 from ganger_jobs.pods.scripts import with_scripts
@@ -90,6 +91,8 @@ def read_job(
     if on_bare_hosts:
         spec = with_scripts(spec, kind.commander, sources, document)
         spec = with_mpi(kind, spec, sources.fleet, groups)
+    if options.folder is not None:
+        spec = with_workdir(spec, options.folder, document)
     return spec, _normalised(kind, document, spec, groups, written_policy)
 
 

@@ -26,6 +26,7 @@ from ganger_jobs.manifests.template import NoImageError
 from ganger_jobs.manifests.trainer import train_job
 from ganger_jobs.manifests.trainer.catalog import HOW_TO_KEEP, Catalog
 from ganger_jobs.manifests.versions import read_version
+from ganger_jobs.manifests.workdir import ask_for_folders, in_its_folder
 from ganger_jobs.model.fleet import Fleet
 from ganger_jobs.model.options import SubmitOptions
 from ganger_jobs.model.spec import JobSpec
@@ -127,6 +128,7 @@ def read_manifests(
             document.obstacle(f"Ganger cannot act on a {kind}: leave it out of the files", "kind")
             general += document.notes.warnings
     sources.jobs = len(jobs)
+    ask_for_folders([document for _, document in jobs], sources)
     manifests = _read_all(jobs, sources, catalog)
     if sources.wanted_scripts:
         raise ScriptsWanted(sources.wanted_scripts)
@@ -183,7 +185,8 @@ def _read_all(
             sources.count_copy(copied, document)
         else:
             before = sources.copied
-            manifest = _read_one(framework, document, sources, catalog, runtimes)
+            with in_its_folder(document, sources):
+                manifest = _read_one(framework, document, sources, catalog, runtimes)
             readings[document] = manifest, sources.copied - before
         spec = manifest.spec
         if spec.name and (spec.namespace, spec.name) in taken:

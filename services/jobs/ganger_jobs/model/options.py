@@ -13,6 +13,7 @@ from ganger.v1 import jobs_pb2, task_pb2
 from ganger.v1.demand_pb2 import SchedulingOptions
 from ganger_jobs.model.dependencies import Parent, requested_parents
 from ganger_jobs.model.output import fault_in
+from ganger_jobs.model.workdirs import SentFolder
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,11 @@ class SubmitOptions:
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     working_directory: str = ""
     path: str = ""
+    offer_workdirs: bool = False
+    folders: Mapping[str, SentFolder] = field(default_factory=dict, repr=False)
+    """By the annotation that each is for, or "" for every job."""
+    folder: SentFolder | None = None
+    """That of the job that is being read."""
     time_limit_seconds: float | None = None
     scheduling: SchedulingOptions = field(default_factory=SchedulingOptions)
     parents: tuple[Parent, ...] = ()
@@ -91,6 +97,7 @@ class SubmitOptions:
             env=dict(request.env),
             working_directory=request.working_directory,
             path=request.path,
+            offer_workdirs=request.offer_workdirs,
             time_limit_seconds=request.time_limit_seconds if limited else None,
             scheduling=scheduling,
             parents=requested_parents(request.dependencies),

@@ -88,6 +88,8 @@ class Script:
     sha256: str = ""
     """In place of `content`, if that is too large to keep."""
     executable: bool = False
+    in_snapshot: bool = False
+    """It is here to be searched, and the task runs the one in its copy of the snapshot."""
 
 
 @dataclass(frozen=True)
@@ -227,6 +229,8 @@ class JobSpec:
     """From the submit options. Unlike the run policy's deadline, it leaves out waiting."""
     working_directory: str = ""
     path: str = ""
+    snapshot: str = ""
+    """The id of the submitter's snapshot that each replica runs in a copy of, if any."""
     settings: dict[str, Any] = field(default_factory=dict)
     """The kind's own fields, in their stored form. Read them as `Framework.settings`."""
     runtime: Runtime = Runtime.PROCESS

@@ -46,7 +46,8 @@ def with_scripts(
             scripts = []
             for path in dict.fromkeys(paths[group.type, container.name]):
                 if path in options.scripts:
-                    scripts.append(_script(options.scripts[path], room, document))
+                    sent = options.folder is not None and options.folder.has(path)
+                    scripts.append(_script(options.scripts[path], room, document, sent))
                     room -= len(scripts[-1].content)
             return replace(container, scripts=tuple(scripts))
 
@@ -86,12 +87,13 @@ def _is_the_hosts(path: str, container: Container) -> bool:
     return nearest is None or (nearest.host_path == nearest.path and not nearest.sub_path_template)
 
 
-def _script(sent: task_pb2.Script, room: int, document: Fields) -> Script:
+def _script(sent: task_pb2.Script, room: int, document: Fields, in_snapshot: bool) -> Script:
     content = sent.content
     if b"#SBATCH" in content:
         refuse_batch_script(sent.path, content.decode(errors="replace"))
     if not sent.sha256 and len(content) <= room:
         return Script(sent.path, content, executable=sent.executable)
-    document.warn(f"{sent.path} is too large to keep: if it changes, no replica will start")
+    if not in_snapshot:
+        document.warn(f"{sent.path} is too large to keep: if it changes, no replica will start")
     digest = sent.sha256[:64] or hashlib.sha256(content).hexdigest()
     return Script(sent.path, b"", digest, sent.executable)

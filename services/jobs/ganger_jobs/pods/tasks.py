@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import ClassVar
 
 from ganger.limits import MAX_SCRIPT_MENTIONS
@@ -78,6 +77,8 @@ class TaskBuilder:
             task.output = expand_output(path, env, framework.rank(replica), node)
         self._fill(task, replica, injected, identity)
         framework.complete(task, replica, self._network)
+        if self._spec.snapshot:
+            _drop_snapshots_scripts(task, group.pod)
         return task
 
     def _fill(
@@ -139,7 +140,10 @@ class TaskBuilder:
         shared = self._framework.commander is not None
         rank = 0 if shared else self._framework.rank(replica)
         for script in container.scripts:
-            added = built.scripts.add(**asdict(script), copy_is_shared=shared)
+            added = built.scripts.add(
+                path=script.path, content=script.content, sha256=script.sha256
+            )
+            added.executable, added.copy_is_shared = script.executable, shared
             added.copy_prefix = f".ganger-{self._job_uid[:8]}-{rank}-"
             for mention in mentions:
                 if mention.path == script.path:
@@ -170,6 +174,15 @@ class TaskBuilder:
             labels=self._framework.labels(replica),
             placement=self._network.placements[replica],
         )
+
+
+def _drop_snapshots_scripts(task: task_pb2.Task, pod: Pod) -> None:
+    scripts = (script for each in pod.containers + pod.init_containers for script in each.scripts)
+    copied = {script.path for script in scripts if script.in_snapshot}
+    for container in (*task.init_containers, *task.containers):
+        for position in reversed(range(len(container.scripts))):
+            if container.scripts[position].path in copied:
+                del container.scripts[position]
 
 
 def _mount(mount: Mount, env: Mapping[str, str]) -> task_pb2.Mount:

@@ -166,14 +166,14 @@ class Agents:
     def _check(self, link: Link, agent: str, database: str, update: AgentUpdate) -> None:
         assert link.caller is not None
         check_name("agent", agent)
-        _require_scope(link.caller, agent)
+        require_scope(link.caller, agent)
         if self._databases.get(agent, database) != database:
             message = f"another agent called {agent} is connected: give this one a --name"
             raise GangerError(Reason.ALREADY_EXISTS, message)
         refusals: dict[int, GangerError] = {}
         for place, report in enumerate(update.nodes):
             try:
-                _require_scope(link.caller, report.name)
+                require_scope(link.caller, report.name)
                 self._require_free(report.name, agent, database)
             except GangerError as error:
                 refusals[place] = error
@@ -285,7 +285,7 @@ class Agents:
             self._liveness.went_away(node, now)
 
 
-def _require_scope(caller: Identity, name: str) -> None:
+def require_scope(caller: Identity, name: str) -> None:
     if name != caller.scope and not fnmatchcase(name, caller.scope):
         message = f"this token is for the node {caller.scope}, not for {name}"
         raise GangerError(Reason.FORBIDDEN, message)

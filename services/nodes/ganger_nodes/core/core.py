@@ -9,6 +9,7 @@ from ganger.v1 import nodes_pb2
 from ganger.v1.agent_pb2 import AgentUpdate
 from ganger.v1.scheduler_pb2 import CapacityUpdate, GrantUpdate
 from ganger.v1.stream_pb2 import Frame
+from ganger.v1.task_pb2 import Task
 from ganger_common.core.idempotency import Replies
 from ganger_common.core.interface import Link, Outbox, Stored
 from ganger_common.core.peers import Peers
@@ -18,7 +19,7 @@ from ganger_common.metrics import Samples
 from ganger_common.paging import fitting, page, page_size
 from ganger_common.settings import GRACE_SECONDS, NodesSettings
 from ganger_nodes.core.admin import Admin
-from ganger_nodes.core.agents import Agents
+from ganger_nodes.core.agents import Agents, require_scope
 from ganger_nodes.core.checks import sound_report
 from ganger_nodes.core.grants import Grants
 from ganger_nodes.core.inventory import Inventory
@@ -134,6 +135,14 @@ class NodesCore:
         if caller.role is Role.USER and caller.user != run.task.user:
             raise GangerError(Reason.FORBIDDEN, f"task {task_id} is not {caller.user}'s")
         return run.grant.node, run.task.user
+
+    def task_of(self, task_id: str, agent: Identity) -> Task:
+        """A task that has not ended, for the agent of its node."""
+        run = self._relay.get(task_id)
+        if run is None or run.grant is None or run.ended:
+            raise GangerError(Reason.WRONG_STATE, f"no task {task_id[:MAX_NAME]!r} is assigned")
+        require_scope(agent, run.grant.node)
+        return run.task
 
     def _with_sound_reports(self, update: AgentUpdate) -> AgentUpdate:
         for place in reversed(range(len(update.nodes))):

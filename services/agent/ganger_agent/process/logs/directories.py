@@ -58,6 +58,9 @@ class Logs:
         """Raises OSError if it is there and cannot be read."""
         return read_journal(self.path(task_id), until) if TASK_ID.fullmatch(task_id) else {}
 
+    def has(self, task_id: str) -> bool:
+        return os.access(self.path(task_id), os.F_OK)
+
     def create(self, task_id: str, *, exist_ok: bool) -> None:
         try:
             os.mkdir(self.path(task_id), 0o700)  # noqa: PTH102

@@ -10,6 +10,7 @@ from ganger_common.identity import Identity, Role
 from ganger_jobs.frameworks.network import Placement
 from ganger_jobs.model.spec import RestartPolicy
 from ganger_jobs.reconciler.lifecycle.restarts import excuse_the_rest, halt
+from ganger_jobs.reconciler.lifecycle.workdirs import give_workdir
 from ganger_jobs.reconciler.model.events import SCHEDULED
 from ganger_jobs.reconciler.model.job import Halt, Job
 from ganger_jobs.reconciler.model.replica import Replica
@@ -117,7 +118,7 @@ def launch(job: Job, credentials: Credentials, now: float) -> bool:
     waiting, ready, room = deque(ready), [], _BYTES_AT_ONCE
     while waiting and room > 0:
         ready.append(waiting.popleft())
-        room -= _start(job, ready[-1], credentials)
+        room -= _start(job, ready[-1], credentials, now)
     if job.progress.run_time is None:
         job.progress.run_time = now
     nodes = list(dict.fromkeys(replica.stored.node for replica in ready))
@@ -127,7 +128,7 @@ def launch(job: Job, credentials: Credentials, now: float) -> bool:
     return bool(waiting)
 
 
-def _start(job: Job, replica: Replica, credentials: Credentials) -> int:
+def _start(job: Job, replica: Replica, credentials: Credentials, now: float) -> int:
     """Return the size of its task."""
     assert replica.grant is not None
     if job.builder is None:
@@ -138,6 +139,8 @@ def _start(job: Job, replica: Replica, credentials: Credentials) -> int:
     task.id = f"job-{job.uid}-{replica.rank}-{replica.next_attempt}"
     if job.progress.restore:
         task.id += f"-{job.progress.restore}"
+    if job.spec.snapshot:
+        give_workdir(job, replica, task, now)
     task.grant_id = replica.grant.id
     task.user, task.admin = job.submitter.user, job.submitter.role is Role.ADMIN
     always = replica.policy is RestartPolicy.ALWAYS

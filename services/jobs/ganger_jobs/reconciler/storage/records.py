@@ -103,6 +103,8 @@ class Records:
             labels = _json(job.spec.labels) if job.spec.labels else None
             self._out.put(tables.SUBMITTED, job.number, submitter, spec, labels)
             self._out.put(tables.MANIFESTS, job.number, manifest)
+        if job.spec.snapshot:
+            self._out.put(tables.SNAPSHOT_USES, job.number, job.submitter.user, job.spec.snapshot)
 
     def save(self, job: Job) -> bool:
         """Write what has changed. Return whether the summary has."""
@@ -150,7 +152,8 @@ class Records:
             self._out.delete(tables.REPLICAS, _replica_key(job, replica))
 
     def unlist(self, number: int) -> None:
-        for table in (tables.JOBS, tables.MANIFESTS, tables.SUBMITTED, tables.HISTORIES):
+        kept = (tables.JOBS, tables.MANIFESTS, tables.SUBMITTED, tables.HISTORIES)
+        for table in (*kept, tables.SNAPSHOT_USES):
             self._out.delete(table, number)
 
     def _list(

@@ -28,6 +28,8 @@ SUBMITTED = Table("submitted", ("number", "submitter", "spec", "labels"), reside
 """Each listed job as it was submitted, for a rerun. Triggers index its labels in `labels`."""
 HISTORIES = Table("histories", ("number", "replicas", "events", "events_dropped"), resident=False)
 """What is left of a job that is finished and settled."""
+SNAPSHOT_USES = Table("snapshot_uses", ("number", "user", "snapshot"), resident=False)
+"""The jobs that run in a snapshot, which stays on the head for as long as any of them is kept."""
 
 COUNTERS = Table("counters", ("name", "value"))
 SPECS = Table("specs", ("number", "submitter", "spec"))
@@ -109,12 +111,16 @@ SELECT * FROM (
 ) WHERE spec IS NOT NULL OR labels IS NOT NULL;
 """
 
+_SNAPSHOTS = """
+CREATE TABLE snapshot_uses (number INTEGER PRIMARY KEY, user TEXT NOT NULL, snapshot TEXT NOT NULL);
+CREATE INDEX snapshot_uses_by_snapshot ON snapshot_uses (snapshot, user);
+"""
+
 SCHEMA = Schema(
     "jobs",
-    [_FIRST, _SECOND, _ARRAYS, _RERUNS_AND_LABELS],
+    [_FIRST, _SECOND, _ARRAYS, _RERUNS_AND_LABELS, _SNAPSHOTS],
     [
         *(JOBS, MANIFESTS, HISTORIES, COUNTERS, SPECS, LIVE_JOBS, REPLICAS, TASKS, REVOCATIONS),
-        *(ARRAY_MARKS, ARRAY_RESULTS, DROPPED_ARRAYS),
-        SUBMITTED,
+        *(ARRAY_MARKS, ARRAY_RESULTS, DROPPED_ARRAYS, SUBMITTED, SNAPSHOT_USES),
     ],
 )

@@ -13,6 +13,7 @@ from ganger_jobs.model.spec import Container, Origin, ReplicaId
 from ganger_jobs.pods.tasks import LAUNCHER_DEFAULTS, TaskBuilder
 from ganger_jobs.runtimes.kubernetes.devices import VISIBLE_DEVICES, has_gpus
 from ganger_jobs.runtimes.kubernetes.sources import TASK_SECRET
+from ganger_jobs.runtimes.kubernetes.workdir import add_workdir
 
 Json = dict[str, Any]
 FILES_PATH = "/var/run/ganger"
@@ -63,6 +64,8 @@ class _PodBuilder:
         if task.output:
             main["env"].append(_plain("GANGER_OUTPUT_FILE", task.output.replace("$", "$$")))
         self._set_ports(spec, main)
+        if framework.spec.snapshot:
+            add_workdir(spec, written, pod)
         spec["terminationGracePeriodSeconds"] = math.ceil(task.grace_seconds)
         if framework.subdomain:
             spec |= {"hostname": task.name, "subdomain": framework.subdomain}

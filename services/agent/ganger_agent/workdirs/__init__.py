@@ -1,0 +1,1 @@
+"""Snapshots on an agent: fetching them, and the copies that tasks run in."""

@@ -1,0 +1,95 @@
+"""Sends a snapshot into a pod, as a tar archive for a command in its first init container.
+
+So the pod needs no credentials, and no way to reach the head.
+"""
+
+import asyncio
+import os
+import tarfile
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from contextlib import aclosing
+
+from ganger.duplex import input_pieces
+from ganger.errors import GangerError
+from ganger.snapshots.listing import IMAGE_PATH, PIECE_BYTES, POD_CONTAINER, POD_READY_FILE
+from ganger.v1.snapshot_pb2 import Snapshot
+from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, Task
+from ganger_agent.keeper.spawn import StartError
+from ganger_agent.workdirs.cache import Cache
+from ganger_common.storage.snapshots import SnapshotStore, pieces
+
+Run = Callable[[str, ExecCommand, AsyncIterator[ExecInput]], AsyncGenerator[ExecOutput, None]]
+"""Runs a command in the container of this name."""
+RETRY_SECONDS = 1.0
+_LAST = f"{POD_READY_FILE}.sent"
+"""Tar would take an archive that was cut between two files for a whole one."""
+_UNPACK = f"cd {IMAGE_PATH} && tar -xof - && mv {_LAST} {POD_READY_FILE}"
+_FIRST_SIGNAL_CODE = 128
+_LAST_WORDS_BYTES = 300
+
+
+async def fill_pod(
+    task: Task,
+    cache: Cache,
+    run: Run,
+    is_waiting: Callable[[], bool],
+    say: Callable[[str], None],
+) -> None:
+    """Tries for as long as the init container waits. Raises StartError, or the agent's OSError."""
+    async with cache.fetched(task, say) as (store, snapshot):
+        while is_waiting():
+            try:
+                if await _send(run, _archive(store, snapshot, task.workdir.notice)):
+                    break
+            except GangerError as error:
+                say(f"its files cannot be sent yet: {error}")
+            await asyncio.sleep(RETRY_SECONDS)
+
+
+async def _send(run: Run, archive: Iterator[bytes]) -> bool:
+    """Returns whether it is known to have arrived."""
+
+    async def inputs() -> AsyncIterator[ExecInput]:
+        while data := await asyncio.to_thread(_next_piece, archive):
+            for piece in input_pieces(ExecInput(stdin=data)):
+                yield piece
+        yield ExecInput(close_stdin=True)
+
+    said = b""
+    command = ExecCommand(command=["/bin/sh", "-c", _UNPACK])
+    async with aclosing(run(POD_CONTAINER, command, inputs())) as outputs:
+        async for output in outputs:
+            said = (said + output.stderr)[-_LAST_WORDS_BYTES:]
+            # It counts as killed if the container ends first, or the connection breaks.
+            if 0 < output.exit_code < _FIRST_SIGNAL_CODE:
+                cause = said.decode(errors="replace").strip()
+                raise StartError(f"cannot unpack its files with the image's tar: {cause}")
+    return output.exit_code == 0
+
+
+def _next_piece(archive: Iterator[bytes]) -> bytes:
+    piece = bytearray()
+    while len(piece) < PIECE_BYTES and (data := next(archive, None)) is not None:
+        piece += data
+    return bytes(piece)
+
+
+def _archive(store: SnapshotStore, snapshot: Snapshot, notice: str) -> Iterator[bytes]:
+    # A node whose clock is a little behind would warn of each file.
+    made = int(time.time()) - 60
+    for entry in snapshot.entries:
+        member = tarfile.TarInfo(os.fsdecode(entry.path))
+        member.size, member.mtime, member.linkname = entry.size, made, os.fsdecode(entry.target)
+        member.mode = 0o644 if entry.digest and not entry.executable else 0o755
+        if not entry.digest:
+            member.type = tarfile.SYMTYPE if entry.target else tarfile.DIRTYPE
+        yield member.tobuf(tarfile.GNU_FORMAT)
+        if entry.size:
+            yield from pieces([store.file(entry)])
+            yield bytes(-entry.size % tarfile.BLOCKSIZE)
+    # The init container prints it.
+    last, text = tarfile.TarInfo(_LAST), f"ganger: {notice}\n".encode() if notice else b""
+    last.size, last.mtime = len(text), made
+    yield last.tobuf(tarfile.GNU_FORMAT) + text + bytes(-len(text) % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)
