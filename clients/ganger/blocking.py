@@ -127,6 +127,8 @@ class Client:
     rerun = _call(AsyncClient.rerun)
     explain = _call(AsyncClient.explain)
     events = _call(AsyncClient.events)
+    watch_events = _iterate(AsyncClient.watch_events)
+    watch_list = _iterate(AsyncClient.watch_list)
     read_log = _iterate(AsyncClient.read_log)
     logs = _iterate(AsyncClient.logs)
     exec = _iterate(AsyncClient.exec)

@@ -12,6 +12,7 @@ from ganger.calls.cluster import ClusterCalls, queue_name
 from ganger.calls.control import ControlCalls
 from ganger.calls.nodes import NodeCalls
 from ganger.calls.results import ResultCalls, host_path
+from ganger.calls.watching import WatchingCalls
 from ganger.config import ClientConfig
 from ganger.connection import Connection, request_id
 from ganger.duplex import exchange, input_pieces
@@ -62,7 +63,7 @@ def _is_over(job: Job) -> bool:
     return finished(job) and not job.finishing
 
 
-class AsyncClient(ClusterCalls, ControlCalls, NodeCalls, ResultCalls):
+class AsyncClient(ClusterCalls, ControlCalls, NodeCalls, ResultCalls, WatchingCalls):
     """Talks to one cluster. Every method raises GangerError, whose `reason` says what went wrong.
 
     `config` defaults to the file that GANGER_CONFIG names.
@@ -103,6 +104,8 @@ class AsyncClient(ClusterCalls, ControlCalls, NodeCalls, ResultCalls):
         output: PathName | None = None,
         array: Indices | None = None,
         parameters: Parameters | None = None,
+        notify: str | Iterable[str] | None = None,
+        notify_on: str | Iterable[str] | None = None,
         replace: bool = False,
         dry_run: bool = False,
     ) -> jobs_pb2.SubmitJobsResponse:
@@ -129,6 +132,8 @@ class AsyncClient(ClusterCalls, ControlCalls, NodeCalls, ResultCalls):
             time_limit_seconds=time_limit,
             scheduling=SchedulingOptions(grace_seconds=grace),
             array=array_options(array, parameters),
+            notify=[arguments.text("notify", each) for each in arguments.items(notify)],
+            notify_on=[arguments.text("notify_on", each) for each in arguments.items(notify_on)],
             replace=arguments.flag("replace", replace),
             validate_only=arguments.flag("dry_run", dry_run),
             output=host_path("output", output),

@@ -25,7 +25,7 @@ COMMANDS = {
     "wait": "jobs.wait:wait",
     "get": "jobs.inspect:get",
     "list": "jobs.inspect:list_jobs",
-    "events": "jobs.inspect:events",
+    "events": "jobs.events:events",
     "why": "jobs.inspect:why",
     "logs": "jobs.logs:logs",
     "exec": "jobs.exec:exec_replica",

@@ -73,6 +73,7 @@ ALLOWED = {
     "JobsService/WatchJobs": PEOPLE,
     "JobsService/ExplainJob": PEOPLE,
     "JobsService/ListEvents": OWNERS,
+    "JobsService/WatchEvents": OWNERS,
     "JobsService/ReadLog": OWNERS,
     "JobsService/ExecReplica": OWNERS,
     "JobsService/RerunJob": OWNERS,

@@ -135,6 +135,8 @@ class SubmitJobsRequest(_message.Message):
     TIME_LIMIT_SECONDS_FIELD_NUMBER: _builtins.int
     REPLACE_FIELD_NUMBER: _builtins.int
     DEPENDENCIES_FIELD_NUMBER: _builtins.int
+    NOTIFY_FIELD_NUMBER: _builtins.int
+    NOTIFY_ON_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     WORKDIRS_FIELD_NUMBER: _builtins.int
     OFFER_WORKDIRS_FIELD_NUMBER: _builtins.int
@@ -180,6 +182,14 @@ class SubmitJobsRequest(_message.Message):
         """Hold each job until all of these are met, and those that its annotations name."""
 
     @_builtins.property
+    def notify(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Webhooks' URLs, mail addresses or the site's names for either, in place of `ganger/notify`."""
+
+    @_builtins.property
+    def notify_on(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of "start", "end", "fail" and "preempt", in place of `ganger/notify-on`. By default, any end."""
+
+    @_builtins.property
     def workdirs(self) -> _containers.RepeatedCompositeFieldContainer[_snapshot_pb2.Workdir]:
         """Folders to run in copies of, in place of `working_directory`."""
 
@@ -205,6 +215,8 @@ class SubmitJobsRequest(_message.Message):
         time_limit_seconds: _builtins.float | None = ...,
         replace: _builtins.bool = ...,
         dependencies: _abc.Iterable[_dependency_pb2.Dependency] | None = ...,
+        notify: _abc.Iterable[_builtins.str] | None = ...,
+        notify_on: _abc.Iterable[_builtins.str] | None = ...,
         validate_only: _builtins.bool = ...,
         workdirs: _abc.Iterable[_snapshot_pb2.Workdir] | None = ...,
         offer_workdirs: _builtins.bool = ...,
@@ -216,7 +228,7 @@ class SubmitJobsRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "array", b"array", "priority", b"priority", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "array", b"array", "dependencies", b"dependencies", "env", b"env", "files", b"files", "labels", b"labels", "offer_scripts", b"offer_scripts", "offer_workdirs", b"offer_workdirs", "output", b"output", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scheduling", b"scheduling", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "workdirs", b"workdirs", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "array", b"array", "dependencies", b"dependencies", "env", b"env", "files", b"files", "labels", b"labels", "notify", b"notify", "notify_on", b"notify_on", "offer_scripts", b"offer_scripts", "offer_workdirs", b"offer_workdirs", "output", b"output", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scheduling", b"scheduling", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "workdirs", b"workdirs", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
@@ -498,6 +510,101 @@ class ListEventsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListEventsResponse: _TypeAlias = ListEventsResponse  # noqa: Y015
+
+@_typing.final
+class WatchEventsRequest(_message.Message):
+    """The events to send."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    AFTER_TIME_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    FOLLOW_FIELD_NUMBER: _builtins.int
+    after_time: _builtins.float
+    """To go on after a break: the `time` of the last update."""
+    limit: _builtins.int
+    """The first update has at most this many, the latest. At most 10,000, which is also the default."""
+    follow: _builtins.bool
+    """Go on after the first update."""
+    @_builtins.property
+    def job(self) -> Global___JobRef:
+        """Only this job's. The stream then ends once it is finished or deleted, and settled."""
+
+    def __init__(
+        self,
+        *,
+        job: Global___JobRef | None = ...,
+        after_time: _builtins.float = ...,
+        limit: _builtins.int = ...,
+        follow: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_time", b"after_time", "follow", b"follow", "job", b"job", "limit", b"limit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchEventsRequest: _TypeAlias = WatchEventsRequest  # noqa: Y015
+
+@_typing.final
+class WatchEventsResponse(_message.Message):
+    """Events, oldest first."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FRAME_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    time: _builtins.float
+    """The head's time, up to which events have been sent."""
+    @_builtins.property
+    def frame(self) -> _stream_pb2.Frame: ...
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobEvent]: ...
+    def __init__(
+        self,
+        *,
+        frame: _stream_pb2.Frame | None = ...,
+        events: _abc.Iterable[Global___JobEvent] | None = ...,
+        time: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "frame", b"frame", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchEventsResponse: _TypeAlias = WatchEventsResponse  # noqa: Y015
+
+@_typing.final
+class JobEvent(_message.Message):
+    """An event, and whose it is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
+    user: _builtins.str
+    @_builtins.property
+    def job(self) -> Global___JobRef: ...
+    @_builtins.property
+    def event(self) -> _job_pb2.Event: ...
+    def __init__(
+        self,
+        *,
+        job: Global___JobRef | None = ...,
+        user: _builtins.str = ...,
+        event: _job_pb2.Event | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "job", b"job"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "job", b"job", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JobEvent: _TypeAlias = JobEvent  # noqa: Y015
 
 @_typing.final
 class ReadLogRequest(_message.Message):

@@ -98,6 +98,11 @@ class JobsServiceStub:
                 request_serializer=ganger_dot_v1_dot_jobs__pb2.ListEventsRequest.SerializeToString,
                 response_deserializer=ganger_dot_v1_dot_jobs__pb2.ListEventsResponse.FromString,
                 _registered_method=True)
+        self.WatchEvents = channel.unary_stream(
+                '/ganger.v1.JobsService/WatchEvents',
+                request_serializer=ganger_dot_v1_dot_jobs__pb2.WatchEventsRequest.SerializeToString,
+                response_deserializer=ganger_dot_v1_dot_jobs__pb2.WatchEventsResponse.FromString,
+                _registered_method=True)
         self.ReadLog = channel.unary_stream(
                 '/ganger.v1.JobsService/ReadLog',
                 request_serializer=ganger_dot_v1_dot_jobs__pb2.ReadLogRequest.SerializeToString,
@@ -207,6 +212,13 @@ class JobsServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WatchEvents(self, request, context):
+        """Sends the latest events of all the jobs that the caller controls, and then each new one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ReadLog(self, request, context):
         """Reads the log of one attempt of one replica.
         """
@@ -294,6 +306,11 @@ def add_JobsServiceServicer_to_server(servicer, server):
                     servicer.ListEvents,
                     request_deserializer=ganger_dot_v1_dot_jobs__pb2.ListEventsRequest.FromString,
                     response_serializer=ganger_dot_v1_dot_jobs__pb2.ListEventsResponse.SerializeToString,
+            ),
+            'WatchEvents': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchEvents,
+                    request_deserializer=ganger_dot_v1_dot_jobs__pb2.WatchEventsRequest.FromString,
+                    response_serializer=ganger_dot_v1_dot_jobs__pb2.WatchEventsResponse.SerializeToString,
             ),
             'ReadLog': grpc.unary_stream_rpc_method_handler(
                     servicer.ReadLog,
@@ -618,6 +635,33 @@ class JobsService:
             '/ganger.v1.JobsService/ListEvents',
             ganger_dot_v1_dot_jobs__pb2.ListEventsRequest.SerializeToString,
             ganger_dot_v1_dot_jobs__pb2.ListEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/ganger.v1.JobsService/WatchEvents',
+            ganger_dot_v1_dot_jobs__pb2.WatchEventsRequest.SerializeToString,
+            ganger_dot_v1_dot_jobs__pb2.WatchEventsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -68,6 +68,8 @@ class JobsServiceStub:
     """Says why a job waits."""
     ListEvents: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.ListEventsRequest, _jobs_pb2.ListEventsResponse]
     """Lists a job's events, oldest first."""
+    WatchEvents: _grpc.UnaryStreamMultiCallable[_jobs_pb2.WatchEventsRequest, _jobs_pb2.WatchEventsResponse]
+    """Sends the latest events of all the jobs that the caller controls, and then each new one."""
     ReadLog: _grpc.UnaryStreamMultiCallable[_jobs_pb2.ReadLogRequest, _task_pb2.LogChunk]
     """Reads the log of one attempt of one replica."""
     ExecReplica: _grpc.StreamStreamMultiCallable[_jobs_pb2.ExecReplicaRequest, _task_pb2.ExecOutput]
@@ -117,6 +119,8 @@ class JobsServiceAsyncStub(JobsServiceStub):
     """Says why a job waits."""
     ListEvents: _aio.UnaryUnaryMultiCallable[_jobs_pb2.ListEventsRequest, _jobs_pb2.ListEventsResponse]  # type: ignore[assignment]
     """Lists a job's events, oldest first."""
+    WatchEvents: _aio.UnaryStreamMultiCallable[_jobs_pb2.WatchEventsRequest, _jobs_pb2.WatchEventsResponse]  # type: ignore[assignment]
+    """Sends the latest events of all the jobs that the caller controls, and then each new one."""
     ReadLog: _aio.UnaryStreamMultiCallable[_jobs_pb2.ReadLogRequest, _task_pb2.LogChunk]  # type: ignore[assignment]
     """Reads the log of one attempt of one replica."""
     ExecReplica: _aio.StreamStreamMultiCallable[_jobs_pb2.ExecReplicaRequest, _task_pb2.ExecOutput]  # type: ignore[assignment]
@@ -229,6 +233,14 @@ class JobsServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_jobs_pb2.ListEventsResponse, _abc.Awaitable[_jobs_pb2.ListEventsResponse]]:
         """Lists a job's events, oldest first."""
+
+    @_abc_1.abstractmethod
+    def WatchEvents(
+        self,
+        request: _jobs_pb2.WatchEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_jobs_pb2.WatchEventsResponse], _abc.AsyncIterator[_jobs_pb2.WatchEventsResponse]]:
+        """Sends the latest events of all the jobs that the caller controls, and then each new one."""
 
     @_abc_1.abstractmethod
     def ReadLog(

@@ -94,6 +94,14 @@ class SubmitFlags:
         Path | None,
         typer.Option(metavar="FILE", help="A job for each row of variables: CSV or JSON lines."),
     ] = None
+    notify: Annotated[
+        list[str] | None,
+        typer.Option(metavar="URL|ADDRESS|NAME", help="Send a webhook or a mail when it ends."),
+    ] = None
+    notify_on: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WHEN", help="When to notify instead: start,end,fail,preempt."),
+    ] = None
     replace: options.Replace = False
 
     def keywords(self) -> dict[str, Any]:

@@ -17,11 +17,14 @@ from ganger_common.identity import Identity, Role
 from ganger_common.rpc.revocations import service_shell
 from ganger_common.rpc.server import serving
 from ganger_common.rpc.streams import background_tasks, keep_dialling, kept_up
+from ganger_jobs.event_feed import EventFeed
 from ganger_jobs.fleet_watch import FleetWatch
 from ganger_jobs.intake import Intake
 from ganger_jobs.kept_logs.copier import LogCopier
+from ganger_jobs.notifications.sender import Sender
 from ganger_jobs.reconciler.core import Changed, JobsCore
 from ganger_jobs.reconciler.lifecycle.reconcile import Rules
+from ganger_jobs.reconciler.notices import NoticeStored
 from ganger_jobs.reconciler.storage.registry import JobArchived
 from ganger_jobs.reconciler.storage.rosters import ArrayDropped
 from ganger_jobs.reconciler.storage.tables import SCHEMA
@@ -49,13 +52,18 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
     )
     news, sweeper, metadata = News(), Sweeper(settings.finished_jobs_kept), bearer(config)
     finished = asyncio.Event()
+    site, events = SiteFile(cluster.directory), EventFeed()
+    sender = Sender(site, cluster.directory)
 
     def build(stored: Stored, now: float) -> JobsCore:
         return JobsCore(stored, rules)
 
-    def perform(effect: Changed | JobArchived | ArrayDropped) -> None:
+    def perform(effect: Changed | NoticeStored | JobArchived | ArrayDropped) -> None:
         if isinstance(effect, Changed):
             news.publish(effect.uids)
+            events.publish(effect.uids)
+        elif isinstance(effect, NoticeStored):
+            sender.notice(effect)
         else:
             sweeper.notice(effect)
             finished.set()
@@ -70,13 +78,12 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
         copier = LogCopier(shell, nodes_channel, metadata, cluster.directory, settings, finished)
         relay = ReplicaRelay(shell, news, nodes_channel, metadata, copier)
         fleet = FleetWatch(relay.stub, metadata)
-        site = SiteFile(cluster.directory)
         snapshots = Stores(cluster.directory, shell, settings)
         await snapshots.load()
         intake = Intake(
             shell, scheduler, fleet, site, snapshots, cluster.settings.limits.grace_seconds
         )
-        servicer = JobsServicer(shell, intake, scheduler, relay, settings)
+        servicer = JobsServicer(shell, intake, scheduler, relay, events, settings)
 
         def register(server: grpc.aio.Server) -> None:
             jobs_pb2_grpc.add_JobsServiceServicer_to_server(servicer, server)
@@ -93,6 +100,7 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
                 kept_up(keep_dialling, shell, SCHEDULER, sync_demands),
                 kept_up(keep_dialling, shell, NODES, sync_tasks),
                 kept_up(sweeper.run, shell),
+                kept_up(sender.run, shell),
                 kept_up(fleet.follow),
                 kept_up(copier.run),
                 kept_up(snapshots.sweep),

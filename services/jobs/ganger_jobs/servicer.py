@@ -18,7 +18,9 @@ from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive, read_page_token
 from ganger_jobs.array_archive import members_page
 from ganger_jobs.control.rerun import Reruns
+from ganger_jobs.event_feed import EventFeed
 from ganger_jobs.intake import Intake
+from ganger_jobs.manifests.notifications import without_webhooks
 from ganger_jobs.reconciler.core import WATCH, JobsCore
 from ganger_jobs.reconciler.explanations import completed
 from ganger_jobs.reconciler.lifecycle.reconcile import require_unfinished
@@ -38,6 +40,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         intake: Intake,
         scheduler: SchedulerCalls,
         relay: ReplicaRelay,
+        events: EventFeed,
         settings: JobsSettings,
     ) -> None:
         self._settings = settings
@@ -47,6 +50,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         self._reruns = Reruns(shell, scheduler, intake.site)
         self._scheduler = scheduler
         self._relay = relay
+        self._events = events
         self._stalls = Stalls()
 
     @allow(*PEOPLE)
@@ -71,6 +75,8 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
             controls = False  # How a job fares is open to all, with or without the scheduler.
         if controls:
             job.manifest = await self._archive.manifest(entry)
+            if caller().user != job.user:
+                job.manifest = without_webhooks(job.manifest)
         return job
 
     @allow(*PEOPLE)
@@ -173,6 +179,18 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
 
         page = await self._shell.read(lambda core, _: core.queries.events(entry, start, size))
         return page or (await self._archive.events(entry)).page(start, size)
+
+    @allow(*PEOPLE)
+    async def WatchEvents(
+        self, request: jobs_pb2.WatchEventsRequest, context: Context
+    ) -> AsyncGenerator[jobs_pb2.WatchEventsResponse, None]:
+        uid = ""
+        if request.HasField("job"):
+            uid = (await self._controlled(request.job, "read the events of")).job.uid
+        updates = self._events.watch(self._shell, self._scheduler, request, caller(), uid)
+        async with aclosing(updates):
+            async for update in updates:
+                yield update
 
     @allow(*PEOPLE)
     async def ReadLog(

@@ -8,6 +8,7 @@ from functools import partial
 from ganger.errors import GangerError, Reason
 from ganger.runtimes import Runtime
 from ganger_common.documents import load_documents
+from ganger_jobs.documents.destinations import Destinations, read_destinations
 from ganger_jobs.documents.fields import Fields, Notes
 from ganger_jobs.documents.resources import in_ganger_units, read_amounts
 from ganger_jobs.documents.training_runtimes import RuntimeKey, TrainingRuntime, add_runtime
@@ -73,6 +74,7 @@ class Site:
     host_addressing: bool = False
     """Pods share their node's network and get granted ports, so they need no DNS."""
     training_runtimes: dict[RuntimeKey, TrainingRuntime] = field(default_factory=dict)
+    notifications: Destinations = field(default_factory=Destinations)
     exposure: str = field(default="", compare=False)
     """If other users can read the file and that cannot be mended: what to do about it."""
 
@@ -109,6 +111,7 @@ def read_site(text: str, source: str) -> Site:
         namespaces={name: _namespace(entry) for name, entry in namespaces.items()},
         host_addressing=root.child("kubernetes").choice("addressing", ["dns", "host"]) == "host",
         training_runtimes=_training_runtimes(root),
+        notifications=read_destinations(root.child("notifications")),
     )
     notes.refuse_unread()
     return site

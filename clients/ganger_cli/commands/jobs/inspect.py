@@ -1,6 +1,9 @@
-"""`ganger get`, `list`, `events` and `why`."""
+"""`ganger get`, `list` and `why`."""
 
-from typing import TYPE_CHECKING, Annotated
+import sys
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -8,9 +11,12 @@ from ganger.system.exit_codes import short_exit
 from ganger.units import format_duration, format_resources
 from ganger_cli import options, selection
 from ganger_cli.output import JsonFlag, print_fields, print_json, print_table, show, warn
+from ganger_cli.views.watching import GrowingTable
 
 if TYPE_CHECKING:
     from ganger.v1.job_pb2 import Job, Replica
+
+_HEADINGS = ("NAME", "KIND", "STATE", "USER", "QUEUE", "GPU", "AGE", "DURATION")
 
 
 def get(name: options.JobName, as_json: JsonFlag = False) -> None:
@@ -69,25 +75,31 @@ def list_jobs(
     ] = None,
     selectors: selection.Selectors = None,
     limit: Annotated[int, typer.Option(min=0, help="The most to show; 0 is all.")] = 1000,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Go on printing changes; JSON comes as lines.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """List jobs, newest first."""
     from ganger import Client
-    from ganger.jobs.dependencies import hold_note
-    from ganger.jobs.status import as_manifest, state_name, tally
+    from ganger.jobs.status import as_manifest
     from ganger.v1.job_pb2 import JobState
 
     states = [JobState.Value(f"JOB_STATE_{wanted.name}") for wanted in state or ()]
+    filters: dict[str, Any] = {
+        "namespace": namespace,
+        "user": user,
+        "queue": queue,
+        "states": states,
+        "array": array,
+        "selector": selection.selector(selectors),
+    }
     with Client() as client:
-        jobs = client.list_jobs(
-            namespace=namespace,
-            user=user,
-            queue=queue,
-            states=states,
-            array=array,
-            selector=selection.selector(selectors),
-            limit=limit + 1 if limit else None,
-        )
+        if watch:
+            changes = client.watch_list(**filters, limit=limit or None)
+            _watch(changes, client.head_time(), as_json=as_json)
+            return
+        jobs = client.list_jobs(**filters, limit=limit + 1 if limit else None)
         now = client.head_time()
     if len(jobs) > limit > 0:
         del jobs[limit:]
@@ -97,40 +109,43 @@ def list_jobs(
         print_json([as_manifest(job) for job in jobs])
         return
 
-    def row(job: "Job") -> list[str]:
-        age = format_duration(max(round(now - job.create_time), 0))
-        gpus = f"{job.resources.get('gpu', 0):g}"
-        return [
-            _name(job),
-            job.kind,
-            state_name(job) + hold_note(job),
-            job.user,
-            job.queue,
-            gpus,
-            age,
-            _duration(job, now),
-            *([tally(job.array)] if job.HasField("array") else []),
-        ]
-
-    headings = ["NAME", "KIND", "STATE", "USER", "QUEUE", "GPU", "AGE", "DURATION"]
-    headings += ["MEMBERS"] if any(job.HasField("array") for job in jobs) else []
-    print_table(headings, map(row, jobs))
+    members = ["MEMBERS"] if any(job.HasField("array") for job in jobs) else []
+    print_table([*_HEADINGS, *members], (_row(job, now) for job in jobs))
 
 
-def events(name: options.JobName, as_json: JsonFlag = False) -> None:
-    """Show what has happened to a job, oldest first."""
-    from ganger import Client
-    from ganger.jobs.status import timestamp
+def _watch(changes: Iterator[list["Job"]], head_time: float, *, as_json: bool) -> None:
+    from ganger.jobs.status import as_manifest
 
-    with Client() as client:
-        rows = [
-            [timestamp(e.event_time), e.reason, e.replica, e.message] for e in client.events(name)
-        ]
-    headings = ["time", "reason", "replica", "message"]
-    if as_json:
-        print_json([dict(zip(headings, row, strict=True)) for row in rows])
-    else:
-        print_table([heading.upper() for heading in headings], rows)
+    ahead = head_time - time.time()
+    table = GrowingTable(
+        [*_HEADINGS, "MEMBERS"], {"NAME": 16, "KIND": 10, "STATE": 10, "QUEUE": 12, "AGE": 5}
+    )
+    for jobs in changes:
+        if as_json:
+            for job in jobs:
+                print_json(as_manifest(job), indent=None)
+            sys.stdout.flush()
+        else:
+            table.add([_row(job, time.time() + ahead) for job in jobs])
+
+
+def _row(job: "Job", now: float) -> list[str]:
+    from ganger.jobs.dependencies import hold_note
+    from ganger.jobs.status import state_name, tally
+
+    age = format_duration(max(round(now - job.create_time), 0))
+    gpus = f"{job.resources.get('gpu', 0):g}"
+    return [
+        _name(job),
+        job.kind,
+        state_name(job) + hold_note(job),
+        job.user,
+        job.queue,
+        gpus,
+        age,
+        _duration(job, now),
+        *([tally(job.array)] if job.HasField("array") else []),
+    ]
 
 
 def why(name: options.JobName, as_json: JsonFlag = False) -> None:

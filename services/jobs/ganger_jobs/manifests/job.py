@@ -14,6 +14,7 @@ from ganger_jobs.frameworks import Framework
 from ganger_jobs.manifests.arrays.reading import largest_member_bytes, read_array, suffix_length
 from ganger_jobs.manifests.dependencies import read_parents
 from ganger_jobs.manifests.labels import read_labels
+from ganger_jobs.manifests.notifications import read_notifications
 from ganger_jobs.manifests.output import with_output
 from ganger_jobs.manifests.policies import read_run_policy, scheduling_policy
 from ganger_jobs.manifests.schedulers.gangs import read_minimum
@@ -81,6 +82,7 @@ def read_job(
         settings=msgspec.to_builtins(settings),
         runtime=runtime,
         array=read_array(metadata, sources),
+        notify=read_notifications(metadata, sources),
     )
     check_job_marks(marks, spec)
     prefix = _check_name(kind(spec), metadata)

@@ -35,6 +35,8 @@ class SubmitOptions:
     scheduling: SchedulingOptions = field(default_factory=SchedulingOptions)
     parents: tuple[Parent, ...] = ()
     output: str = ""
+    notify: tuple[str, ...] = field(default=(), repr=False)
+    notify_on: tuple[str, ...] = ()
     longest_grace: float = math.inf
     user: str = ""
     groups: Sequence[str] = ()
@@ -86,6 +88,8 @@ class SubmitOptions:
             raise invalid(f"a script is over the limit of {MAX_SCRIPT_BYTES:,} bytes")
         if len(request.env) > MAX_VARIABLES:
             raise invalid(f"more than the limit of {MAX_VARIABLES:,} variables")
+        if max(len(request.notify), len(request.notify_on)) > 100:
+            raise invalid("--notify or --notify-on is given more than 100 times")
         limited = request.HasField("time_limit_seconds")
         scheduling = SchedulingOptions()
         scheduling.CopyFrom(request.scheduling)
@@ -102,6 +106,8 @@ class SubmitOptions:
             scheduling=scheduling,
             parents=requested_parents(request.dependencies),
             output=request.output,
+            notify=tuple(request.notify),
+            notify_on=tuple(request.notify_on),
             longest_grace=longest_grace,
             user=user,
             groups=tuple(groups),

@@ -235,6 +235,8 @@ class JobSpec:
     """The kind's own fields, in their stored form. Read them as `Framework.settings`."""
     runtime: Runtime = Runtime.PROCESS
     """All its replicas run the same way, so they can reach each other and have the same code."""
+    notify: dict[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
+    """Destinations as they were given, each with the moments at which it is told."""
     task_bytes: int = 0
     """About the size of all its replicas' tasks together."""
     submitted_scheduling: bytes = b""

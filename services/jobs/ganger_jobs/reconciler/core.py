@@ -23,6 +23,7 @@ from ganger_jobs.reconciler.lifecycle.reconcile import Rules
 from ganger_jobs.reconciler.model.job import Job
 from ganger_jobs.reconciler.model.roster import FIRST_MEMBER_NUMBER
 from ganger_jobs.reconciler.model.states import FINISHED, OVER
+from ganger_jobs.reconciler.notices import Notices
 from ganger_jobs.reconciler.permissions import Permissions
 from ganger_jobs.reconciler.queries import JobQueries
 from ganger_jobs.reconciler.storage.records import ListedJob
@@ -50,6 +51,7 @@ class JobsCore:
         self.registry = Registry(stored, self.out, rules.unfinished_jobs_mib)
         self.queries = JobQueries(self.registry)
         self.arrays = Arrays(self.registry, self.out)
+        self.notices = Notices(stored, self.registry, self.out)
         self.replies = Replies(stored, self.out)
         self.revocations = KnownRevocations(stored, self.out)
         self._rules = rules
@@ -263,6 +265,8 @@ class JobsCore:
             if job.spec.array is not None:
                 self._watches.announce_unmade(job)
             self._note_state(job)
+        if job.spec.notify:
+            self.notices.notice(job, now)
         replicas = bool(job.unsaved)
         if job.over and job.view.settled and not self._unheard:
             self.registry.retire(job, now)

@@ -1,6 +1,6 @@
 """Who may do what to a job. Anyone may see that it exists and how it fares."""
 
-from collections.abc import Container
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from ganger.errors import GangerError, Reason
@@ -11,7 +11,7 @@ from ganger_common.identity import Identity, Role
 @dataclass(frozen=True)
 class Permissions:
     caller: Identity
-    queues: Container[str] = ()
+    queues: Collection[str] = ()
     """The queues that the caller administers, as far as anyone has asked."""
 
     def controls(self, job: job_pb2.Job) -> bool:

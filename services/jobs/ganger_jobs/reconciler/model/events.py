@@ -25,12 +25,19 @@ class Events:
     kept: jobs_pb2.ListEventsResponse = field(default_factory=jobs_pb2.ListEventsResponse)
     dropped: int = 0
     """How many have made way. One event with the reason OMITTED stands for them."""
+    new: int = 0
+    """How many `take_new` has yet to give."""
 
     def add(self, now: float, reason: str, message: str, replica: str = "") -> None:
         events = self.kept.events
         events.add(event_time=now, reason=reason, message=message[:MAX_REMARK], replica=replica)
+        self.new += 1
         if len(events) > MAX_EVENTS:
             self._make_room()
+
+    def take_new(self) -> list[job_pb2.Event]:
+        count, self.new = self.new, 0
+        return list(self.kept.events[-count:]) if count else []
 
     def _make_room(self) -> None:
         events = self.kept.events

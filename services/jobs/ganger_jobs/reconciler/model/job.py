@@ -51,6 +51,8 @@ class JobRecord:
     """Of an array's member, which asks for no room until its array lets it."""
     place_time: float = 0
     """Of a member: its age in the queue is its array's."""
+    notified: dict[str, int] | None = None
+    """How often each moment has come that its destinations may ask for. See `Notices`."""
 
 
 class Job:

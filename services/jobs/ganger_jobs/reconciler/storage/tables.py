@@ -37,6 +37,8 @@ LIVE_JOBS = Table("live_jobs", ("number", "summary", "progress", "events", "even
 REPLICAS = Table("replicas", ("key", "number", "rank", "standing", "attempts"))
 """A replica that has never had a grant has no row."""
 TASKS = Table("tasks", ("id", "task"))
+NOTICES = Table("notices", ("number", "notice"))
+"""The notifications that have yet to be sent."""
 
 ARRAY_MARKS = Table("array_marks", ("key", "marks", "reruns"))
 """What has become of each member of the arrays in memory, in chunks. See `Roster`."""
@@ -116,11 +118,15 @@ CREATE TABLE snapshot_uses (number INTEGER PRIMARY KEY, user TEXT NOT NULL, snap
 CREATE INDEX snapshot_uses_by_snapshot ON snapshot_uses (snapshot, user);
 """
 
+_NOTICES = """
+CREATE TABLE notices (number INTEGER PRIMARY KEY, notice BLOB NOT NULL);
+"""
+
 SCHEMA = Schema(
     "jobs",
-    [_FIRST, _SECOND, _ARRAYS, _RERUNS_AND_LABELS, _SNAPSHOTS],
+    [_FIRST, _SECOND, _ARRAYS, _RERUNS_AND_LABELS, _SNAPSHOTS, _NOTICES],
     [
         *(JOBS, MANIFESTS, HISTORIES, COUNTERS, SPECS, LIVE_JOBS, REPLICAS, TASKS, REVOCATIONS),
-        *(ARRAY_MARKS, ARRAY_RESULTS, DROPPED_ARRAYS, SUBMITTED, SNAPSHOT_USES),
+        *(ARRAY_MARKS, ARRAY_RESULTS, DROPPED_ARRAYS, SUBMITTED, SNAPSHOT_USES, NOTICES),
     ],
 )

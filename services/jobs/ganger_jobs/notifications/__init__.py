@@ -1,0 +1,1 @@
+"""Sends the notifications that the reconciler has stored, as webhooks and mail."""
