@@ -45,7 +45,7 @@ def submitting(cluster: LocalCluster, trials: int, **options: Any) -> float:
 
 def others(client: ganger.Client, trials: int) -> dict[str, float]:
     def run() -> None:
-        job = client.submit(ganger.command_job(["true"], name=unique()))
+        job = client.submit(ganger.command_job(["true"], name=unique()), working_directory="/")
         assert ganger.succeeded(client.wait(job, 60))
 
     return {
@@ -70,14 +70,14 @@ def measure(cluster: LocalCluster, table: Path, trials: int) -> list[bool]:
         report(f"submitting {what}", submitting(cluster, trials, **way), one, MOST_FOR_SUBMITTING)
         for what, way in ways.items()
     ]
-    with ganger.Client(cluster.config_for("bob")) as bob:
-        before = others(bob, trials)
+    with ganger.Client(cluster.config_for("nobody")) as other:
+        before = others(other, trials)
         array = cluster.submit_command(
             "sleep", "600", submit={"array": "0-99999", "queue": "sweeps"}
         )
         # By then as many members wait in the queue as ever will.
         cluster.until_job(array, lambda job: job.array.reached > 256)
-        for what, after in others(bob, trials).items():
+        for what, after in others(other, trials).items():
             met.append(report(f"beside 100,000: {what}", after, before[what], MOST_FOR_OTHERS))
     return met
 
