@@ -1,7 +1,7 @@
 """`--array` and `--parameters`, or the annotations that stand for them."""
 
 from collections.abc import Mapping
-from functools import partial
+from operator import itemgetter
 
 from ganger.errors import GangerError
 from ganger_jobs.documents.fields import Fields
@@ -66,7 +66,7 @@ def largest_member_bytes(spec: JobSpec, groups: Mapping[str, Fields]) -> int:
     array = spec.array
     assert array is not None
     variables = own_variables(array, _LONGEST_NAME, indices_of(array.indices)[-1])
-    longest = partial(max, key=len, default=b"")
-    for name, column in zip(array.columns, zip(*array.rows, strict=True), strict=True):
-        variables[name] = longest(map(str.encode, filter(None, column))).decode()
+    for place, name in enumerate(array.columns):
+        values = map(str.encode, filter(None, map(itemgetter(place), array.rows)))
+        variables[name] = max(values, key=len, default=b"").decode()
     return check_task_sizes(with_variables(spec, variables), groups)

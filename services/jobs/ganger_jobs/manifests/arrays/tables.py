@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from ganger.errors import GangerError, Reason
@@ -85,6 +86,8 @@ def _read_csv(text: str) -> Table:
         raise _FaultError(line, f"column {header.index('') + 1} has no name")
     _check_names(header, line)
     _check_size(text.rstrip().count("\n"), len(header), line)
+    if regular := _regular_rows(text.split("\n")[line:], delimiter, len(header)):
+        return Table(tuple(header), regular)
     width, rows = len(header), []
     for line, values in records:
         if len(values) != width:
@@ -94,6 +97,16 @@ def _read_csv(text: str) -> Table:
             del values[width:]
         rows.append(tuple(values))
     return Table(tuple(header), tuple(rows))
+
+
+def _regular_rows(lines: list[str], delimiter: str, width: int) -> tuple[Row, ...]:
+    """The usual table in a few passes, not one step for each row. Empty if it is not so plain."""
+    lines = list(filter(None, lines))
+    joined = delimiter.join(lines)
+    if '"' in joined or set(map(str.count, lines, repeat(delimiter))) != {width - 1}:
+        return ()
+    values = map(str.strip, joined.split(delimiter))
+    return tuple(filter(any, zip(*[values] * width, strict=True)))
 
 
 def _plain_records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
