@@ -161,3 +161,42 @@ def test_a_bad_range_stores_nothing(cluster, indices):
     done = cluster.ganger("submit", "--name", name, "--array", indices, "--", "true", expect=2)
     assert "--array" in done.stderr
     assert name not in [job.name for job in cluster.client.list_jobs()]
+
+
+def test_a_rerun_is_of_the_failed_members_alone(cluster, tmp_path):
+    client, runs, mended = cluster.client, tmp_path / "runs", tmp_path / "mended"
+    script = f"echo $GANGER_ARRAY_INDEX | tee -a {runs}; [ -e {mended} ] || exit $CODE"
+    name = sweep(cluster, script, parameters=[{"CODE": code} for code in (0, 1, 0, 1, 1)]).name
+    cluster.ganger("wait", name, expect=1)
+    client.wait(client.rerun(f"{name}-1"), 30)
+    assert client.wait(name, 30).array.failed == 3
+    cluster.restart("jobs")
+    mended.touch()
+    cluster.ganger("rerun", name)
+    assert client.wait(name, 30).array.succeeded == 5
+    assert "".join(sorted(runs.read_text().split())) == "011123344"
+    assert [each.name for each in members(cluster, name)] == [f"{name}-{i}" for i in range(5)]
+    assert members(cluster, name, states="Failed") == []
+    assert cluster.log(f"{name}-1@2") == "1\n"
+    assert [job.name for job in client.list_jobs() if name in job.name] == [name]
+    assert "no failed" in cluster.ganger("rerun", name, expect=2).stderr
+    client.delete(name)
+    with pytest.raises(GangerError, match="no job named"):
+        client.get(f"{name}-1@2")
+
+
+def test_members_are_rerun_while_others_run_and_after_a_cancellation(cluster, tmp_path):
+    client, gate = cluster.client, tmp_path / "gate"
+    script = f"[ -e {gate} ] || {{ [ $GANGER_ARRAY_INDEX != 0 ] && exec sleep 600; }}"
+    array = sweep(cluster, script, array="0-3%1")
+    cluster.until_job(f"{array.name}-1", lambda job: state_name(job) == "Running")
+    cluster.until_job(f"{array.name}-0", lambda job: job.settled)
+    [again] = client.rerun(array).jobs
+    assert (again.uid, again.array.failed, again.array.waiting) == (array.uid, 0, 3)
+    client.cancel(array)
+    cluster.until_job(array, lambda job: job.settled)
+    gate.touch()
+    client.rerun(f"{array.name}-2")
+    ended = client.wait(array.name, 30).array
+    assert (ended.succeeded, ended.cancelled) == (1, 3)
+    assert ganger.succeeded(client.wait(client.rerun(array.name), 30))

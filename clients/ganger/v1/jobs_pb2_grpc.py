@@ -193,6 +193,7 @@ class JobsServiceServicer:
     def RerunJob(self, request, context):
         """Submits a job that is finished and settled again, as it was submitted, under the same name and
         a new uid. The old run keeps its uid, record and logs, and is renamed NAME@1, NAME@2 and so on.
+        Of an array, finished or not, only the failed and cancelled members are rerun and renamed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -63,6 +63,7 @@ class JobsServiceStub:
     RerunJob: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.ChangeJobRequest, _jobs_pb2.SubmitJobsResponse]
     """Submits a job that is finished and settled again, as it was submitted, under the same name and
     a new uid. The old run keeps its uid, record and logs, and is renamed NAME@1, NAME@2 and so on.
+    Of an array, finished or not, only the failed and cancelled members are rerun and renamed.
     """
     ExplainJob: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.JobRef, _demand_pb2.Explanation]
     """Says why a job waits."""
@@ -114,6 +115,7 @@ class JobsServiceAsyncStub(JobsServiceStub):
     RerunJob: _aio.UnaryUnaryMultiCallable[_jobs_pb2.ChangeJobRequest, _jobs_pb2.SubmitJobsResponse]  # type: ignore[assignment]
     """Submits a job that is finished and settled again, as it was submitted, under the same name and
     a new uid. The old run keeps its uid, record and logs, and is renamed NAME@1, NAME@2 and so on.
+    Of an array, finished or not, only the failed and cancelled members are rerun and renamed.
     """
     ExplainJob: _aio.UnaryUnaryMultiCallable[_jobs_pb2.JobRef, _demand_pb2.Explanation]  # type: ignore[assignment]
     """Says why a job waits."""
@@ -216,6 +218,7 @@ class JobsServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_jobs_pb2.SubmitJobsResponse, _abc.Awaitable[_jobs_pb2.SubmitJobsResponse]]:
         """Submits a job that is finished and settled again, as it was submitted, under the same name and
         a new uid. The old run keeps its uid, record and logs, and is renamed NAME@1, NAME@2 and so on.
+        Of an array, finished or not, only the failed and cancelled members are rerun and renamed.
         """
 
     @_abc_1.abstractmethod

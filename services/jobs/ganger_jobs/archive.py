@@ -59,11 +59,23 @@ class Archive:
         return await _fresh(lambda: self._named(names, uids, arrays))
 
     async def look_up_members(
-        self, array_id: int, states: Sequence[int], limit: int
+        self, array_id: int, states: Sequence[int], limit: int = -1
     ) -> ArchiveRows:
         async def look() -> ArchiveRows:
             first, end = member_number(array_id, 0), member_number(array_id + 1, 0)
             return ArchiveRows(await self.numbered(first, end, states, limit))
+
+        return await _fresh(look)
+
+    async def look_up_rerun(self, entry: ListedJob, parents: Collection[Parent]) -> ArchiveRows:
+        """For an array or a member: it, its array's parents, and the members to be made again."""
+
+        async def look() -> ArchiveRows:
+            job, failed = entry.job, ArchiveRows()
+            if job.HasField("array"):
+                failed = await self.look_up_members(job.array.id, [job_pb2.JOB_STATE_FAILED])
+            named = await self.look_up_names([job.name], parents)
+            return ArchiveRows([*failed.by_uid.values(), *named.by_uid.values()])
 
         return await _fresh(look)
 

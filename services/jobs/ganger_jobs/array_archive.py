@@ -3,13 +3,14 @@
 from collections.abc import Container
 
 from ganger.errors import GangerError, Reason
+from ganger.jobs.status import RUN_MARK
 from ganger.v1 import job_pb2, jobs_pb2
 from ganger_common.paging import fitting, page_size
 from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive, read_page_token
 from ganger_jobs.model.arrays import MAX_MEMBERS
 from ganger_jobs.reconciler.core import JobsCore
-from ganger_jobs.reconciler.model.roster import member_number, place_of
+from ganger_jobs.reconciler.model.roster import MAX_RERUNS, member_number, place_of
 from ganger_jobs.reconciler.storage.records import ListedJob
 
 
@@ -31,10 +32,15 @@ async def members_page(
     # In this order, a member that is made meanwhile is found twice rather than never.
     array_id, unmade = await shell.read(look)
     first, end = member_number(array_id, start), member_number(array_id + 1, 0)
-    made = await archive.numbered(first, end, request.states, size + 1)
-    members = sorted({place_of(each.number)[1]: each.job for each in [*unmade, *made]}.items())
+    most = size + MAX_RERUNS + 1  # Enough to get past one member's earlier runs.
+    made = await archive.numbered(first, end, request.states, most)
+    unread = place_of(made[-1].number)[1] if len(made) == most else MAX_MEMBERS
+    latest = (each for each in [*unmade, *made] if RUN_MARK not in each.job.name)
+    by_position = {place_of(each.number)[1]: each.job for each in latest}
+    members = sorted(each for each in by_position.items() if each[0] < unread)
     size = len(fitting(members[:size], lambda member: member[1].ByteSize()))
+    rest = members[size][0] if len(members) > size else unread
     return jobs_pb2.ListJobsResponse(
         jobs=[job for _, job in members[:size]],
-        next_page_token=str(members[size][0]) if len(members) > size else "",
+        next_page_token=str(rest) if rest < MAX_MEMBERS else "",
     )

@@ -21,9 +21,11 @@ from ganger_jobs.model.dependencies import Parent
 from ganger_jobs.model.spec import JobSpec
 from ganger_jobs.model.stored import load_spec
 from ganger_jobs.pods.rights import namespace_rights, secret_right, secret_rights
+from ganger_jobs.reconciler.array_reruns import chosen, reopened, take_back
 from ganger_jobs.reconciler.core import JobsCore
 from ganger_jobs.reconciler.dependencies import never_to_run
 from ganger_jobs.reconciler.model.states import FINISHED
+from ganger_jobs.reconciler.permissions import Permissions
 from ganger_jobs.reconciler.storage.records import ListedJob, load_submitter
 from ganger_jobs.reconciler.streams.scheduler import new_demand
 from ganger_jobs.reconciler.submissions import Submission
@@ -53,16 +55,11 @@ class Reruns:
         entry = await self._shell.read(lambda core, _: core.queries.find(request.job, found))
         permissions = await self._scheduler.permissions(caller, [entry.job])
         permissions.require(entry.job, "rerun")
-        _require_last_run_over(entry.job)
         if entry.job.HasField("array") or entry.job.HasField("member"):
-            raise _submit_anew(entry.job, "it is an array or part of one")
-        submission = await self._submission(entry, caller)
-        owner, name = submission.draft.submitter, entry.job.name
-        demand = new_demand(submission.uid, submission.spec, owner, clock.now())
-        warnings = [SCHEDULER_AWAY]
-        if verdicts := await self._scheduler.admit([demand]):
-            submission.verdict = verdicts[0]
-            warnings = [f"job {name}: {warning}" for warning in verdicts[0].warnings]
+            return await self._rerun_members(request, entry, permissions)
+        _require_last_run_over(entry.job)
+        submission, name = await self._submission(entry, caller), entry.job.name
+        warnings = await self._admit(submission)
         found = await self._archive.look_up_names([name], submission.spec.parents)
         ref = jobs_pb2.JobRef(uid=entry.job.uid, name=name)
 
@@ -79,6 +76,71 @@ class Reruns:
             return core.replies.once(caller, _METHOD, request, _Response, now, act)
 
         return await self._shell.write(accept)
+
+    async def _admit(self, submission: Submission) -> list[str]:
+        """Returns the warnings."""
+        spec, owner = submission.spec, submission.draft.submitter
+        verdicts = await self._scheduler.admit(
+            [new_demand(submission.uid, spec, owner, clock.now())]
+        )
+        if not verdicts:
+            return [SCHEDULER_AWAY]
+        submission.verdict = verdicts[0]
+        return [f"job {spec.name}: {warning}" for warning in verdicts[0].warnings]
+
+    async def _rerun_members(
+        self, request: jobs_pb2.ChangeJobRequest, entry: ListedJob, permissions: Permissions
+    ) -> jobs_pb2.SubmitJobsResponse:
+        """`entry` is an array, or one member."""
+        caller, whole = permissions.caller, entry.job.HasField("array")
+        if not whole:
+            _require_last_run_over(entry.job)
+        name = entry.job.name if whole else entry.job.member.array
+        ref = jobs_pb2.JobRef(name=name, namespace=entry.job.namespace)
+        found = await self._archive.look_up([ref])
+        array = await self._shell.read(lambda core, _: core.queries.find(ref, found))
+        submission = await self._submission(array, caller)
+        warnings: list[str] = []
+        if finished := array.job.state in FINISHED:
+            _require_last_run_over(array.job)
+            warnings = await self._admit(submission)
+            sql = "SELECT result FROM array_results WHERE id = ?"
+            if not (results := await self._shell.reader.query(sql, [array.job.array.id])):
+                raise _submit_anew(array.job, "its stored state cannot be read")
+        found = await self._archive.look_up_rerun(entry, submission.spec.parents)
+
+        def act(core: JobsCore, now: float) -> jobs_pb2.SubmitJobsResponse:
+            registry = core.registry
+            target = registry.find(jobs_pb2.JobRef(uid=entry.job.uid, name=entry.job.name), found)
+            current = registry.find(ref, found).job
+            if current.uid != array.job.uid or (current.state in FINISHED) != finished:
+                message = (
+                    f"the array {name} has just ended or been rerun: look at it, and try again"
+                )
+                raise GangerError(Reason.WRONG_STATE, message)
+            if not whole:
+                _require_last_run_over(target.job)
+            if finished:
+                roster = reopened(submission.draft, current, results[0][0], whole=whole)
+            else:
+                roster = registry.rosters.by_id[current.array.id]
+            positions = chosen(roster, None if whole else target, finished=finished)
+            if finished:
+                replacing = jobs_pb2.SubmitJobsRequest(replace=True)
+                core.submit(replacing, [submission], permissions, found, now)
+                registry.rosters.reopen(roster)
+            take_back(registry, roster, positions, found, caller.user, now)
+            new = registry.find(
+                jobs_pb2.JobRef(name=entry.job.name, namespace=ref.namespace), found
+            )
+            doomed = never_to_run([roster.array.view])
+            return _Response(jobs=[new.job], warnings=[*doomed, *warnings])
+
+        return await self._shell.write(
+            lambda core, now: core.replies.once(
+                caller, _METHOD, request, _Response, now, lambda: act(core, now)
+            )
+        )
 
     async def _submission(self, entry: ListedJob, caller: Identity) -> Submission:
         job = entry.job

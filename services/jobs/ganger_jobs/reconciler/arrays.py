@@ -5,9 +5,8 @@ stores it, so each is made once.
 """
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from ganger.errors import GangerError, Reason
 from ganger.v1 import demand_pb2, job_pb2
 from ganger_common.core.interface import Outbox
 from ganger_jobs.model.arrays import member_spec
@@ -17,7 +16,7 @@ from ganger_jobs.reconciler.lifecycle import reconcile
 from ganger_jobs.reconciler.lifecycle.after_restore import WHY_HELD, in_doubt
 from ganger_jobs.reconciler.model.conditions import Condition, holds, set_condition
 from ganger_jobs.reconciler.model.job import Job
-from ganger_jobs.reconciler.model.roster import MAX_RERUNS, Mark, Roster, member_number, place_of
+from ganger_jobs.reconciler.model.roster import Mark, Roster, member_number, place_of
 from ganger_jobs.reconciler.model.states import OVER
 from ganger_jobs.reconciler.storage.quota import weight_of
 from ganger_jobs.reconciler.storage.records import ListedJob
@@ -34,7 +33,6 @@ TURNS_AT_ONCE = 32
 LONGEST_PAUSE_SECONDS = 30.0
 CROWDED_SECONDS = 600.0
 """For this long after a refusal only one member waits, which leaves the queue's limit to others."""
-_ENDED_BADLY = (Mark.FAILED, Mark.CANCELLED)
 
 
 class Arrays:
@@ -67,10 +65,7 @@ class Arrays:
 
     def reconcile(self, array: Job, now: float) -> float | None:
         """As `reconcile.reconcile`, for an array."""
-        roster, timer = self._rosters.of_array(array.view), None
-        if roster is None:  # A rerun has taken its members over.
-            array.view.finishing, array.view.settled = 0, True
-            return None
+        roster, timer = self._rosters.by_id[array.view.array.id], None
         if not array.over:
             if in_doubt(array, now):
                 reconcile.hold(array, WHY_HELD, now)
@@ -134,19 +129,6 @@ class Arrays:
             elif job.view.queue and not array.view.queue:
                 array.view.queue, array.view.priority = job.view.queue, job.view.priority
                 self._registry.touch(array)
-
-    def to_rerun(self, roster: Roster, only: int | None) -> list[int]:
-        """The positions of the members that a rerun makes again, or a refusal."""
-        marks = roster.marks
-        if only is None:
-            positions = [place for mark in _ENDED_BADLY for place in _marked(marks, mark)]
-        else:
-            positions = [only]
-        if worn := [place for place in positions if roster.reruns[place] == MAX_RERUNS]:
-            name = f"{roster.array.view.name}-{roster.indices[worn[0]]}"
-            message = f"{name} has been rerun {MAX_RERUNS} times: submit the array anew"
-            raise GangerError(Reason.TOO_LARGE, message)
-        return positions
 
     def explain(self, entry: ListedJob, now: float) -> demand_pb2.Explanation | Job | None:
         """Why an array or a member waits, or else the job whose reason it shares, if any."""
@@ -213,16 +195,10 @@ def _number(job: Job | None) -> int:
     return job.number
 
 
-def _marked(marks: bytearray, mark: Mark) -> Iterator[int]:
-    position = -1
-    while (position := marks.find(mark, position + 1)) >= 0:
-        yield position
-
-
 def _fail_the_unreadable(roster: Roster) -> None:
     """A member whose rows made no job at the start is filed as failed."""
     loaded = {place_of(each.number)[1] for each in roster.members.values() if not each.over}
-    for position in set(_marked(roster.marks, Mark.MADE)) - loaded:
+    for position in set(roster.marked(Mark.MADE)) - loaded:
         roster.mark(position, Mark.FAILED)
 
 

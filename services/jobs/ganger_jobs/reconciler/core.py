@@ -130,7 +130,9 @@ class JobsCore:
             if request.validate_only:
                 job.view.uid = ""
                 continue
-            if replaced is not None and submission.is_rerun:
+            if replaced is not None and submission.is_rerun and job.spec.array is not None:
+                self._delete(replaced)  # Its members pass to the new array.
+            elif replaced is not None and submission.is_rerun:
                 ttl = job.spec.run_policy.ttl_seconds_after_finished
                 self.registry.keep_earlier_run(replaced, found, ttl)
             elif replaced is not None:
@@ -138,7 +140,7 @@ class JobsCore:
             job.weight = submission.weight
             job.number = self.registry.next_number("submitted")
             if job.spec.array is not None:
-                job.view.array.id = job.number
+                job.view.array.id = job.view.array.id or job.number
             reconcile.create(job, now)
             for warning in submission.verdict.warnings if submission.verdict else ():
                 job.events.add(now, "Warning", warning)

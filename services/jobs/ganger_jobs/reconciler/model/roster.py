@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections import Counter
+from collections.abc import Iterator
 from enum import IntEnum
 
 from ganger.jobs.status import cancelled
@@ -90,6 +91,11 @@ class Roster:
         if mark is Mark.UNMADE:
             self._first_unmade = min(self._first_unmade, position)
 
+    def marked(self, mark: Mark) -> Iterator[int]:
+        position = -1
+        while (position := self.marks.find(mark, position + 1)) >= 0:
+            yield position
+
     def next_unmade(self) -> int | None:
         if not self.counts[Mark.UNMADE]:
             return None
@@ -98,10 +104,8 @@ class Roster:
 
     def index(self, member: Job) -> bool:
         """Return whether the array should look again."""
-        _, position, reruns = place_of(member.number)
-        uid, changed = member.uid, False
-        current = reruns == self.reruns[position]
-        if member.over and current and self.marks[position] == Mark.MADE:
+        position, uid, changed = place_of(member.number)[1], member.uid, False
+        if member.over and self.marks[position] == Mark.MADE:
             self.mark(position, _end_of(member.view))
             changed = True
         wants_room = not (member.over or member.suspended)

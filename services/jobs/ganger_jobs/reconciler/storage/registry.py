@@ -133,14 +133,16 @@ class Registry:
         self._mentions[entry.job.uid] += 1
         self._leaving.append(entry.job.uid)
 
-    def keep_earlier_run(self, entry: ListedJob, found: ArchiveRows, ttl: float | None) -> None:
+    def keep_earlier_run(
+        self, entry: ListedJob, found: ArchiveRows, ttl: float | None, least: int = 1
+    ) -> None:
         """Rename a filed job NAME@1, NAME@2 or the like, which frees its name for a rerun."""
         job, name = job_pb2.Job(), entry.job.name
         job.CopyFrom(entry.job)
         stem = name + RUN_MARK
         kept = (each.job for each in found.by_uid.values() if each.job.namespace == job.namespace)
         numbers = (int(each.name[len(stem) :]) for each in kept if each.name.startswith(stem))
-        number = max(numbers, default=0) + 1
+        number = max(numbers, default=least - 1) + 1
         while self.holder(job.namespace, f"{stem}{number}", found):
             number += 1
         job.name = f"{stem}{number}"

@@ -52,10 +52,7 @@ class Rosters:
             roster.members[job.uid] = job
             roster.index(job)
         elif job.spec.array is not None:
-            if roster := self.by_id.get(job.view.array.id):
-                roster.array = job  # A rerun goes on with the members that there are.
-            else:
-                self.by_id[job.view.array.id] = self._load(job)
+            self.by_id[job.view.array.id] = self._load(job)
 
     def _load(self, array: Job) -> Roster:
         size = array.view.array.size
@@ -65,10 +62,9 @@ class Rosters:
                 marks[start : start + CHUNK], reruns[start : start + CHUNK] = row
         return Roster(array, bytes(marks), bytes(reruns))
 
-    def reopen(self, array: Job, result: bytes) -> None:
-        """Give the rerun of an array that has left memory its row of `ARRAY_RESULTS`."""
-        size, both = array.view.array.size, zlib.decompress(result)
-        roster = self.by_id[array.view.array.id] = Roster(array, both[:size], both[size:])
+    def reopen(self, roster: Roster) -> None:
+        """For the rerun of a finished array, in place of the empty roster that `add` gave it."""
+        self.by_id[roster.id] = roster
         roster.unsaved.update(_chunks(roster))
 
     def save(self, roster: Roster) -> None:
