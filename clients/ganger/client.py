@@ -106,6 +106,8 @@ class AsyncClient(ClusterCalls, ControlCalls, NodeCalls, ResultCalls, WatchingCa
         parameters: Parameters | None = None,
         notify: str | Iterable[str] | None = None,
         notify_on: str | Iterable[str] | None = None,
+        resumable: bool = False,
+        signal: str | None = None,
         replace: bool = False,
         dry_run: bool = False,
     ) -> jobs_pb2.SubmitJobsResponse:
@@ -130,10 +132,13 @@ class AsyncClient(ClusterCalls, ControlCalls, NodeCalls, ResultCalls, WatchingCa
             path=arguments.text("PATH", os.environ.get("PATH")),
             dependencies=dependencies(after, after_any, after_failure),
             time_limit_seconds=time_limit,
-            scheduling=SchedulingOptions(grace_seconds=grace),
             array=array_options(array, parameters),
             notify=[arguments.text("notify", each) for each in arguments.items(notify)],
             notify_on=[arguments.text("notify_on", each) for each in arguments.items(notify_on)],
+            scheduling=SchedulingOptions(
+                grace_seconds=grace, resumable=arguments.flag("resumable", resumable) or None
+            ),
+            signal=arguments.text("signal", signal),
             replace=arguments.flag("replace", replace),
             validate_only=arguments.flag("dry_run", dry_run),
             output=host_path("output", output),

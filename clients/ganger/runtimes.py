@@ -15,3 +15,9 @@ class Runtime(StrEnum):
     PODMAN = "podman"
     """A podman node runs plain processes too."""
     KUBERNETES = "kubernetes"
+
+
+CHECKPOINT_FILE = "checkpoint"
+"""In a task's directory. The task touches it to report a checkpoint."""
+CHECKPOINT_SIDECAR = "ganger-checkpoints"
+POD_CHECKPOINT_FILE = f"/var/run/{CHECKPOINT_SIDECAR}/{CHECKPOINT_FILE}"

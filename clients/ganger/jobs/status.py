@@ -192,6 +192,11 @@ def _own_status(job: Job) -> dict[str, Any]:
         "retries": job.retries,
         "resources": dict(sorted(job.resources.items())),
     }
+    if job.scheduling.resumable:
+        saved = timestamp(job.checkpoint_time) if job.HasField("checkpoint_time") else None
+        status |= {"resumable": True, "checkpointTime": saved, "requeues": job.requeues}
+    if job.signal:
+        status["signal"] = job.signal
     if job.dependencies:
         status["dependencies"] = list(map(dependencies.as_json, job.dependencies))
     if job.HasField("array"):

@@ -104,6 +104,7 @@ class Demand(_message.Message):
     PLACE_TIME_FIELD_NUMBER: _builtins.int
     ALLOW_SHORTER_LIFETIME_FIELD_NUMBER: _builtins.int
     SCHEDULING_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_TIME_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Chosen by the owner, and never reused."""
     attempt: _builtins.int
@@ -136,6 +137,8 @@ class Demand(_message.Message):
     """Accept it even if its queue's maximum lifetime is shorter than its time limit. For work that
     was accepted once, and is resumed.
     """
+    checkpoint_time: _builtins.float
+    """When its work was last saved. An eviction loses only what it has done since."""
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -160,10 +163,11 @@ class Demand(_message.Message):
         place_time: _builtins.float = ...,
         allow_shorter_lifetime: _builtins.bool = ...,
         scheduling: Global___SchedulingOptions | None = ...,
+        checkpoint_time: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_schedule_timeout_seconds", b"_schedule_timeout_seconds", "_time_limit_seconds", b"_time_limit_seconds", "priority", b"priority", "schedule_timeout_seconds", b"schedule_timeout_seconds", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_schedule_timeout_seconds", b"_schedule_timeout_seconds", "_time_limit_seconds", b"_time_limit_seconds", "allow_shorter_lifetime", b"allow_shorter_lifetime", "attempt", b"attempt", "create_time", b"create_time", "groups", b"groups", "id", b"id", "minimum", b"minimum", "name", b"name", "place_time", b"place_time", "priority", b"priority", "queue", b"queue", "requests", b"requests", "schedule_timeout_seconds", b"schedule_timeout_seconds", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_schedule_timeout_seconds", b"_schedule_timeout_seconds", "_time_limit_seconds", b"_time_limit_seconds", "allow_shorter_lifetime", b"allow_shorter_lifetime", "attempt", b"attempt", "checkpoint_time", b"checkpoint_time", "create_time", b"create_time", "groups", b"groups", "id", b"id", "minimum", b"minimum", "name", b"name", "place_time", b"place_time", "priority", b"priority", "queue", b"queue", "requests", b"requests", "schedule_timeout_seconds", b"schedule_timeout_seconds", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
@@ -189,23 +193,32 @@ class SchedulingOptions(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     GRACE_SECONDS_FIELD_NUMBER: _builtins.int
+    RESUMABLE_FIELD_NUMBER: _builtins.int
     grace_seconds: _builtins.float
     """The time from SIGTERM to SIGKILL, over a manifest's `terminationGracePeriodSeconds`. An
     eviction gives this or the cluster's grace period, whichever is longer. At most the cluster's
     `limits.grace_seconds`.
     """
+    resumable: _builtins.bool
+    """It resumes from checkpoints, and reports each. At its time limit it is queued again."""
     def __init__(
         self,
         *,
         grace_seconds: _builtins.float | None = ...,
+        resumable: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds", "grace_seconds", b"grace_seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds", "_resumable", b"_resumable", "grace_seconds", b"grace_seconds", "resumable", b"resumable"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds", "grace_seconds", b"grace_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds", "_resumable", b"_resumable", "grace_seconds", b"grace_seconds", "resumable", b"resumable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__grace_seconds: _TypeAlias = _typing.Literal["grace_seconds"]  # noqa: Y015
     _WhichOneofArgType__grace_seconds: _TypeAlias = _typing.Literal["_grace_seconds", b"_grace_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__resumable: _TypeAlias = _typing.Literal["resumable"]  # noqa: Y015
+    _WhichOneofArgType__resumable: _TypeAlias = _typing.Literal["_resumable", b"_resumable"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__grace_seconds) -> _WhichOneofReturnType__grace_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__resumable) -> _WhichOneofReturnType__resumable | None: ...
 
 Global___SchedulingOptions: _TypeAlias = SchedulingOptions  # noqa: Y015
 

@@ -143,6 +143,9 @@ class Job(_message.Message):
     SETTLED_FIELD_NUMBER: _builtins.int
     DEPENDENCIES_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_TIME_FIELD_NUMBER: _builtins.int
+    REQUEUES_FIELD_NUMBER: _builtins.int
+    SIGNAL_FIELD_NUMBER: _builtins.int
     FINISHING_FIELD_NUMBER: _builtins.int
     SCHEDULING_FIELD_NUMBER: _builtins.int
     ARRAY_FIELD_NUMBER: _builtins.int
@@ -169,6 +172,12 @@ class Job(_message.Message):
     """It has no processes and no grants left. A finished job's replicas may take their grace period."""
     held: _builtins.bool
     """Not all of those are met, so it is in no queue. It stays set if the job ends like that."""
+    checkpoint_time: _builtins.float
+    """Of a resumable job: when any replica last reported a checkpoint."""
+    requeues: _builtins.int
+    """How often it has been queued again at its time limit."""
+    signal: _builtins.str
+    """As in `SubmitJobsRequest`."""
     finishing: _builtins.int
     """Of a job that is over: how many of its ranks have yet to end, and may still be saving."""
     @_builtins.property
@@ -231,19 +240,26 @@ class Job(_message.Message):
         settled: _builtins.bool = ...,
         dependencies: _abc.Iterable[_dependency_pb2.Dependency] | None = ...,
         held: _builtins.bool = ...,
+        checkpoint_time: _builtins.float | None = ...,
+        requeues: _builtins.int = ...,
+        signal: _builtins.str = ...,
         finishing: _builtins.int = ...,
         scheduling: _demand_pb2.SchedulingOptions | None = ...,
         array: _array_pb2.ArrayStatus | None = ...,
         member: _array_pb2.ArrayMember | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "array", b"array", "completion_time", b"completion_time", "member", b"member", "scheduling", b"scheduling", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_checkpoint_time", b"_checkpoint_time", "_completion_time", b"_completion_time", "_start_time", b"_start_time", "array", b"array", "checkpoint_time", b"checkpoint_time", "completion_time", b"completion_time", "member", b"member", "scheduling", b"scheduling", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time", "_start_time", b"_start_time", "array", b"array", "completion_time", b"completion_time", "conditions", b"conditions", "create_time", b"create_time", "dependencies", b"dependencies", "finishing", b"finishing", "held", b"held", "kind", b"kind", "labels", b"labels", "manifest", b"manifest", "member", b"member", "name", b"name", "namespace", b"namespace", "priority", b"priority", "queue", b"queue", "replica_statuses", b"replica_statuses", "replicas", b"replicas", "resources", b"resources", "retries", b"retries", "scheduling", b"scheduling", "settled", b"settled", "start_time", b"start_time", "state", b"state", "uid", b"uid", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkpoint_time", b"_checkpoint_time", "_completion_time", b"_completion_time", "_start_time", b"_start_time", "array", b"array", "checkpoint_time", b"checkpoint_time", "completion_time", b"completion_time", "conditions", b"conditions", "create_time", b"create_time", "dependencies", b"dependencies", "finishing", b"finishing", "held", b"held", "kind", b"kind", "labels", b"labels", "manifest", b"manifest", "member", b"member", "name", b"name", "namespace", b"namespace", "priority", b"priority", "queue", b"queue", "replica_statuses", b"replica_statuses", "replicas", b"replicas", "requeues", b"requeues", "resources", b"resources", "retries", b"retries", "scheduling", b"scheduling", "settled", b"settled", "signal", b"signal", "start_time", b"start_time", "state", b"state", "uid", b"uid", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__checkpoint_time: _TypeAlias = _typing.Literal["checkpoint_time"]  # noqa: Y015
+    _WhichOneofArgType__checkpoint_time: _TypeAlias = _typing.Literal["_checkpoint_time", b"_checkpoint_time"]  # noqa: Y015
     _WhichOneofReturnType__completion_time: _TypeAlias = _typing.Literal["completion_time"]  # noqa: Y015
     _WhichOneofArgType__completion_time: _TypeAlias = _typing.Literal["_completion_time", b"_completion_time"]  # noqa: Y015
     _WhichOneofReturnType__start_time: _TypeAlias = _typing.Literal["start_time"]  # noqa: Y015
     _WhichOneofArgType__start_time: _TypeAlias = _typing.Literal["_start_time", b"_start_time"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__checkpoint_time) -> _WhichOneofReturnType__checkpoint_time | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__completion_time) -> _WhichOneofReturnType__completion_time | None: ...
     @_typing.overload

@@ -32,7 +32,7 @@ from ganger.v1 import stream_pb2 as ganger_dot_v1_dot_stream__pb2
 from ganger.v1 import task_pb2 as ganger_dot_v1_dot_task__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14ganger/v1/jobs.proto\x12\tganger.v1\x1a\x15ganger/v1/array.proto\x1a\x16ganger/v1/demand.proto\x1a\x1aganger/v1/dependency.proto\x1a\x13ganger/v1/job.proto\x1a\x17ganger/v1/results.proto\x1a\x18ganger/v1/snapshot.proto\x1a\x16ganger/v1/stream.proto\x1a\x14ganger/v1/task.proto\"6\n\x06JobRef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\"*\n\x0cManifestFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"\x87\x06\n\x11SubmitJobsRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12&\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x17.ganger.v1.ManifestFile\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x15\n\x08priority\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x32\n\x03\x65nv\x18\x05 \x03(\x0b\x32%.ganger.v1.SubmitJobsRequest.EnvEntry\x12\x38\n\x06labels\x18\x32 \x03(\x0b\x32(.ganger.v1.SubmitJobsRequest.LabelsEntry\x12\x19\n\x11working_directory\x18\x06 \x01(\t\x12\x0c\n\x04path\x18\x07 \x01(\t\x12\x1f\n\x12time_limit_seconds\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07replace\x18\t \x01(\x08\x12+\n\x0c\x64\x65pendencies\x18( \x03(\x0b\x32\x15.ganger.v1.Dependency\x12\x0e\n\x06notify\x18P \x03(\t\x12\x11\n\tnotify_on\x18Q \x03(\t\x12\x15\n\rvalidate_only\x18\n \x01(\x08\x12$\n\x08workdirs\x18< \x03(\x0b\x32\x12.ganger.v1.Workdir\x12\x16\n\x0eoffer_workdirs\x18= \x01(\x08\x12\x15\n\roffer_scripts\x18\x14 \x01(\x08\x12\"\n\x07scripts\x18\x15 \x03(\x0b\x32\x11.ganger.v1.Script\x12\x30\n\nscheduling\x18\x0b \x01(\x0b\x32\x1c.ganger.v1.SchedulingOptions\x12\x0e\n\x06output\x18\x46 \x01(\t\x12&\n\x05\x61rray\x18\x1e \x01(\x0b\x32\x17.ganger.v1.ArrayOptions\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0b\n\t_priorityB\x15\n\x13_time_limit_seconds\"\xa7\x01\n\x12SubmitJobsResponse\x12\x1c\n\x04jobs\x18\x01 \x03(\x0b\x32\x0e.ganger.v1.Job\x12\x10\n\x08warnings\x18\x02 \x03(\t\x12\x17\n\x0fwanted_workdirs\x18< \x03(\t\x12\x30\n\x0ewanted_content\x18= \x03(\x0b\x32\x18.ganger.v1.WantedContent\x12\x16\n\x0ewanted_scripts\x18\x14 \x03(\t\"\xc1\x01\n\x0fListJobsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\r\n\x05queue\x18\x05 \x01(\t\x12#\n\x06states\x18\x06 \x03(\x0e\x32\x13.ganger.v1.JobState\x12 \n\x05\x61rray\x18\x1e \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x10\n\x08selector\x18\x32 \x01(\t\"n\n\x10ListJobsResponse\x12\x1c\n\x04jobs\x18\x01 \x03(\x0b\x32\x0e.ganger.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x11\n\thead_time\x18\x03 \x01(\x01\x12\x10\n\x08selected\x18\x32 \x01(\x08\"E\n\x10WatchJobsRequest\x12\x1f\n\x04jobs\x18\x01 \x03(\x0b\x32\x11.ganger.v1.JobRef\x12\x10\n\x08replicas\x18\x02 \x01(\x08\"R\n\x11WatchJobsResponse\x12\x1f\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x10.ganger.v1.Frame\x12\x1c\n\x04jobs\x18\x02 \x03(\x0b\x32\x0e.ganger.v1.Job\"U\n\x10\x43hangeJobRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x1e\n\x03job\x18\x02 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"Z\n\x11ListEventsRequest\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"O\n\x12ListEventsResponse\x12 \n\x06\x65vents\x18\x01 \x03(\x0b\x32\x10.ganger.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"g\n\x12WatchEventsRequest\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x12\n\nafter_time\x18\x02 \x01(\x01\x12\r\n\x05limit\x18\x03 \x01(\r\x12\x0e\n\x06\x66ollow\x18\x04 \x01(\x08\"i\n\x13WatchEventsResponse\x12\x1f\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x10.ganger.v1.Frame\x12#\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x13.ganger.v1.JobEvent\x12\x0c\n\x04time\x18\x03 \x01(\x01\"Y\n\x08JobEvent\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x1f\n\x05\x65vent\x18\x03 \x01(\x0b\x32\x10.ganger.v1.Event\"\x83\x01\n\x0eReadLogRequest\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x14\n\x07\x61ttempt\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x12\x0e\n\x06\x66ollow\x18\x05 \x01(\x08\x42\n\n\x08_attempt\"2\n\x0fKeepLogsRequest\x12\x1f\n\x04jobs\x18\x01 \x03(\x0b\x32\x11.ganger.v1.JobRef\"#\n\x10KeepLogsResponse\x12\x0f\n\x07missing\x18\x01 \x01(\r\"s\n\x10ReadFilesRequest\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x14\n\x07\x61ttempt\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04path\x18\x04 \x01(\tB\n\n\x08_attempt\"q\n\x12\x45xecReplicaRequest\x12,\n\x07\x63ommand\x18\x01 \x01(\x0b\x32\x19.ganger.v1.ReplicaCommandH\x00\x12%\n\x05input\x18\x02 \x01(\x0b\x32\x14.ganger.v1.ExecInputH\x00\x42\x06\n\x04part\"\x89\x01\n\x0eReplicaCommand\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x03 \x03(\t\x12)\n\x08terminal\x18\x04 \x01(\x0b\x32\x17.ganger.v1.TerminalSize\x12\n\n\x02id\x18\x05 \x01(\t2\xa6\x08\n\x0bJobsService\x12I\n\nSubmitJobs\x12\x1c.ganger.v1.SubmitJobsRequest\x1a\x1d.ganger.v1.SubmitJobsResponse\x12+\n\x06GetJob\x12\x11.ganger.v1.JobRef\x1a\x0e.ganger.v1.Job\x12\x43\n\x08ListJobs\x12\x1a.ganger.v1.ListJobsRequest\x1a\x1b.ganger.v1.ListJobsResponse\x12H\n\tWatchJobs\x12\x1b.ganger.v1.WatchJobsRequest\x1a\x1c.ganger.v1.WatchJobsResponse0\x01\x12\x38\n\tDeleteJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x38\n\tCancelJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x39\n\nSuspendJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x38\n\tResumeJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x46\n\x08RerunJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x1d.ganger.v1.SubmitJobsResponse\x12\x37\n\nExplainJob\x12\x11.ganger.v1.JobRef\x1a\x16.ganger.v1.Explanation\x12I\n\nListEvents\x12\x1c.ganger.v1.ListEventsRequest\x1a\x1d.ganger.v1.ListEventsResponse\x12N\n\x0bWatchEvents\x12\x1d.ganger.v1.WatchEventsRequest\x1a\x1e.ganger.v1.WatchEventsResponse0\x01\x12;\n\x07ReadLog\x12\x19.ganger.v1.ReadLogRequest\x1a\x13.ganger.v1.LogChunk0\x01\x12G\n\x0b\x45xecReplica\x12\x1d.ganger.v1.ExecReplicaRequest\x1a\x15.ganger.v1.ExecOutput(\x01\x30\x01\x12@\n\tReadFiles\x12\x1b.ganger.v1.ReadFilesRequest\x1a\x14.ganger.v1.FileChunk0\x01\x12\x43\n\x08KeepLogs\x12\x1a.ganger.v1.KeepLogsRequest\x1a\x1b.ganger.v1.KeepLogsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x14ganger/v1/jobs.proto\x12\tganger.v1\x1a\x15ganger/v1/array.proto\x1a\x16ganger/v1/demand.proto\x1a\x1aganger/v1/dependency.proto\x1a\x13ganger/v1/job.proto\x1a\x17ganger/v1/results.proto\x1a\x18ganger/v1/snapshot.proto\x1a\x16ganger/v1/stream.proto\x1a\x14ganger/v1/task.proto\"6\n\x06JobRef\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\"*\n\x0cManifestFile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"\x97\x06\n\x11SubmitJobsRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12&\n\x05\x66iles\x18\x02 \x03(\x0b\x32\x17.ganger.v1.ManifestFile\x12\r\n\x05queue\x18\x03 \x01(\t\x12\x15\n\x08priority\x18\x04 \x01(\x05H\x00\x88\x01\x01\x12\x32\n\x03\x65nv\x18\x05 \x03(\x0b\x32%.ganger.v1.SubmitJobsRequest.EnvEntry\x12\x38\n\x06labels\x18\x32 \x03(\x0b\x32(.ganger.v1.SubmitJobsRequest.LabelsEntry\x12\x19\n\x11working_directory\x18\x06 \x01(\t\x12\x0c\n\x04path\x18\x07 \x01(\t\x12\x1f\n\x12time_limit_seconds\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07replace\x18\t \x01(\x08\x12+\n\x0c\x64\x65pendencies\x18( \x03(\x0b\x32\x15.ganger.v1.Dependency\x12\x0e\n\x06notify\x18P \x03(\t\x12\x11\n\tnotify_on\x18Q \x03(\t\x12\x0e\n\x06signal\x18) \x01(\t\x12\x15\n\rvalidate_only\x18\n \x01(\x08\x12$\n\x08workdirs\x18< \x03(\x0b\x32\x12.ganger.v1.Workdir\x12\x16\n\x0eoffer_workdirs\x18= \x01(\x08\x12\x15\n\roffer_scripts\x18\x14 \x01(\x08\x12\"\n\x07scripts\x18\x15 \x03(\x0b\x32\x11.ganger.v1.Script\x12\x30\n\nscheduling\x18\x0b \x01(\x0b\x32\x1c.ganger.v1.SchedulingOptions\x12\x0e\n\x06output\x18\x46 \x01(\t\x12&\n\x05\x61rray\x18\x1e \x01(\x0b\x32\x17.ganger.v1.ArrayOptions\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0b\n\t_priorityB\x15\n\x13_time_limit_seconds\"\xa7\x01\n\x12SubmitJobsResponse\x12\x1c\n\x04jobs\x18\x01 \x03(\x0b\x32\x0e.ganger.v1.Job\x12\x10\n\x08warnings\x18\x02 \x03(\t\x12\x17\n\x0fwanted_workdirs\x18< \x03(\t\x12\x30\n\x0ewanted_content\x18= \x03(\x0b\x32\x18.ganger.v1.WantedContent\x12\x16\n\x0ewanted_scripts\x18\x14 \x03(\t\"\xc1\x01\n\x0fListJobsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x11\n\tnamespace\x18\x03 \x01(\t\x12\x0c\n\x04user\x18\x04 \x01(\t\x12\r\n\x05queue\x18\x05 \x01(\t\x12#\n\x06states\x18\x06 \x03(\x0e\x32\x13.ganger.v1.JobState\x12 \n\x05\x61rray\x18\x1e \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x10\n\x08selector\x18\x32 \x01(\t\"n\n\x10ListJobsResponse\x12\x1c\n\x04jobs\x18\x01 \x03(\x0b\x32\x0e.ganger.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x11\n\thead_time\x18\x03 \x01(\x01\x12\x10\n\x08selected\x18\x32 \x01(\x08\"E\n\x10WatchJobsRequest\x12\x1f\n\x04jobs\x18\x01 \x03(\x0b\x32\x11.ganger.v1.JobRef\x12\x10\n\x08replicas\x18\x02 \x01(\x08\"R\n\x11WatchJobsResponse\x12\x1f\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x10.ganger.v1.Frame\x12\x1c\n\x04jobs\x18\x02 \x03(\x0b\x32\x0e.ganger.v1.Job\"U\n\x10\x43hangeJobRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x1e\n\x03job\x18\x02 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\"Z\n\x11ListEventsRequest\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"O\n\x12ListEventsResponse\x12 \n\x06\x65vents\x18\x01 \x03(\x0b\x32\x10.ganger.v1.Event\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"g\n\x12WatchEventsRequest\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x12\n\nafter_time\x18\x02 \x01(\x01\x12\r\n\x05limit\x18\x03 \x01(\r\x12\x0e\n\x06\x66ollow\x18\x04 \x01(\x08\"i\n\x13WatchEventsResponse\x12\x1f\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x10.ganger.v1.Frame\x12#\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x13.ganger.v1.JobEvent\x12\x0c\n\x04time\x18\x03 \x01(\x01\"Y\n\x08JobEvent\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x0c\n\x04user\x18\x02 \x01(\t\x12\x1f\n\x05\x65vent\x18\x03 \x01(\x0b\x32\x10.ganger.v1.Event\"\x83\x01\n\x0eReadLogRequest\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x14\n\x07\x61ttempt\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x12\x0e\n\x06\x66ollow\x18\x05 \x01(\x08\x42\n\n\x08_attempt\"2\n\x0fKeepLogsRequest\x12\x1f\n\x04jobs\x18\x01 \x03(\x0b\x32\x11.ganger.v1.JobRef\"#\n\x10KeepLogsResponse\x12\x0f\n\x07missing\x18\x01 \x01(\r\"s\n\x10ReadFilesRequest\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x14\n\x07\x61ttempt\x18\x03 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04path\x18\x04 \x01(\tB\n\n\x08_attempt\"q\n\x12\x45xecReplicaRequest\x12,\n\x07\x63ommand\x18\x01 \x01(\x0b\x32\x19.ganger.v1.ReplicaCommandH\x00\x12%\n\x05input\x18\x02 \x01(\x0b\x32\x14.ganger.v1.ExecInputH\x00\x42\x06\n\x04part\"\x89\x01\n\x0eReplicaCommand\x12\x1e\n\x03job\x18\x01 \x01(\x0b\x32\x11.ganger.v1.JobRef\x12\x0f\n\x07replica\x18\x02 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x03 \x03(\t\x12)\n\x08terminal\x18\x04 \x01(\x0b\x32\x17.ganger.v1.TerminalSize\x12\n\n\x02id\x18\x05 \x01(\t2\xa6\x08\n\x0bJobsService\x12I\n\nSubmitJobs\x12\x1c.ganger.v1.SubmitJobsRequest\x1a\x1d.ganger.v1.SubmitJobsResponse\x12+\n\x06GetJob\x12\x11.ganger.v1.JobRef\x1a\x0e.ganger.v1.Job\x12\x43\n\x08ListJobs\x12\x1a.ganger.v1.ListJobsRequest\x1a\x1b.ganger.v1.ListJobsResponse\x12H\n\tWatchJobs\x12\x1b.ganger.v1.WatchJobsRequest\x1a\x1c.ganger.v1.WatchJobsResponse0\x01\x12\x38\n\tDeleteJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x38\n\tCancelJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x39\n\nSuspendJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x38\n\tResumeJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x0e.ganger.v1.Job\x12\x46\n\x08RerunJob\x12\x1b.ganger.v1.ChangeJobRequest\x1a\x1d.ganger.v1.SubmitJobsResponse\x12\x37\n\nExplainJob\x12\x11.ganger.v1.JobRef\x1a\x16.ganger.v1.Explanation\x12I\n\nListEvents\x12\x1c.ganger.v1.ListEventsRequest\x1a\x1d.ganger.v1.ListEventsResponse\x12N\n\x0bWatchEvents\x12\x1d.ganger.v1.WatchEventsRequest\x1a\x1e.ganger.v1.WatchEventsResponse0\x01\x12;\n\x07ReadLog\x12\x19.ganger.v1.ReadLogRequest\x1a\x13.ganger.v1.LogChunk0\x01\x12G\n\x0b\x45xecReplica\x12\x1d.ganger.v1.ExecReplicaRequest\x1a\x15.ganger.v1.ExecOutput(\x01\x30\x01\x12@\n\tReadFiles\x12\x1b.ganger.v1.ReadFilesRequest\x1a\x14.ganger.v1.FileChunk0\x01\x12\x43\n\x08KeepLogs\x12\x1a.ganger.v1.KeepLogsRequest\x1a\x1b.ganger.v1.KeepLogsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -48,45 +48,45 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MANIFESTFILE']._serialized_start=284
   _globals['_MANIFESTFILE']._serialized_end=326
   _globals['_SUBMITJOBSREQUEST']._serialized_start=329
-  _globals['_SUBMITJOBSREQUEST']._serialized_end=1104
-  _globals['_SUBMITJOBSREQUEST_ENVENTRY']._serialized_start=979
-  _globals['_SUBMITJOBSREQUEST_ENVENTRY']._serialized_end=1021
-  _globals['_SUBMITJOBSREQUEST_LABELSENTRY']._serialized_start=1023
-  _globals['_SUBMITJOBSREQUEST_LABELSENTRY']._serialized_end=1068
-  _globals['_SUBMITJOBSRESPONSE']._serialized_start=1107
-  _globals['_SUBMITJOBSRESPONSE']._serialized_end=1274
-  _globals['_LISTJOBSREQUEST']._serialized_start=1277
-  _globals['_LISTJOBSREQUEST']._serialized_end=1470
-  _globals['_LISTJOBSRESPONSE']._serialized_start=1472
-  _globals['_LISTJOBSRESPONSE']._serialized_end=1582
-  _globals['_WATCHJOBSREQUEST']._serialized_start=1584
-  _globals['_WATCHJOBSREQUEST']._serialized_end=1653
-  _globals['_WATCHJOBSRESPONSE']._serialized_start=1655
-  _globals['_WATCHJOBSRESPONSE']._serialized_end=1737
-  _globals['_CHANGEJOBREQUEST']._serialized_start=1739
-  _globals['_CHANGEJOBREQUEST']._serialized_end=1824
-  _globals['_LISTEVENTSREQUEST']._serialized_start=1826
-  _globals['_LISTEVENTSREQUEST']._serialized_end=1916
-  _globals['_LISTEVENTSRESPONSE']._serialized_start=1918
-  _globals['_LISTEVENTSRESPONSE']._serialized_end=1997
-  _globals['_WATCHEVENTSREQUEST']._serialized_start=1999
-  _globals['_WATCHEVENTSREQUEST']._serialized_end=2102
-  _globals['_WATCHEVENTSRESPONSE']._serialized_start=2104
-  _globals['_WATCHEVENTSRESPONSE']._serialized_end=2209
-  _globals['_JOBEVENT']._serialized_start=2211
-  _globals['_JOBEVENT']._serialized_end=2300
-  _globals['_READLOGREQUEST']._serialized_start=2303
-  _globals['_READLOGREQUEST']._serialized_end=2434
-  _globals['_KEEPLOGSREQUEST']._serialized_start=2436
-  _globals['_KEEPLOGSREQUEST']._serialized_end=2486
-  _globals['_KEEPLOGSRESPONSE']._serialized_start=2488
-  _globals['_KEEPLOGSRESPONSE']._serialized_end=2523
-  _globals['_READFILESREQUEST']._serialized_start=2525
-  _globals['_READFILESREQUEST']._serialized_end=2640
-  _globals['_EXECREPLICAREQUEST']._serialized_start=2642
-  _globals['_EXECREPLICAREQUEST']._serialized_end=2755
-  _globals['_REPLICACOMMAND']._serialized_start=2758
-  _globals['_REPLICACOMMAND']._serialized_end=2895
-  _globals['_JOBSSERVICE']._serialized_start=2898
-  _globals['_JOBSSERVICE']._serialized_end=3960
+  _globals['_SUBMITJOBSREQUEST']._serialized_end=1120
+  _globals['_SUBMITJOBSREQUEST_ENVENTRY']._serialized_start=995
+  _globals['_SUBMITJOBSREQUEST_ENVENTRY']._serialized_end=1037
+  _globals['_SUBMITJOBSREQUEST_LABELSENTRY']._serialized_start=1039
+  _globals['_SUBMITJOBSREQUEST_LABELSENTRY']._serialized_end=1084
+  _globals['_SUBMITJOBSRESPONSE']._serialized_start=1123
+  _globals['_SUBMITJOBSRESPONSE']._serialized_end=1290
+  _globals['_LISTJOBSREQUEST']._serialized_start=1293
+  _globals['_LISTJOBSREQUEST']._serialized_end=1486
+  _globals['_LISTJOBSRESPONSE']._serialized_start=1488
+  _globals['_LISTJOBSRESPONSE']._serialized_end=1598
+  _globals['_WATCHJOBSREQUEST']._serialized_start=1600
+  _globals['_WATCHJOBSREQUEST']._serialized_end=1669
+  _globals['_WATCHJOBSRESPONSE']._serialized_start=1671
+  _globals['_WATCHJOBSRESPONSE']._serialized_end=1753
+  _globals['_CHANGEJOBREQUEST']._serialized_start=1755
+  _globals['_CHANGEJOBREQUEST']._serialized_end=1840
+  _globals['_LISTEVENTSREQUEST']._serialized_start=1842
+  _globals['_LISTEVENTSREQUEST']._serialized_end=1932
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=1934
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=2013
+  _globals['_WATCHEVENTSREQUEST']._serialized_start=2015
+  _globals['_WATCHEVENTSREQUEST']._serialized_end=2118
+  _globals['_WATCHEVENTSRESPONSE']._serialized_start=2120
+  _globals['_WATCHEVENTSRESPONSE']._serialized_end=2225
+  _globals['_JOBEVENT']._serialized_start=2227
+  _globals['_JOBEVENT']._serialized_end=2316
+  _globals['_READLOGREQUEST']._serialized_start=2319
+  _globals['_READLOGREQUEST']._serialized_end=2450
+  _globals['_KEEPLOGSREQUEST']._serialized_start=2452
+  _globals['_KEEPLOGSREQUEST']._serialized_end=2502
+  _globals['_KEEPLOGSRESPONSE']._serialized_start=2504
+  _globals['_KEEPLOGSRESPONSE']._serialized_end=2539
+  _globals['_READFILESREQUEST']._serialized_start=2541
+  _globals['_READFILESREQUEST']._serialized_end=2656
+  _globals['_EXECREPLICAREQUEST']._serialized_start=2658
+  _globals['_EXECREPLICAREQUEST']._serialized_end=2771
+  _globals['_REPLICACOMMAND']._serialized_start=2774
+  _globals['_REPLICACOMMAND']._serialized_end=2911
+  _globals['_JOBSSERVICE']._serialized_start=2914
+  _globals['_JOBSSERVICE']._serialized_end=3976
 # @@protoc_insertion_point(module_scope)

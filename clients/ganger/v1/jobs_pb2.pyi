@@ -137,6 +137,7 @@ class SubmitJobsRequest(_message.Message):
     DEPENDENCIES_FIELD_NUMBER: _builtins.int
     NOTIFY_FIELD_NUMBER: _builtins.int
     NOTIFY_ON_FIELD_NUMBER: _builtins.int
+    SIGNAL_FIELD_NUMBER: _builtins.int
     VALIDATE_ONLY_FIELD_NUMBER: _builtins.int
     WORKDIRS_FIELD_NUMBER: _builtins.int
     OFFER_WORKDIRS_FIELD_NUMBER: _builtins.int
@@ -157,6 +158,8 @@ class SubmitJobsRequest(_message.Message):
     """Delete a job of the same name first, instead of refusing. The new one waits until the old
     one's processes have gone.
     """
+    signal: _builtins.str
+    """A signal, and how long before the time limit it comes: "USR1@5m", or Slurm's "B:10@300"."""
     validate_only: _builtins.bool
     """Check everything, and store nothing."""
     offer_workdirs: _builtins.bool
@@ -217,6 +220,7 @@ class SubmitJobsRequest(_message.Message):
         dependencies: _abc.Iterable[_dependency_pb2.Dependency] | None = ...,
         notify: _abc.Iterable[_builtins.str] | None = ...,
         notify_on: _abc.Iterable[_builtins.str] | None = ...,
+        signal: _builtins.str = ...,
         validate_only: _builtins.bool = ...,
         workdirs: _abc.Iterable[_snapshot_pb2.Workdir] | None = ...,
         offer_workdirs: _builtins.bool = ...,
@@ -228,7 +232,7 @@ class SubmitJobsRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "array", b"array", "priority", b"priority", "scheduling", b"scheduling", "time_limit_seconds", b"time_limit_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "array", b"array", "dependencies", b"dependencies", "env", b"env", "files", b"files", "labels", b"labels", "notify", b"notify", "notify_on", b"notify_on", "offer_scripts", b"offer_scripts", "offer_workdirs", b"offer_workdirs", "output", b"output", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scheduling", b"scheduling", "scripts", b"scripts", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "workdirs", b"workdirs", "working_directory", b"working_directory"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "_time_limit_seconds", b"_time_limit_seconds", "array", b"array", "dependencies", b"dependencies", "env", b"env", "files", b"files", "labels", b"labels", "notify", b"notify", "notify_on", b"notify_on", "offer_scripts", b"offer_scripts", "offer_workdirs", b"offer_workdirs", "output", b"output", "path", b"path", "priority", b"priority", "queue", b"queue", "replace", b"replace", "request_id", b"request_id", "scheduling", b"scheduling", "scripts", b"scripts", "signal", b"signal", "time_limit_seconds", b"time_limit_seconds", "validate_only", b"validate_only", "workdirs", b"workdirs", "working_directory", b"working_directory"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
     _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015

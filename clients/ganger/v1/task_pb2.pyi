@@ -117,7 +117,9 @@ Global___TaskOutcome: _TypeAlias = TaskOutcome  # noqa: Y015
 
 @_typing.final
 class Task(_message.Message):
-    """One run of one replica: what an agent starts, at most once. Only `stop` may change later."""
+    """One run of one replica: what an agent starts, at most once. Only `stop` and `signals` may
+    change later.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -152,6 +154,8 @@ class Task(_message.Message):
     GRACE_SECONDS_FIELD_NUMBER: _builtins.int
     KEEP_GRANT_FIELD_NUMBER: _builtins.int
     STOP_FIELD_NUMBER: _builtins.int
+    SIGNALS_FIELD_NUMBER: _builtins.int
+    REPORTS_CHECKPOINTS_FIELD_NUMBER: _builtins.int
     USE_IMAGES_FIELD_NUMBER: _builtins.int
     POD_FIELD_NUMBER: _builtins.int
     MEMORY_DIRECTORIES_FIELD_NUMBER: _builtins.int
@@ -173,6 +177,8 @@ class Task(_message.Message):
     grace_seconds: _builtins.float
     """Between SIGTERM and SIGKILL, unless the stop says otherwise."""
     keep_grant: Global___KeepGrant.ValueType
+    reports_checkpoints: _builtins.bool
+    """The agent reports when "{GANGER_TASK_DIR}/checkpoint" was last touched."""
     use_images: _builtins.bool
     """Run each container that has an image in that image, which needs a podman node. Otherwise all
     are plain processes.
@@ -203,6 +209,10 @@ class Task(_message.Message):
     @_builtins.property
     def stop(self) -> _grant_pb2.Stop:
         """Set by the owner to stop the task, and still hear how it ended."""
+
+    @_builtins.property
+    def signals(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskSignal]:
+        """Each is sent once, if the task runs by then. The owner may add more, up to 64 in all."""
 
     @_builtins.property
     def pod(self) -> Global___KubernetesPod:
@@ -240,6 +250,8 @@ class Task(_message.Message):
         grace_seconds: _builtins.float = ...,
         keep_grant: Global___KeepGrant.ValueType = ...,
         stop: _grant_pb2.Stop | None = ...,
+        signals: _abc.Iterable[Global___TaskSignal] | None = ...,
+        reports_checkpoints: _builtins.bool = ...,
         use_images: _builtins.bool = ...,
         pod: Global___KubernetesPod | None = ...,
         memory_directories: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
@@ -249,11 +261,37 @@ class Task(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["host_names", b"host_names", "pod", b"pod", "stop", b"stop", "workdir", b"workdir"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "containers", b"containers", "files", b"files", "grace_seconds", b"grace_seconds", "grant_id", b"grant_id", "host_names", b"host_names", "id", b"id", "init_containers", b"init_containers", "keep_grant", b"keep_grant", "memory_directories", b"memory_directories", "name", b"name", "output", b"output", "pod", b"pod", "stop", b"stop", "use_images", b"use_images", "user", b"user", "workdir", b"workdir"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admin", b"admin", "containers", b"containers", "files", b"files", "grace_seconds", b"grace_seconds", "grant_id", b"grant_id", "host_names", b"host_names", "id", b"id", "init_containers", b"init_containers", "keep_grant", b"keep_grant", "memory_directories", b"memory_directories", "name", b"name", "output", b"output", "pod", b"pod", "reports_checkpoints", b"reports_checkpoints", "signals", b"signals", "stop", b"stop", "use_images", b"use_images", "user", b"user", "workdir", b"workdir"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
+
+@_typing.final
+class TaskSignal(_message.Message):
+    """A signal for those of a task's processes that have a handler for it, launchers apart."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SHELL_ONLY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Without SIG, such as "USR1"."""
+    shell_only: _builtins.bool
+    """What a shell with a trap for it runs does not get it."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        shell_only: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "shell_only", b"shell_only"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TaskSignal: _TypeAlias = TaskSignal  # noqa: Y015
 
 @_typing.final
 class HostNames(_message.Message):
@@ -652,6 +690,7 @@ class TaskStatus(_message.Message):
     OUT_OF_MEMORY_FIELD_NUMBER: _builtins.int
     KILLED_FIELD_NUMBER: _builtins.int
     PORT_TAKEN_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_TIME_FIELD_NUMBER: _builtins.int
     task_id: _builtins.str
     state: Global___TaskState.ValueType
     node: _builtins.str
@@ -673,6 +712,8 @@ class TaskStatus(_message.Message):
     """With NODE_FAULT: a granted port was in use. Any task may be the cause, so it says little of the
     node.
     """
+    checkpoint_time: _builtins.float
+    """When it last reported a checkpoint, by the node's clock."""
     @_builtins.property
     def stop(self) -> _grant_pb2.Stop:
         """Set if the outcome is STOPPED or LOST."""
@@ -692,17 +733,22 @@ class TaskStatus(_message.Message):
         out_of_memory: _builtins.bool = ...,
         killed: _builtins.bool = ...,
         port_taken: _builtins.bool = ...,
+        checkpoint_time: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_end_time", b"_end_time", "_exit_code", b"_exit_code", "_start_time", b"_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "start_time", b"start_time", "stop", b"stop"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_checkpoint_time", b"_checkpoint_time", "_end_time", b"_end_time", "_exit_code", b"_exit_code", "_start_time", b"_start_time", "checkpoint_time", b"checkpoint_time", "end_time", b"end_time", "exit_code", b"exit_code", "start_time", b"start_time", "stop", b"stop"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_end_time", b"_end_time", "_exit_code", b"_exit_code", "_start_time", b"_start_time", "end_time", b"end_time", "exit_code", b"exit_code", "killed", b"killed", "message", b"message", "node", b"node", "out_of_memory", b"out_of_memory", "outcome", b"outcome", "port_taken", b"port_taken", "start_time", b"start_time", "state", b"state", "stop", b"stop", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkpoint_time", b"_checkpoint_time", "_end_time", b"_end_time", "_exit_code", b"_exit_code", "_start_time", b"_start_time", "checkpoint_time", b"checkpoint_time", "end_time", b"end_time", "exit_code", b"exit_code", "killed", b"killed", "message", b"message", "node", b"node", "out_of_memory", b"out_of_memory", "outcome", b"outcome", "port_taken", b"port_taken", "start_time", b"start_time", "state", b"state", "stop", b"stop", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__checkpoint_time: _TypeAlias = _typing.Literal["checkpoint_time"]  # noqa: Y015
+    _WhichOneofArgType__checkpoint_time: _TypeAlias = _typing.Literal["_checkpoint_time", b"_checkpoint_time"]  # noqa: Y015
     _WhichOneofReturnType__end_time: _TypeAlias = _typing.Literal["end_time"]  # noqa: Y015
     _WhichOneofArgType__end_time: _TypeAlias = _typing.Literal["_end_time", b"_end_time"]  # noqa: Y015
     _WhichOneofReturnType__exit_code: _TypeAlias = _typing.Literal["exit_code"]  # noqa: Y015
     _WhichOneofArgType__exit_code: _TypeAlias = _typing.Literal["_exit_code", b"_exit_code"]  # noqa: Y015
     _WhichOneofReturnType__start_time: _TypeAlias = _typing.Literal["start_time"]  # noqa: Y015
     _WhichOneofArgType__start_time: _TypeAlias = _typing.Literal["_start_time", b"_start_time"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__checkpoint_time) -> _WhichOneofReturnType__checkpoint_time | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__end_time) -> _WhichOneofReturnType__end_time | None: ...
     @_typing.overload

@@ -84,6 +84,12 @@ class SubmitFlags:
     time_limit: options.TimeLimit = None
     grace: options.Grace = None
     workdir: options.Workdir = None
+    resumable: Annotated[
+        bool, typer.Option("--resumable", help="It resumes from checkpoints: requeue it at --time.")
+    ] = False
+    signal: Annotated[
+        str | None, typer.Option(metavar="SIG@TIME", help="A signal before --time, like USR1@5m.")
+    ] = None
     chdir: options.Chdir = None
     output: options.Output = None
     array: Annotated[

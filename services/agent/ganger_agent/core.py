@@ -15,7 +15,18 @@ from ganger.v1.agent_pb2 import AgentOrders, AgentUpdate, Assignment, Lease, Nod
 from ganger.v1.grant_pb2 import Stop
 from ganger_agent.fence import Fence
 from ganger_agent.records import TASKS, Record, reportable
-from ganger_agent.runtime import Adopt, Ended, Event, Release, Running, Signal, Start, Waiting
+from ganger_agent.runtime import (
+    Adopt,
+    Checkpointed,
+    Ended,
+    Event,
+    Release,
+    Running,
+    Signal,
+    Start,
+    Waiting,
+    Warn,
+)
 from ganger_common.core.interface import Link, Outbox, Stored
 from ganger_common.core.peers import Peers
 from ganger_common.core.task_states import TASK_STATES
@@ -62,6 +73,8 @@ class AgentCore:
             self.out.effect(Adopt(record.assignment, may_start))
             if record.stop is not None:
                 self.out.effect(Signal(record.id, record.kill_time))
+            else:
+                self._warn(record, 0)
 
     def dialled(self, link: Link, now: float) -> None:
         self._link = link
@@ -121,6 +134,8 @@ class AgentCore:
             self._task_ended(event, now)
         elif isinstance(event, Waiting):
             self._task_waiting(event)
+        elif isinstance(event, Checkpointed):
+            self._task_checkpointed(event)
         else:
             self._nodes |= {node.name: node for node in event.nodes}
             for name in (node.name for node in event.nodes if node.removed):
@@ -155,6 +170,8 @@ class AgentCore:
         if (record := self._records.get(assignment.task.id)) is not None:
             if stop is not None:
                 self._stop(record, stop, now)
+            elif assignment.task.signals and not record.ended:
+                self._add_signals(record, assignment.task)
             return
         status = task_pb2.TaskStatus(
             task_id=assignment.task.id,
@@ -174,6 +191,17 @@ class AgentCore:
         else:
             self.out.effect(Adopt(assignment, may_start=False))
             self._stop(record, stop, now)
+
+    def _add_signals(self, record: Record, task: task_pb2.Task) -> None:
+        signals = record.assignment.task.signals
+        if len(task.signals) > (known := len(signals)):
+            signals.extend(task.signals[known:])
+            self.out.put(TASKS, *record.row())
+            self._warn(record, known)
+
+    def _warn(self, record: Record, first: int) -> None:
+        for number, signal in enumerate(record.assignment.task.signals[first:], first):
+            self.out.effect(Warn(record.id, number, signal))
 
     def _remove(self, task_id: str, now: float) -> None:
         if (record := self._records.get(task_id)) is None:
@@ -217,6 +245,12 @@ class AgentCore:
         record = self._live.get(waiting.task_id)
         if record is not None:
             record.status.message = reportable(waiting.message)
+            self._report_task(record)
+
+    def _task_checkpointed(self, saved: Checkpointed) -> None:
+        record = self._live.get(saved.task_id)
+        if record is not None and saved.time != record.status.checkpoint_time:
+            record.status.checkpoint_time = saved.time
             self._report_task(record)
 
     def _task_running(self, running: Running) -> None:

@@ -5,7 +5,15 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ganger.v1.agent_pb2 import Assignment, NodeReport
-from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, LogChunk, LogQuery, TaskOutcome
+from ganger.v1.task_pb2 import (
+    ExecCommand,
+    ExecInput,
+    ExecOutput,
+    LogChunk,
+    LogQuery,
+    TaskOutcome,
+    TaskSignal,
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,15 @@ class Signal:
 
 
 @dataclass(frozen=True)
+class Warn:
+    """Send a task one of its `signals`, unless that of this number has been sent."""
+
+    task_id: str
+    number: int
+    signal: TaskSignal
+
+
+@dataclass(frozen=True)
 class Lease:
     """Let all tasks run until this long after a time, and freeze them then, agent or no agent."""
 
@@ -55,7 +72,7 @@ class Release:
     task_id: str
 
 
-Order = Start | Adopt | Signal | Lease | Extension | Release
+Order = Start | Adopt | Signal | Warn | Lease | Extension | Release
 
 
 @dataclass(frozen=True)
@@ -70,6 +87,14 @@ class Waiting:
 class Running:
     task_id: str
     start_time: float
+
+
+@dataclass(frozen=True)
+class Checkpointed:
+    """When a task last touched its checkpoint file. It may be told any number of times."""
+
+    task_id: str
+    time: float
 
 
 @dataclass(frozen=True)
@@ -97,7 +122,7 @@ class NodesChanged:
     """The nodes that are new, differ or are removed."""
 
 
-Event = Waiting | Running | Ended | NodesChanged
+Event = Waiting | Running | Checkpointed | Ended | NodesChanged
 Listener = Callable[[Event], None]
 
 

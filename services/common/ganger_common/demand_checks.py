@@ -50,7 +50,8 @@ def _demand_faults(demand: Demand) -> Iterator[str]:
             yield f"{field} is over {4 * MAX_NAME:,} characters"
     if not demand.user:
         yield "a service has to say whose demand this is"
-    times = [(demand, name) for name in ("time_limit_seconds", "schedule_timeout_seconds")]
+    fields = ("time_limit_seconds", "schedule_timeout_seconds", "checkpoint_time")
+    times = [(demand, name) for name in fields]
     for holder, field in (*times, (demand, "create_time"), (demand.scheduling, "grace_seconds")):
         if not 0 <= (seconds := getattr(holder, field)) <= MAX_SECONDS:
             yield f"{field} must be from 0 to {MAX_SECONDS:,}, not {seconds:g}"

@@ -30,6 +30,7 @@ class Task:
         self.log = Log(plan["log_directory"], plan["log_bytes"], plan["account"])
         self.tree = Tree(plan, name, self.log, self.journal)
         self.announced = False
+        self.warnings = 0
         self.awaited_offset = math.inf
         self.lasting: dict[str, PersistentExec] = {}
 
@@ -142,6 +143,9 @@ class Keeper:
     def _amend(self, task: Task, message: Message) -> None:
         if "kill_at" in message:
             task.tree.stop(message["kill_at"])
+        elif message.get("warn", -1) >= task.warnings:
+            task.warnings = message["warn"] + 1
+            task.tree.warn(message["signal"], shell_only=message["shell_only"])
         elif "renew" in message:
             task.tree.lease.renew(message["renew"], message["seconds"])
         elif "extend" in message:

@@ -120,6 +120,23 @@ class Termination:
             processes.send(pid, signal.SIGCONT)
 
 
+def handlers(pid: int, number: int, *, shell_only: bool) -> list[int]:
+    """Who gets an early signal, from this process down. It must not kill, so each has a handler."""
+    name, is_shell = processes.program(pid), processes.executable(pid) in _SHELLS
+    launches = name in _LAUNCHERS or name in _MPI_DAEMONS or name in _REMOTE_SHELLS
+    catches = processes.catches(pid, number) and not launches
+    if catches and (shell_only or not is_shell):
+        return [pid]
+    below = [
+        each
+        for child in linux.children(pid)
+        for each in handlers(child, number, shell_only=shell_only)
+    ]
+    # Shells catch SIGINT unasked, and bash catches all, SIGSYS too, to run a trap on EXIT.
+    may_die = number == signal.SIGINT or processes.catches(pid, signal.SIGSYS)
+    return [pid, *below] if catches and not (below and may_die) else below
+
+
 def _only_passes_output_on(pid: int) -> bool:
     family = linux.family([pid])
     return processes.reads_a_pipe(pid) and not any(

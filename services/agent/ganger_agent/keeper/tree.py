@@ -21,9 +21,9 @@ from ganger_agent.keeper.mounts.namespaces import Namespaces
 from ganger_agent.keeper.output import Journal, Log
 from ganger_agent.keeper.output_file import OutputFile
 from ganger_agent.keeper.spawn import StartError, setup_failure, spawn
-from ganger_agent.keeper.system import linux
+from ganger_agent.keeper.system import linux, processes
 from ganger_agent.keeper.system.events import uptime
-from ganger_agent.keeper.termination import Termination
+from ganger_agent.keeper.termination import Termination, handlers
 from ganger_agent.keeper.wire import Message
 
 PATROL_SECONDS = 0.25
@@ -141,6 +141,19 @@ class Tree:
             self._kill_time = kill_time
         self._kill_time = min(self._kill_time, kill_time)
         self._write_deadline(self._kill_time)
+
+    def warn(self, name: str, *, shell_only: bool) -> None:
+        """Send a signal that does not end the task."""
+        number = getattr(signal, f"SIG{name}", None)
+        if number is None or self.start_time is None or self._kill_time is not None:
+            return
+        work = (m for m in self._members.values() if m.awaited and not m.exited)
+        roots = {r for m in work if not (m.container and m.container.sidecar) for r in _roots(m)}
+        receivers = [pid for root in roots for pid in handlers(root, number, shell_only=shell_only)]
+        for pid in receivers:
+            processes.send(pid, number)
+        if not receivers and self._regulars:
+            self._log.remark(f"no process has a handler for SIG{name}, so it was not sent")
 
     def exec(
         self,

@@ -17,9 +17,11 @@ import structlog
 
 from ganger.snapshots.listing import POD_CONTAINER
 from ganger.v1.agent_pb2 import Assignment
+from ganger.v1.task_pb2 import TaskSignal
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
 from ganger_agent.kubernetes.api import ApiError, Backoff, Json, path_of
+from ganger_agent.kubernetes.checkpoints import follow_checkpoints, last_checkpoint, send_signal
 from ganger_agent.kubernetes.execs import PodExecs
 from ganger_agent.kubernetes.init import kill_command
 from ganger_agent.kubernetes.kubelets import OVERDUE_SECONDS, SILENCE_SECONDS, Kubelets, Witness
@@ -30,11 +32,11 @@ from ganger_agent.kubernetes.status import StartObstacle, Status
 from ganger_agent.kubernetes.stops import Stop
 from ganger_agent.kubernetes.variables import MissingSourceError
 from ganger_agent.process.logs.directories import Logs
-from ganger_agent.runtime import Listener, Running, Waiting
+from ganger_agent.runtime import Checkpointed, Listener, Running, Waiting
 from ganger_agent.settings import AgentSettings
 from ganger_agent.workdirs.cache import Cache
 from ganger_agent.workdirs.pods import fill_pod
-from ganger_common.rpc.streams import in_background
+from ganger_common.rpc.streams import TaskSet, in_background
 
 STOP_LOG_SECONDS, DEADLINE_LOG_SECONDS = 10.0, 1.0
 """How long a stop waits for the pod's log to be followed: as a rule, and if it has a deadline."""
@@ -83,6 +85,7 @@ class Run:
         self._context = context
         self._journal = journal
         self._service: asyncio.Task[None] | None = None
+        self._background = TaskSet()
         self._said = ""
         self._give_up_time = math.inf
         self._service_refusal = ""
@@ -110,6 +113,11 @@ class Run:
             self._record(facts)
             self.wake()
 
+    def warn(self, number: int, signal: TaskSignal) -> None:
+        if number >= self._journal.get("warnings", 0):
+            self._record({"warnings": number + 1})
+            self._background.start(send_signal(self.execs, self.task.pod.main_container, signal))
+
     def fail(self, message: str) -> None:
         """Have `live` remove the pod when it is called again, since the agent cannot handle it."""
         outcome = "START_FAILED" if self.start_time is None else "LOST"
@@ -118,7 +126,7 @@ class Run:
     async def live(self, may_start: bool, before: "Run | None") -> Message:
         """Returns the result once nothing is left. `before` has the pod's name for now."""
         if self.start_time is not None:
-            self._context.listener(Running(self.task.id, self.start_time))
+            self._report_running(self.start_time)
         result = self._journal.get("result")
         if result is None and self.pod is None:
             fresh = may_start and "begun" not in self._journal
@@ -132,6 +140,8 @@ class Run:
             if status.killed and result["outcome"] == "LOST":
                 result["killed"] = True
             self._record({"result": result, "dead": True})
+        if (touched := last_checkpoint(self.pod or {})) is not None:
+            self._checkpointed(touched)
         await self._copy_rest()
         await self._remove()
         return result
@@ -142,6 +152,7 @@ class Run:
         if self._filling is not None:
             self._filling.cancel()
         self.log.close()
+        await self._background.aclose()
         await self.execs.aclose()
 
     async def _create(self, before: "Run | None") -> Message | None:
@@ -217,7 +228,7 @@ class Run:
                 self.start_time, self._said = started, ""
                 boot = {"node_boot": kubelet.boot_id} if status.running else {}
                 self._record({"start_time": started} | boot)
-                self._context.listener(Running(self.task.id, started))
+                self._report_running(started)
             boots = {self._journal.get("node_boot", ""), kubelet.boot_id} - {""}
             if result := status.result(time.time(), rebooted=len(boots) > 1):
                 return result
@@ -236,6 +247,14 @@ class Run:
             if result := self._report_obstacle(status.trouble if self.start_time is None else None):
                 return result
             await self._wait(self._give_up_time - time.monotonic())
+
+    def _report_running(self, start_time: float) -> None:
+        self._context.listener(Running(self.task.id, start_time))
+        if self.task.reports_checkpoints:
+            self._background.start(follow_checkpoints(self.execs, self._checkpointed))
+
+    def _checkpointed(self, touched: float) -> None:
+        self._context.listener(Checkpointed(self.task.id, touched))
 
     def _report_obstacle(
         self, trouble: StartObstacle | None, *, patient: bool = False

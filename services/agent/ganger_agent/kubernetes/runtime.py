@@ -32,6 +32,7 @@ from ganger_agent.runtime import (
     Running,
     Signal,
     Start,
+    Warn,
 )
 from ganger_agent.settings import AgentSettings
 from ganger_agent.workdirs.cache import Cache
@@ -100,6 +101,8 @@ class KubernetesRuntime:
                 self._admit(assignment, may_start)
             case Signal(task_id, kill_time) if run := self._runs.get(task_id):
                 run.signal(clock.to_wall(kill_time))
+            case Warn(task_id, number, signal) if run := self._runs.get(task_id):
+                run.warn(number, signal)
             case Release(task_id):
                 self._unstored.pop(task_id, None)
                 self._logs.release(task_id)

@@ -24,6 +24,7 @@ from ganger_agent.host.node import Host
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.accounts import only_user, require_served
+from ganger_agent.process.checkpoints import CheckpointFiles
 from ganger_agent.process.execs import Exec
 from ganger_agent.process.keeper_kills import KeeperKills
 from ganger_agent.process.keepers import Keepers
@@ -50,6 +51,7 @@ from ganger_agent.runtime import (
     Signal,
     Start,
     Waiting,
+    Warn,
 )
 from ganger_agent.settings import AgentSettings
 from ganger_agent.workdirs.cache import Cache
@@ -80,6 +82,7 @@ class ProcessRuntime:
         self._cgroups = host.cgroups
         self._tasks: dict[str, TaskHandle] = {}
         self._memory = MemoryWatcher(host.memory_cgroups, self._tasks, self._logs, _kill_now)
+        self._checkpoints = CheckpointFiles(self._files, self._tasks, listener)
         self._keepers = Keepers(directory / "keepers", host.place_keepers)
         self._unstored: dict[str, Ended] = {}
         """Ends that the core may yet lose, and that a full disk may have kept from the journal."""
@@ -117,6 +120,8 @@ class ProcessRuntime:
                 if self._unleased.pop(task_id, None) is not None or task.copying is not None:
                     task.copying = None
                     self._fail(task, "LOST", "it was stopped before it could start")
+            case Warn(task_id, number, signal) if task := self._tasks.get(task_id):
+                task.tell({"warn": number, "signal": signal.name, "shell_only": signal.shell_only})
             case Lease():
                 self._renew(order)
             case Extension(since):
@@ -160,6 +165,7 @@ class ProcessRuntime:
             kept_up(self._host.watch, self._listener),
             kept_up(self._memory.watch),
             kept_up(self._copies.tend),
+            kept_up(self._checkpoints.watch),
         ):
             await kept_up(self._logs.keep_within_budget)
 
@@ -412,6 +418,7 @@ class ProcessRuntime:
         result = self._memory.explain(task, facts)
         hit = task.kill_time is None and bool(task.keeper_killed or result.get("signalled"))
         result = self._keeper_kills.judge(task.assignment, result, keeper_hit=hit)
+        self._checkpoints.look(task)
         del self._tasks[task.id]
         size = facts["log_size"] if "log_size" in facts else self._logs.weigh(task.id)
         self._logs.hold(task.id, size)

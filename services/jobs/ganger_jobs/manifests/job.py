@@ -12,6 +12,7 @@ from ganger_jobs.documents.fields import Fields, suggestion
 from ganger_jobs.documents.schema import check_job
 from ganger_jobs.frameworks import Framework
 from ganger_jobs.manifests.arrays.reading import largest_member_bytes, read_array, suffix_length
+from ganger_jobs.manifests.checkpoints import read_resumable, read_signal
 from ganger_jobs.manifests.dependencies import read_parents
 from ganger_jobs.manifests.labels import read_labels
 from ganger_jobs.manifests.notifications import read_notifications
@@ -75,7 +76,9 @@ def read_job(
         priority=read_priority(scheduling, marks, sources),
         run_policy=run_policy,
         parents=read_parents(metadata, options.parents),
-        time_limit_seconds=read_time_limit(marks, options),
+        time_limit_seconds=(limit := read_time_limit(marks, options)),
+        signal=read_signal(metadata, options, limit),
+        resumable=read_resumable(metadata, options),
         submitted_scheduling=options.scheduling.SerializeToString(),
         working_directory=options.working_directory if on_bare_hosts else "",
         path=options.path if on_bare_hosts else "",

@@ -37,6 +37,7 @@ class SubmitOptions:
     output: str = ""
     notify: tuple[str, ...] = field(default=(), repr=False)
     notify_on: tuple[str, ...] = ()
+    signal: str = ""
     longest_grace: float = math.inf
     user: str = ""
     groups: Sequence[str] = ()
@@ -104,6 +105,7 @@ class SubmitOptions:
             offer_workdirs=request.offer_workdirs,
             time_limit_seconds=request.time_limit_seconds if limited else None,
             scheduling=scheduling,
+            signal=request.signal,
             parents=requested_parents(request.dependencies),
             output=request.output,
             notify=tuple(request.notify),

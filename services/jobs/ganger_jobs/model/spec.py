@@ -8,6 +8,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+from ganger.jobs.signals import EarlySignal
 from ganger.runtimes import Runtime
 from ganger.v1 import demand_pb2
 from ganger_common.node_affinity import Affinity, to_terms
@@ -227,6 +228,8 @@ class JobSpec:
     """As they were named. The job's summary has the jobs that these names stood for."""
     time_limit_seconds: float | None = None
     """From the submit options. Unlike the run policy's deadline, it leaves out waiting."""
+    signal: EarlySignal | None = None
+    resumable: bool = False
     working_directory: str = ""
     path: str = ""
     snapshot: str = ""
@@ -272,6 +275,8 @@ class JobSpec:
         options = demand_pb2.SchedulingOptions.FromString(self.submitted_scheduling)
         if grace := max(group.grace_seconds or 0 for group in self.groups):
             options.grace_seconds = grace
+        if self.resumable:
+            options.resumable = True
         return options if options.ByteSize() else None
 
     def group(self, replica_type: str) -> ReplicaGroup:

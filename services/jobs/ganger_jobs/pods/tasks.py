@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from ganger.limits import MAX_SCRIPT_MENTIONS
+from ganger.runtimes import CHECKPOINT_FILE
 from ganger.v1 import task_pb2
 from ganger_jobs.frameworks import Framework
 from ganger_jobs.frameworks.network import TASK_DIR, Network, Placement
@@ -32,6 +33,7 @@ class TaskBuilder:
 
     own_machines: ClassVar[bool] = False
     """Whether each replica seems to have a machine to itself."""
+    checkpoint_file: ClassVar[str] = f"{TASK_DIR}/{CHECKPOINT_FILE}"
 
     def __init__(
         self, framework: Framework, job_uid: str, placements: Mapping[ReplicaId, Placement]
@@ -63,6 +65,9 @@ class TaskBuilder:
         }
         if group.grace_seconds is not None:
             identity["GANGER_GRACE_SECONDS"] = f"{grace:.0f}"
+        if self._spec.resumable:
+            task.reports_checkpoints = True
+            identity["GANGER_CHECKPOINT_FILE"] = self.checkpoint_file
         injected = framework.variables(replica, self._network)
         if given := {each.name for each in group.pod.containers[0].env if each.submitted}:
             injected = {name: value for name, value in injected.items() if name not in given}

@@ -118,7 +118,8 @@ def notes_on(job: Job, now: float) -> Iterator[str]:
         yield f"its activeDeadlineSeconds ends it in {left}, and waiting counts"
     limit, since = job.spec.time_limit_seconds, job.progress.run_time
     if limit is not None and since is not None and job.has_minimum:
-        yield f"its time limit ends it in {_span(since + limit - now)}"
+        what = "queues it again" if job.spec.resumable else "ends it"
+        yield f"its time limit {what} in {_span(since + limit - now)}"
 
 
 def _finishing(job: Job) -> Explanation:

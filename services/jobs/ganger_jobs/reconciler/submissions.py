@@ -63,6 +63,7 @@ class Submission:
             priority=self.spec.priority or 0,
             resources=self.spec.total_resources,
             scheduling=self.spec.scheduling(),
+            signal=str(self.spec.signal or ""),
         )
         if array := self.spec.array:
             size = len(indices_of(array.indices))

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 
 from ganger.errors import GangerError, invalid
+from ganger.jobs.signals import NUMBERS
 from ganger.limits import (
     MAX_AMOUNT,
     MAX_GPUS,
@@ -17,10 +18,11 @@ from ganger.limits import (
 )
 from ganger.v1.agent_pb2 import NodeReport
 from ganger.v1.grant_pb2 import STOP_CAUSE_OWNER, Stop
-from ganger.v1.task_pb2 import Task, TaskStatus
+from ganger.v1.task_pb2 import Task, TaskSignal, TaskStatus
 from ganger_common.identity import Identity, Role
 
 MAX_TEXT = 512
+MAX_SIGNALS = 64
 JOBS_PREFIX = "job-"
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/-]{0,252}")
@@ -134,11 +136,17 @@ def owners_stop(asked: Stop, longest_grace: float) -> Stop:
     return stop
 
 
+def owners_signals(task: Task) -> list[TaskSignal]:
+    """As with a stop, what is senseless is left out."""
+    known = (each for each in task.signals[:MAX_SIGNALS] if each.name in NUMBERS)
+    return [TaskSignal(name=each.name, shell_only=each.shell_only) for each in known]
+
+
 def trim_status(status: TaskStatus) -> None:
     """An agent's word goes into every list of jobs, so it must be short, and its times real."""
     status.message = status.message[:MAX_REMARK]
     if status.stop.message:
         status.stop.message = status.stop.message[:MAX_REMARK]
-    for field in ("start_time", "end_time"):
+    for field in ("start_time", "end_time", "checkpoint_time"):
         if not 0 <= getattr(status, field) <= MAX_SECONDS:
             status.ClearField(field)

@@ -21,7 +21,7 @@ from ganger.v1.task_pb2 import Task, TaskStatus
 from ganger_common.core.interface import Outbox, Row, Stored
 from ganger_common.core.peers import Peers
 from ganger_common.core.task_states import TASK_STATES
-from ganger_nodes.core.checks import owners_stop, trim_status
+from ganger_nodes.core.checks import owners_signals, owners_stop, trim_status
 from ganger_nodes.core.grants import Grants
 from ganger_nodes.core.inventory import Inventory
 from ganger_nodes.core.metrics import TASKS_ENDED
@@ -156,6 +156,8 @@ class Relay:
             run.task.grace_seconds = min(task.grace_seconds, self._longest_grace)
             self._add(run)
             self._save(run)
+        elif task.signals and not run.ended:
+            self._signal(run, task)
         if task.HasField("stop"):
             self._stop(run, owners_stop(task.stop, self._longest_grace), now)
         self.review([run.task.grant_id], now)
@@ -193,7 +195,9 @@ class Relay:
             self._end(run, status)
             self.review([run.task.grant_id], now)
             return
-        reworded = status.state == run.status.state and status.message != run.status.message
+        saved = status.checkpoint_time not in (0, run.status.checkpoint_time)
+        news = saved or status.message != run.status.message
+        reworded = status.state == run.status.state and news
         if TASK_STATES.allows(run.status.state, status.state) or not run.status.node or reworded:
             self._set_status(run, status)
 
@@ -240,6 +244,13 @@ class Relay:
         self._save(run)
         if (orders := self._orders(run.grant.node)) is not None:
             orders.assignments.append(run.assignment())
+
+    def _signal(self, run: Run, task: Task) -> None:
+        if added := owners_signals(task)[len(run.task.signals) :]:
+            run.task.signals.extend(added)
+            self._save(run)
+            if run.grant is not None and (orders := self._orders(run.grant.node)) is not None:
+                orders.assignments.append(run.assignment())
 
     def _grace(self, run: Run, stop: Stop, now: float) -> float:
         """Agents are given a length of time, since their clocks may differ from this one."""

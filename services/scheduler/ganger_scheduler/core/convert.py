@@ -44,6 +44,7 @@ def engine_demand(
         time_limit=demand.time_limit_seconds if has("time_limit_seconds") else None,
         schedule_timeout=demand.schedule_timeout_seconds if times_out else None,
         scheduling=engine.SchedulingOptions(**options),
+        checkpoint_time=demand.checkpoint_time,
     )
 
 

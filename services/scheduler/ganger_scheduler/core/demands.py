@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 from google.protobuf.message import DecodeError
 
-from ganger.limits import MAX_NAME
+from ganger.limits import MAX_NAME, MAX_SECONDS
 from ganger.v1.demand_pb2 import (
     DEMAND_STATE_ACCEPTED,
     DEMAND_STATE_EXPIRED,
@@ -420,13 +420,15 @@ def _without_done(demand: Demand) -> Demand:
 
 
 def _asks_the_same(demand: Demand, accepted: Demand) -> bool:
-    """Whether a demand is the accepted one, but for its attempt, done slots or a shorter grace."""
+    """Whether a demand is the accepted one, but for its progress or a shorter grace."""
     if not 0 <= demand.scheduling.grace_seconds <= accepted.scheduling.grace_seconds:
         return False
     if any(each.done and max(each.done) >= each.count for each in demand.requests):
         return False
     plain = _without_done(demand)
     plain.attempt = accepted.attempt
+    if 0 <= demand.checkpoint_time <= MAX_SECONDS:
+        plain.checkpoint_time = accepted.checkpoint_time
     if accepted.scheduling.HasField("grace_seconds"):
         plain.scheduling.grace_seconds = accepted.scheduling.grace_seconds
     return plain == accepted

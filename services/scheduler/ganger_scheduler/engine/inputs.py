@@ -34,6 +34,7 @@ class SchedulingOptions(NamedTuple):
     """The message of this name in demand.proto. The fields are copied by name."""
 
     grace_seconds: float = 0
+    resumable: bool = False
 
 
 @dataclass(slots=True)
@@ -57,6 +58,7 @@ class Demand:
     allow_shorter_lifetime: bool = False
     scheduling: SchedulingOptions = field(default_factory=SchedulingOptions)
     place_time: float = 0
+    checkpoint_time: float = 0
 
 
 @dataclass(frozen=True, slots=True)

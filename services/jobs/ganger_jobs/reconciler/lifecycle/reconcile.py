@@ -22,6 +22,7 @@ from ganger_jobs.reconciler.lifecycle.launches import (
     launch,
 )
 from ganger_jobs.reconciler.lifecycle.restarts import Result, halt, judge
+from ganger_jobs.reconciler.lifecycle.time_limits import requeue, signal_early, stop_at_limit
 from ganger_jobs.reconciler.model.conditions import Condition, holds, set_condition
 from ganger_jobs.reconciler.model.job import Halt, Job
 from ganger_jobs.reconciler.model.replica import End, Replica
@@ -152,7 +153,8 @@ def reconcile(job: Job, rules: Rules, now: float) -> float | None:
         _note_running(job, now)
         doubtful = in_doubt(job, now)
         vanished = doubtful and has_vanished_task(job)
-        result = judge(job, now) or _overdue(job, now)
+        result = None if stop_at_limit(job, now) else judge(job, now)
+        result = result or requeue(job, now) or _overdue(job, now)
         if result is not None:
             _finish(job, result, now)
         elif vanished or (doubtful and not job.live):
@@ -168,7 +170,8 @@ def reconcile(job: Job, rules: Rules, now: float) -> float | None:
     if more:
         return now
     retries = (replica.stored.retry_time or now for replica in job.backing_off)
-    return min([*retries, *(time for time, _ in _limits(job))], default=None)
+    times = [*retries, *(time for time, _ in _limits(job)), signal_early(job, now)]
+    return min((time for time in times if time is not None), default=None)
 
 
 def _enter(job: Job, condition: Condition, message: str, now: float) -> None:

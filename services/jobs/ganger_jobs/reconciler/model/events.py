@@ -65,6 +65,13 @@ class Events:
                 return
         self.add(now, reason, message, replica)
 
+    def add_latest(self, now: float, reason: str, message: str, replica: str) -> None:
+        """For news that comes without end. Of a row of them only the last is kept."""
+        if self.kept.events and self.kept.events[-1].reason == reason:
+            del self.kept.events[-1]
+            self.new = max(self.new - 1, 0)
+        self.add(now, reason, message, replica)
+
     def add_stop(self, now: float, stop: grant_pb2.Stop, replica: str) -> None:
         self.add_once(now, _STOP_REASONS.get(stop.cause, "Interrupted"), stop.message, replica)
 

@@ -53,6 +53,13 @@ class JobRecord:
     """Of a member: its age in the queue is its array's."""
     notified: dict[str, int] | None = None
     """How often each moment has come that its destinations may ask for. See `Notices`."""
+    signalled_end: float | None = None
+    """The end of the last run that has had its early signal. See `time_limits` for the rest."""
+    requeueing: bool = False
+    requeue_time: float = 0
+    checkpointed: bool = False
+    """Since it was last queued again."""
+    runs_without_checkpoint: int = 0
 
 
 class Job:
@@ -150,7 +157,8 @@ class Job:
     def demand_id(self) -> str:
         """Empty while it wants no room. Suspending ends a demand, and an id is never reused."""
         ended = self.over and self.progress.linger_time is None
-        if ended or self.suspended or self.held or self.spec.array is not None:
+        stopped = self.suspended or self.progress.requeueing
+        if ended or stopped or self.held or self.spec.array is not None:
             return ""
         return f"{self.uid}.{self.progress.resumptions}" if self.progress.resumptions else self.uid
 
@@ -248,6 +256,12 @@ class Job:
             self.changed(replica)
             if replica.task is None:
                 self.unsent[status.task_id] = replica
+
+    def note_checkpoint(self, replica: Replica, touched: float, now: float) -> None:
+        """`touched` is by its node's clock, which may be ahead."""
+        self.view.checkpoint_time = max(self.view.checkpoint_time, min(touched, now))
+        self.progress.checkpointed = self.demand_changed = True
+        self.events.add_latest(now, "Checkpointed", "it has reported a checkpoint", replica.name)
 
     def drop_grants(self) -> None:
         """For when its demand ends or is made anew, so that the scheduler revokes them all."""

@@ -62,6 +62,8 @@ class ReplicaRecord:
     retry_time: float | None = None
     first_charged: int | None = None
     """The first attempt whose end cost the job a retry, by its own failure or a peer's."""
+    warned: bool = False
+    """This attempt of a resumable job has had its early signal, so no exit of it is a result."""
 
 
 @dataclass(eq=False, slots=True)
@@ -92,7 +94,8 @@ class Replica:
 
     @property
     def end(self) -> End:
-        return end_of(self.status)
+        end = end_of(self.status)
+        return End.STOPPED if self.stored.warned and end in (End.SUCCEEDED, End.FAILED) else end
 
     @property
     def done(self) -> bool:
@@ -156,7 +159,7 @@ class Replica:
         self.task = task
         self.enter(Phase.LIVE)
         self.stored.task_id = task.id
-        self.stored.excused = self.stored.evicted = False
+        self.stored.excused = self.stored.evicted = self.stored.warned = False
 
     def _forget_attempts(self) -> None:
         attempts = self.view.attempts
@@ -186,12 +189,12 @@ class Replica:
         return True
 
     def _took_grant(self, task: task_pb2.Task) -> bool:
-        match self.end:
+        match end := end_of(self.status):
             case End.SUCCEEDED:
                 return task.keep_grant != task_pb2.KEEP_GRANT_ALWAYS
             case End.STOPPED:
                 return not task.HasField("stop")
-        return self.end is End.INTERRUPTED
+        return end is End.INTERRUPTED
 
     def describe_end(self) -> str:
         status = self.status

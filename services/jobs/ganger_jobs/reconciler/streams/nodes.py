@@ -65,6 +65,8 @@ class NodesStream:
                 if status.killed and replica.task is not None and replica.task.id == status.task_id:
                     why = f"{replica.name} had not ended when its grace period did, and was killed"
                     job.events.add(now, "Killed", f"{why}; --grace asks for longer", replica.name)
+                if status.checkpoint_time not in (0, replica.status.checkpoint_time):
+                    job.note_checkpoint(replica, status.checkpoint_time, now)
                 job.record(replica, status)
                 self._registry.touch(job)
             elif status.state == task_pb2.TASK_STATE_ENDED:

@@ -49,8 +49,10 @@ def require_sound(demand: demand_pb2.Demand) -> None:
 
 
 def demand_of(job: Job) -> demand_pb2.Demand:
-    demand = new_demand(job.demand_id, job.spec, job.submitter, job.view.start_time)
+    since = max(job.view.start_time, job.progress.requeue_time)
+    demand = new_demand(job.demand_id, job.spec, job.submitter, since)
     demand.place_time = job.progress.place_time
+    demand.checkpoint_time = job.view.checkpoint_time
     demand.attempt = job.progress.demand_attempt
     demand.allow_shorter_lifetime = job.progress.resumptions > 0
     if job.over or job.succeeded or job.failed:

@@ -5,12 +5,14 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from ganger.runtimes import POD_CHECKPOINT_FILE
 from ganger.v1 import task_pb2
 from ganger_jobs.frameworks import Framework
 from ganger_jobs.frameworks.base import JOB_SET_LABEL
 from ganger_jobs.frameworks.network import AGENT_PYTHON, TASK_DIR, Network
 from ganger_jobs.model.spec import Container, Origin, ReplicaId
 from ganger_jobs.pods.tasks import LAUNCHER_DEFAULTS, TaskBuilder
+from ganger_jobs.runtimes.kubernetes.checkpoints import add_checkpoint_sidecar
 from ganger_jobs.runtimes.kubernetes.devices import VISIBLE_DEVICES, has_gpus
 from ganger_jobs.runtimes.kubernetes.sources import TASK_SECRET
 from ganger_jobs.runtimes.kubernetes.workdir import add_workdir
@@ -23,6 +25,7 @@ _POD_IP = "POD_IP_DUMMY"
 
 class KubernetesTaskBuilder(TaskBuilder):
     own_machines = True
+    checkpoint_file = POD_CHECKPOINT_FILE
 
     def _fill(
         self,
@@ -66,6 +69,8 @@ class _PodBuilder:
         self._set_ports(spec, main)
         if framework.spec.snapshot:
             add_workdir(spec, written, pod)
+        if task.reports_checkpoints:
+            add_checkpoint_sidecar(spec, main)
         spec["terminationGracePeriodSeconds"] = math.ceil(task.grace_seconds)
         if framework.subdomain:
             spec |= {"hostname": task.name, "subdomain": framework.subdomain}

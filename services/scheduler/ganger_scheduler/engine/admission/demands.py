@@ -114,6 +114,9 @@ class DemandChanges:
         demand = replace(demand, user=old.user, queue=old.queue, create_time=old.create_time)
         if demand.attempt < old.attempt or demand == old:
             return job.verdict
+        if replace(demand, checkpoint_time=old.checkpoint_time) == old:
+            job.demand = demand  # Its claims stand, and nothing new can be placed.
+            return job.verdict
         before = {request.id: _terms(request) for request in old.requests}
         same = {r.id for r in demand.requests if before.get(r.id) == _terms(r)}
         try:

@@ -44,11 +44,15 @@ def choose_victims(scope: EvictionScope) -> EvictionPlan | None:
         return _VictimSearch(scope, trial).plan()
 
 
+def _unsaved_since(task: GrantedTask) -> float:
+    return max(task.grant.create_time, task.job.demand.checkpoint_time)
+
+
 def victim_order(task: GrantedTask) -> tuple[float, ...]:
     """The order of victims on one node; `_VictimSearch._cost` compares nodes.
 
     First those that are marked already, borrowers, and tasks above their job's minimum. Then by
-    job priority, with coordinators last, then by request priority, and then the newest.
+    job priority, with coordinators last, then by request priority, and then the least work lost.
     """
     grant = task.grant
     return (
@@ -58,7 +62,7 @@ def victim_order(task: GrantedTask) -> tuple[float, ...]:
         task.job.priority,
         task.shape.coordinator,
         task.group.priority_level,
-        -grant.create_time,
+        -_unsaved_since(task),
         -task.job.serial,
         -grant.index,
     )
@@ -301,7 +305,7 @@ class _VictimSearch:
             )
             # A gang that was hard to start is hard to start again, however little it has done.
             starved |= victim.whole and job.starved
-            lost += self._share(victim) * (now - task.grant.create_time + 1)
+            lost += self._share(victim) * (now - min(_unsaved_since(task), now) + 1)
         newest = (-fresh[0].lead.job.serial, -fresh[0].lead.grant.index)
         return (1, *worst, starved, round(lost, 9), len(fresh), *newest)
 

@@ -1,0 +1,43 @@
+"""`--resumable` and `--signal`, or the annotations `ganger/resumable` and `ganger/signal`."""
+
+from ganger.errors import GangerError, invalid
+from ganger.jobs.signals import EarlySignal, parse_signal
+from ganger.units import format_duration
+from ganger_jobs.documents.fields import Fields
+from ganger_jobs.model.options import SubmitOptions
+
+
+def read_resumable(metadata: Fields, options: SubmitOptions) -> bool:
+    annotations = metadata.child("annotations")
+    key = _key(annotations, "ganger/resumable")
+    word = str(annotations.data[key]).strip().lower() if key else "false"
+    if word not in ("true", "false"):
+        raise annotations.error('must be "true" or "false"', key)
+    return options.scheduling.resumable or word == "true"
+
+
+def read_signal(
+    metadata: Fields, options: SubmitOptions, limit: float | None
+) -> EarlySignal | None:
+    annotations = metadata.child("annotations")
+    key = _key(annotations, "ganger/signal")
+    if not (options.signal or key):
+        return None
+    try:
+        return _fitting(parse_signal(options.signal or str(annotations.data[key])), limit)
+    except GangerError as error:
+        if options.signal:
+            raise invalid(f"--signal: {error.message}") from None
+        raise annotations.error(error.message, key) from None
+
+
+def _fitting(signal: EarlySignal, limit: float | None) -> EarlySignal:
+    if limit is None:
+        raise invalid(f"{signal} comes before a time limit, and the job has none: give --time")
+    if signal.lead_seconds >= limit:
+        raise invalid(f"{signal} would come before the start, with --time {format_duration(limit)}")
+    return signal
+
+
+def _key(annotations: Fields, name: str) -> str:
+    return next((key for key in annotations.data if key.strip().lower() == name), "")

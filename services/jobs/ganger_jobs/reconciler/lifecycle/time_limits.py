@@ -1,0 +1,92 @@
+"""The signal before a job's time limit, and queueing a resumable job again at that limit."""
+
+from ganger.units import format_duration
+from ganger_jobs.reconciler.lifecycle.restarts import Result, halt
+from ganger_jobs.reconciler.model.conditions import Condition
+from ganger_jobs.reconciler.model.job import Halt, Job
+from ganger_jobs.reconciler.model.replica import End, end_of
+
+MAX_RUNS_WITHOUT_CHECKPOINT = 3
+"""In a row. A job that never saves would otherwise run for ever."""
+
+
+def _end_of_run(job: Job) -> float | None:
+    limit, since = job.spec.time_limit_seconds, job.progress.run_time
+    return None if limit is None or since is None else since + limit
+
+
+def signal_early(job: Job, now: float) -> float | None:
+    """Signal the replicas that run, once for each end of a run. Return when that is next due."""
+    signal, end = job.spec.signal, _end_of_run(job)
+    if signal is None or end is None or end == job.progress.signalled_end:
+        return None
+    if now < end - signal.lead_seconds:
+        return end - signal.lead_seconds
+    if not (running := [replica for replica in job.wanted if replica.running]):
+        return None
+    job.progress.signalled_end = end
+    left = format_duration(round(end - now))
+    job.events.add(now, "Signalled", f"SIG{signal.name}, {left} before its time limit")
+    for replica in running:
+        assert replica.task is not None
+        replica.task.signals.add(name=signal.name, shell_only=signal.shell_only)
+        replica.stored.warned = job.spec.resumable
+        job.unsent[replica.task.id] = replica
+        job.changed(replica)
+    return None
+
+
+def stop_at_limit(job: Job, now: float) -> bool:
+    """End a resumable job's run when that is due. Return whether its ends have to wait unjudged."""
+    if not job.spec.resumable or job.suspended or job.progress.requeueing:
+        return False
+    left_early = any(
+        each.stored.warned and end_of(each.status) in (End.SUCCEEDED, End.FAILED)
+        for each in job.ended
+    )
+    if not _is_at_limit(job, now):
+        # When one has saved and left, the others may use the rest of the time to do so.
+        saving = any(each.stored.warned and not job.framework.serves(each.id) for each in job.live)
+        if saving or not left_early:
+            return left_early
+    why = "the job has reached its time limit"
+    job.progress.requeueing, job.progress.run_time, job.refusal = True, None, ""
+    job.events.add(now, "TimeLimit", "it has exited after its signal" if left_early else why)
+    job.stop(job.wanted, why, excused=True)
+    halt(job, Halt.EVERYONE, why, excused=True)
+    job.drop_grants()
+    return False
+
+
+def _is_at_limit(job: Job, now: float) -> bool:
+    if (end := _end_of_run(job)) is None:
+        return False
+    # A queue whose lifetime equals the limit ends the demand first, as it counts from the grant.
+    limit = job.spec.time_limit_seconds or 0
+    return end <= now or bool(job.refusal and job.progress.run and job.progress.run + limit <= now)
+
+
+def requeue(job: Job, now: float) -> Result | None:
+    """Ask for room anew once the last run's processes, which may yet save, have gone."""
+    progress = job.progress
+    if not progress.requeueing or job.live:
+        return None
+    progress.requeueing = False
+    progress.runs_without_checkpoint += 1
+    if progress.checkpointed:
+        progress.checkpointed, progress.runs_without_checkpoint = False, 0
+    left = MAX_RUNS_WITHOUT_CHECKPOINT - progress.runs_without_checkpoint
+    if not left:
+        why = (
+            f"the job ran past its time limit {MAX_RUNS_WITHOUT_CHECKPOINT} times in a row "
+            "with no checkpoint: touch $GANGER_CHECKPOINT_FILE after each"
+        )
+        return Result(Condition.FAILED, why)
+    message = "queued again, which spends no retry"
+    if progress.runs_without_checkpoint:
+        message += f"; it reported no checkpoint, and fails after {left} more like this"
+    job.events.add(now, "Requeued", message)
+    job.view.requeues += 1
+    progress.resumptions += 1
+    progress.requeue_time, progress.place_time, job.demand_changed = now, 0, True
+    return None
