@@ -3,7 +3,7 @@
 import pytest
 
 import ganger
-from tests.cluster import unique
+from tests.cluster import unique, until
 
 
 def gate(path):
@@ -37,3 +37,27 @@ def test_a_parent_that_is_no_job_is_refused(cluster, parent):
     with pytest.raises(ganger.GangerError, match="after"):
         cluster.submit_command("true", name=name, submit={"after": parent})
     assert name not in [job.name for job in cluster.client.list_jobs()]
+
+
+def test_a_failed_chain_is_taken_up_by_rerunning_it_in_order(cluster, tmp_path):
+    client, script = cluster.client, tmp_path / "step.sh"
+    parent = cluster.submit_command("sh", script)
+    child = cluster.submit_command("true", submit={"after": parent})
+    until(lambda: client.get(child).settled, "the child to be filed")
+    script.write_text(gate(tmp_path / "go")[-1])
+    for job in (parent, child):
+        client.rerun(job.name)
+    assert client.explain(child.name).reason == "DEPENDENCY"
+    (tmp_path / "go").touch()
+    assert ganger.succeeded(client.wait(child.name, 60))
+
+
+def test_one_failed_member_fails_an_array_for_the_arrays_that_wait(cluster):
+    parent = cluster.submit_command("sh", "-c", "exit $GANGER_ARRAY_INDEX", submit={"array": "0-1"})
+    never, rescue = (
+        cluster.submit_command("true", submit={"array": "0-1", flag: parent})
+        for flag in ("after", "after_failure")
+    )
+    never, rescue = cluster.client.wait_all([never, rescue], 60)
+    assert never.conditions[-1].reason.endswith("DependencyNeverSatisfied")
+    assert (never.array.succeeded, rescue.array.succeeded) == (0, 2)

@@ -144,6 +144,7 @@ def test_a_parent_whose_rows_cannot_be_read_has_failed():
         ([child("b", parents="nobody")], {}, "job b: --after: there is no job named 'nobody'"),
         ([child("a")], {"replace": True}, "cycle: a waits for a"),
         ([child("b", parents="c"), child("c", "after-any", "b")], {}, "cycle: . waits for . waits"),
+        ([child("s", "array", "0-3"), child("b", parents="s-1")], {}, "submit the array s first"),
         ([child("b", "after-ok")], {}, "after-ok.*is none of ganger/after,"),
         ([child("b", parents="")], {}, "must be names of jobs"),
         ([child("b", parents="a," * 300)], {}, "at most 256"),

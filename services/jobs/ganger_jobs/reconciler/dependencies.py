@@ -20,6 +20,7 @@ from ganger.v1.dependency_pb2 import (
     DependencyKind,
 )
 from ganger.v1.jobs_pb2 import JobRef
+from ganger_jobs.model.arrays import split_member_name
 from ganger_jobs.model.dependencies import Parent
 from ganger_jobs.reconciler.lifecycle import reconcile
 from ganger_jobs.reconciler.model.conditions import Condition, holds
@@ -125,6 +126,12 @@ class Dependencies:
             key = named.namespace or job.view.namespace, named.name
             if key in batch:
                 return batch[key]
+            # With --replace, the name would otherwise stand for the old array's member.
+            place = split_member_name(named.name)
+            array = batch.get((key[0], place[0])) if place else None
+            if array is not None and array.HasField("array"):
+                remedy = f"submit the array {array.name} first, or wait for all of it"
+                raise invalid(f"job {job.view.name} cannot wait for {named.name} yet: {remedy}")
             if holder := self._registry.holder(*key, found):
                 return holder.job
         ref = JobRef(name=named.name, namespace=named.namespace, uid=named.uid)
