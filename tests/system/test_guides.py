@@ -17,7 +17,7 @@ import pytest
 
 from tests.cluster import REPOSITORY, environment, until
 
-GUIDES = ["getting-started", "from-yarn", "from-kubeflow", "from-slurm"]
+GUIDES = ["getting-started", "from-yarn", "from-kubeflow", "from-slurm", "a-day"]
 INSTALL = "tests/system/test_install.py"
 # Lines that are not typed here: the file by which CI does the same, and the words that do it.
 RUN_ELSEWHERE = {
