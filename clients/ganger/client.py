@@ -172,7 +172,7 @@ class AsyncClient(ClusterCalls, ControlCalls, NodeCalls, ResultCalls, WatchingCa
             user=arguments.text("user", user),
             queue=queue_name(queue),
             states=job_states(states),
-            array=None if array is None else job_ref(array),
+            array=None if array is None else job_ref(array, "array"),
         )
         if selector is not None:
             request.selector = await self._checked_selector(selector)

@@ -19,8 +19,8 @@ from ganger_cli.planning.yarn_node_sizes import read_sizes
 from ganger_common.access.message_size import weight_of
 from ganger_common.documents import load_documents
 from ganger_jobs.manifests.reader import SubmitOptions, read_manifests
-from ganger_jobs.pods.commands import find_scripts
 from ganger_jobs.pods.expansion import escape, expand
+from ganger_jobs.pods.shell.commands import find_scripts
 from ganger_jobs.site import Site, read_site
 from ganger_scheduler import queues
 from ganger_scheduler.simulator.scenario import parse_scenario

@@ -76,7 +76,7 @@ class WatchingCalls:
             request.selector = arguments.text("selector", selector)
             parse_selector(request.selector)  # An empty one is refused, and not taken for none.
         if array is not None:
-            found = await self.connection.call(self.connection.jobs.GetJob, job_ref(array))
+            found = await self.connection.call(self.connection.jobs.GetJob, job_ref(array, "array"))
             request.array.name, request.array.namespace = found.name, found.namespace
         async with aclosing(_list_changes(self.connection, request, limit)) as changes:
             async for jobs in changes:

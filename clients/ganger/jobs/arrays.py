@@ -20,6 +20,7 @@ Parameters = PathName | Iterable[Mapping[str, Word]]
 def array_options(array: object, parameters: object) -> ArrayOptions | None:
     if array is None and parameters is None:
         return None
+    array, parameters = arguments.plain(array), arguments.plain(parameters)
     options = ArrayOptions(indices="" if array is None else _indices(array))
     if isinstance(parameters, str | os.PathLike):
         path = arguments.path("parameters", parameters)

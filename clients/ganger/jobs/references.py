@@ -15,16 +15,16 @@ JobNames = JobName | Iterable[JobName]
 States = int | str | Iterable[int | str] | None
 
 
-def one_job(job: object) -> Job | JobRef:
+def one_job(job: object, name: str = "job") -> Job | JobRef:
     if isinstance(job, SubmitJobsResponse):
         if len(job.jobs) != 1:
-            raise invalid(f"job must be one job, but this submission has {len(job.jobs)}")
+            raise invalid(f"{name} must be one job, but this submission has {len(job.jobs)}")
         return job.jobs[0]
     if isinstance(job, str):
-        namespace, _, name = arguments.text("job", job).strip().rpartition("/")
-        return JobRef(namespace=namespace, name=name)
+        namespace, _, own = arguments.text(name, job).strip().rpartition("/")
+        return JobRef(namespace=namespace, name=own)
     if not isinstance(job, Job | JobRef):
-        raise refusal("job", "a Job or a job's name", job)
+        raise refusal(name, "a Job or a job's name", job)
     return job
 
 
@@ -40,8 +40,9 @@ def each_job(jobs: object) -> list[Job | JobRef]:
     return found
 
 
-def job_ref(job: object) -> JobRef:
-    found = one_job(job)
+def job_ref(job: object, name: str = "job") -> JobRef:
+    """`name` is the argument's, for a refusal."""
+    found = one_job(job, name)
     return found if isinstance(found, JobRef) else JobRef(uid=found.uid)
 
 

@@ -12,7 +12,7 @@ from ganger.v1.jobs_pb2 import ManifestFile, SubmitJobsRequest
 from ganger.v1.task_pb2 import Script
 from ganger_jobs.manifests.reader import ScriptsWanted
 from ganger_jobs.model.stored import dump_spec, load_spec
-from ganger_jobs.pods.commands import find_scripts
+from ganger_jobs.pods.shell.commands import find_scripts
 from tests.jobs.manifests.builders import env, manifest, read, refusal
 from tests.jobs.manifests.test_volumes import SCRATCH, mounting
 

@@ -14,7 +14,7 @@ from ganger.snapshots.listing import ANNOTATION, HOST_PATH, IMAGE_PATH, POD_CONT
 from ganger_jobs.documents.fields import Fields
 from ganger_jobs.model.spec import Container, JobSpec, Mount, ReplicaGroup
 from ganger_jobs.model.workdirs import SentFolder
-from ganger_jobs.pods.commands import find_scripts
+from ganger_jobs.pods.shell.commands import find_scripts
 from ganger_jobs.pods.sources import Sources
 
 

@@ -10,7 +10,7 @@ from ganger_jobs.frameworks.mpi import Mpi, MpiCommand
 from ganger_jobs.frameworks.mpi.launcher import without_passing_all
 from ganger_jobs.model.fleet import Fleet
 from ganger_jobs.model.spec import JobSpec, ReplicaGroup
-from ganger_jobs.pods.commands import runs_mpirun
+from ganger_jobs.pods.shell.commands import runs_mpirun
 
 
 def with_mpi(

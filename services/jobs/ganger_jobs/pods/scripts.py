@@ -8,8 +8,8 @@ from ganger.limits import MAX_SCRIPT_BYTES, MAX_SCRIPT_MENTIONS
 from ganger.v1 import task_pb2
 from ganger_jobs.documents.fields import Fields
 from ganger_jobs.model.spec import Container, JobSpec, Origin, ReplicaGroup, Script
-from ganger_jobs.pods.commands import find_scripts
 from ganger_jobs.pods.expansion import expand
+from ganger_jobs.pods.shell.commands import find_scripts
 from ganger_jobs.pods.sources import Sources
 from ganger_jobs.pods.volumes import is_within
 

@@ -11,9 +11,9 @@ from ganger_jobs.frameworks import Framework
 from ganger_jobs.frameworks.network import TASK_DIR, Network, Placement
 from ganger_jobs.model.output import expand_output
 from ganger_jobs.model.spec import Container, Mount, Origin, Pod, ReplicaId
-from ganger_jobs.pods.commands import find_scripts
 from ganger_jobs.pods.expansion import expand
 from ganger_jobs.pods.references import pod_fields
+from ganger_jobs.pods.shell.commands import find_scripts
 
 DEFAULT_GRACE_SECONDS = 30
 LAUNCHER_DEFAULTS = {

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ganger.limits import MAX_SCRIPT_MENTIONS
 from ganger_jobs.model.spec import Script
-from ganger_jobs.pods.shell_words import Step, Word, steps_of
+from ganger_jobs.pods.shell.words import Step, Word, steps_of
 
 _MAX_NESTING = 8
 _MAX_STEPS = 2000
