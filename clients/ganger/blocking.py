@@ -125,6 +125,7 @@ class Client:
     suspend = _call(AsyncClient.suspend)
     resume = _call(AsyncClient.resume)
     rerun = _call(AsyncClient.rerun)
+    update = _call(AsyncClient.update)
     explain = _call(AsyncClient.explain)
     events = _call(AsyncClient.events)
     watch_events = _iterate(AsyncClient.watch_events)

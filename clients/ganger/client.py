@@ -302,11 +302,16 @@ class AsyncClient(ClusterCalls, ControlCalls, NodeCalls, ResultCalls, WatchingCa
         replica: Replica | str = "",
         attempt: int | None = None,
         follow: bool = False,
+        tail: int | None = None,
     ) -> AsyncGenerator[LogPiece, None]:
-        """The logs of all attempts of all replicas. With `follow`, until the job has settled."""
+        """The logs of all attempts of all replicas. With `follow`, until the job has settled.
+
+        With `tail`, they begin that many lines before the end of each replica's.
+        """
+        tail = arguments.optional(arguments.whole, "tail", tail)
         attempt = arguments.optional(arguments.whole, "attempt", attempt)
         follow = arguments.flag("follow", follow)
-        return all_logs(self, one_job(job), replica_name(replica), attempt, follow)
+        return all_logs(self, one_job(job), replica_name(replica), attempt, follow, tail)
 
     async def exec(
         self,

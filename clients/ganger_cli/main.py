@@ -33,6 +33,7 @@ COMMANDS = {
     "suspend": "jobs.control:suspend",
     "resume": "jobs.control:resume",
     "rerun": "jobs.control:rerun",
+    "update": "jobs.control:update",
     "cancel": "jobs.control:cancel",
     "delete": "jobs.control:delete",
     "render": "jobs.render:render",

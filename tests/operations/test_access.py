@@ -77,6 +77,7 @@ ALLOWED = {
     "JobsService/ReadLog": OWNERS,
     "JobsService/ExecReplica": OWNERS,
     "JobsService/RerunJob": OWNERS,
+    "JobsService/UpdateJob": OWNERS,
     "JobsService/SuspendJob": OWNERS,
     "JobsService/ResumeJob": OWNERS,
     "JobsService/CancelJob": OWNERS,

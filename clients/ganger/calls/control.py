@@ -2,6 +2,7 @@
 
 from contextlib import aclosing
 
+from ganger.calls.cluster import queue_name
 from ganger.connection import Connection, request_id
 from ganger.errors import GangerError, Reason
 from ganger.frames import joined
@@ -9,7 +10,9 @@ from ganger.jobs.labels import parse_selector
 from ganger.jobs.references import JobName, job_ref
 from ganger.jobs.status import finished
 from ganger.v1 import jobs_pb2
+from ganger.v1.queue_pb2 import Queue
 from ganger.values import arguments
+from ganger.values.arguments import Duration
 
 
 class ControlCalls:
@@ -34,6 +37,26 @@ class ControlCalls:
                     pass
         request = jobs_pb2.ChangeJobRequest(request_id=request_id(), job=job_ref(old))
         return await self.connection.call(jobs.RerunJob, request)
+
+    async def update(
+        self,
+        job: JobName,
+        *,
+        priority: int | None = None,
+        queue: Queue | str = "",
+        time_limit: Duration | None = None,
+    ) -> jobs_pb2.UpdateJobResponse:
+        """Change all of these or none, without stopping the job. Only a waiting job can move."""
+        request = jobs_pb2.UpdateJobRequest(
+            request_id=request_id(),
+            job=job_ref(job),
+            priority=arguments.optional(arguments.priority, "priority", priority),
+            queue=queue_name(queue),
+            time_limit_seconds=arguments.optional(
+                arguments.seconds, "time_limit", time_limit, likely_unit="minutes"
+            ),
+        )
+        return await self.connection.call(self.connection.jobs.UpdateJob, request)
 
     async def _checked_selector(self, given: object) -> str:
         """A head of 0.1.0 would ignore it, and so select every job."""

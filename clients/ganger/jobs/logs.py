@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import NamedTuple, Protocol
 
 from ganger.connection import Connection
@@ -15,8 +16,12 @@ from ganger.system.printable import printable
 from ganger.units import format_bytes
 from ganger.v1.job_pb2 import Job
 from ganger.v1.jobs_pb2 import JobRef, ReadLogRequest
+from ganger.v1.task_pb2 import LogChunk
 
 _KEPT = "a job keeps each replica's first attempt, its first failure and its latest attempts"
+_FIRST_WINDOW_BYTES = 16 * 1024
+_SEARCHES_AT_ONCE = 16
+_OF_ONE_LOG = (Reason.NOT_FOUND, Reason.WRONG_STATE, Reason.UNREACHABLE)
 
 
 class _Client(Protocol):
@@ -66,19 +71,24 @@ def _gap_line(missing_bytes: int, cause: str) -> str:
 
 
 async def all_logs(
-    client: _Client, name: JobName, replica: str, attempt: int | None, follow: bool
+    client: _Client,
+    name: JobName,
+    replica: str,
+    attempt: int | None,
+    follow: bool,
+    tail: int | None = None,
 ) -> AsyncGenerator[LogPiece, None]:
     job = name if follow and isinstance(name, Job) and not replica else await client.get(name)
 
     async def of_member(member: Job) -> AsyncGenerator[LogPiece, None]:
-        async with aclosing(all_logs(client, member, replica, attempt, follow)) as pieces:
+        async with aclosing(all_logs(client, member, replica, attempt, follow, tail)) as pieces:
             async for piece in pieces:
                 yield replace(piece, replica=f"{member.member.index}-{piece.replica}")
 
     if job.HasField("array"):
         logs = array_logs(client.connection, job, of_member, follow=follow)
     else:
-        reader = _Reader(client, job, replica, attempt, follow)
+        reader = _Reader(client, job, replica, attempt, follow, tail)
         logs = reader.followed() if follow else reader.so_far()
     async with aclosing(logs) as pieces:
         async for piece in pieces:
@@ -90,12 +100,77 @@ class _Log(NamedTuple):
     attempt: int
     forgotten: int = 0
     """If any, it stands for this many attempts that the job's record no longer has."""
+    start: int = 0
+    end: int | None = None
+
+
+class _Search:
+    """Finds where a log's last lines begin, reading backwards in ever larger windows."""
+
+    def __init__(self, connection: Connection, job: Job, log: _Log) -> None:
+        self._connection = connection
+        self._job = JobRef(uid=job.uid)
+        self._log = log
+
+    async def size(self) -> int:
+        size = 0
+        async with aclosing(self._chunks(0)) as chunks:
+            async for chunk in chunks:
+                size = max(chunk.log_size, chunk.offset + len(chunk.data))
+                if chunk.log_size:  # An agent of 0.1.0 may not say.
+                    break
+        return size
+
+    async def last_lines(self, lines: int, size: int) -> tuple[int, int]:
+        """Their offset, and how many there are if the log has fewer."""
+        if not (lines and size):
+            return size, 0
+        # Every newline begins a line, but for one that ends the log.
+        end, window, found = size - 1, _FIRST_WINDOW_BYTES, 0
+        while end:
+            start = max(end - window, 0)
+            counts = [
+                (offset, offset + len(data), data.count(b"\n"))
+                async for offset, data in self._between(start, end)
+            ]
+            for first, last, count in reversed(counts):
+                if found + count >= lines:
+                    data = b"".join([data async for _, data in self._between(first, last)])
+                    return first + len(data.rsplit(b"\n", lines - found)[0]) + 1, lines
+                found += count
+            end, window = start, 4 * window
+        return 0, found + 1
+
+    async def _between(self, start: int, end: int) -> AsyncGenerator[tuple[int, bytes], None]:
+        async with aclosing(self._chunks(start)) as chunks:
+            async for chunk in chunks:
+                yield chunk.offset, chunk.data[: max(end - chunk.offset, 0)]
+                if chunk.offset + len(chunk.data) >= end:
+                    return
+
+    async def _chunks(self, offset: int) -> AsyncGenerator[LogChunk, None]:
+        log, connection = self._log, self._connection
+        request = ReadLogRequest(
+            job=self._job, replica=log.replica, attempt=log.attempt, offset=offset
+        )
+        chunks = connection.stream(connection.jobs.ReadLog, lambda: request, persist=False)
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                request.offset = chunk.offset + len(chunk.data)
+                yield chunk
 
 
 class _Reader:
     def __init__(
-        self, client: _Client, job: Job, replica: str, attempt: int | None, follow: bool
+        self,
+        client: _Client,
+        job: Job,
+        replica: str,
+        attempt: int | None,
+        follow: bool,
+        tail: int | None,
     ) -> None:
+        self._tail = tail
         self._client = client
         self._job = job
         self._attempt = attempt
@@ -113,8 +188,8 @@ class _Reader:
         if self._attempt is not None and not logs:
             self._refuse_forgotten(self._job)
             raise GangerError(Reason.NOT_FOUND, f"{self._job.name} has no attempt {self._attempt}")
-        for replica, attempt, forgotten in logs:
-            async with aclosing(self._read(replica, attempt, forgotten)) as pieces:
+        for log in await self._tails(logs):
+            async with aclosing(self._read(log)) as pieces:
                 async for piece in pieces:
                     yield piece
 
@@ -135,7 +210,7 @@ class _Reader:
         async def copy(log: _Log, earlier: asyncio.Task[None] | None) -> None:
             if earlier is not None:
                 await asyncio.wait([earlier])
-            async with aclosing(self._read(*log)) as read:
+            async with aclosing(self._read(log)) as read:
                 async for piece in read:
                     await pieces.put(piece)
 
@@ -145,8 +220,10 @@ class _Reader:
             changes = self._client.watch(self._job, replicas=True)
             async with asyncio.TaskGroup() as readers, aclosing(changes):
                 async for job in changes:
-                    for log in self._logs(job, reached):
-                        reached[log.replica] = log.attempt + max(log.forgotten, 1)
+                    logs = list(self._logs(job, reached))
+                    reached |= {log.replica: log.attempt + max(log.forgotten, 1) for log in logs}
+                    logs, self._tail = await self._tails(logs), None  # Later logs are all new.
+                    for log in logs:
                         earlier = latest.get(log.replica)
                         latest[log.replica] = readers.create_task(copy(log, earlier))
                     if not reached:
@@ -155,9 +232,43 @@ class _Reader:
             await pieces.put(errors.exceptions[0])
         await pieces.put(None)
 
-    async def _read(
-        self, replica: str, attempt: int, forgotten: int
-    ) -> AsyncGenerator[LogPiece, None]:
+    async def _tails(self, logs: list[_Log]) -> list[_Log]:
+        """The parts of these logs that hold each replica's last lines, if only those are wanted."""
+        if (lines := self._tail) is None:
+            return logs
+        turns = asyncio.Semaphore(_SEARCHES_AT_ONCE)
+
+        async def tail(of_replica: list[_Log]) -> list[_Log]:
+            async with turns:
+                return await self._tail_of(of_replica, lines)
+
+        by_replica = (list(group) for _, group in groupby(logs, lambda log: log.replica))
+        return [log for each in await asyncio.gather(*map(tail, by_replica)) for log in each]
+
+    async def _tail_of(self, logs: list[_Log], lines: int) -> list[_Log]:
+        parts: list[_Log] = []
+        for log in reversed(logs):
+            if parts and not lines:
+                break
+            if log.forgotten:
+                parts.append(log)
+                continue
+            search = _Search(self._client.connection, self._job, log)
+            try:
+                start, found = await search.last_lines(lines, size := await search.size())
+            except GangerError as error:
+                if error.reason not in _OF_ONE_LOG:
+                    raise
+                parts.append(log)  # Reading it will say what is wrong.
+                break
+            parts.append(log._replace(start=start, end=None if self._follow else size))
+            lines -= found
+        return parts[::-1]
+
+    async def _read(self, log: _Log) -> AsyncGenerator[LogPiece, None]:
+        replica, attempt, forgotten, start, end = log
+        if start == end:
+            return
         if forgotten:
             last = attempt + forgotten - 1
             which = f"attempts {attempt} to {last} are" if last > attempt else f"attempt {last} is"
@@ -166,13 +277,19 @@ class _Reader:
         request = ReadLogRequest(
             job=JobRef(uid=self._job.uid), replica=replica, attempt=attempt, follow=self._follow
         )
+        request.offset = start
         parts = one_log(self._client.connection, request, persist=self._follow)
         try:
             async with aclosing(parts):
                 async for data, missing_bytes in parts:
+                    # What a running job has written since the search would be too many lines.
+                    if end is not None and request.offset > end and not missing_bytes:
+                        if wanted := data[: end - request.offset]:
+                            yield LogPiece(replica, attempt, wanted)
+                        return
                     yield LogPiece(replica, attempt, data, missing_bytes=missing_bytes)
         except GangerError as error:
-            if error.reason not in (Reason.NOT_FOUND, Reason.WRONG_STATE, Reason.UNREACHABLE):
+            if error.reason not in _OF_ONE_LOG:
                 raise
             yield LogPiece(replica, attempt, b"", error)
 

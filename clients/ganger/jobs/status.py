@@ -204,6 +204,10 @@ def _own_status(job: Job) -> dict[str, Any]:
         status["array"] = {name: getattr(job.array, name) for name in names}
     if job.HasField("member"):
         status["member"] = {"array": job.member.array, "index": job.member.index}
+    if job.time_limit_seconds:
+        status["timeLimitSeconds"] = job.time_limit_seconds
+    if job.limit_time and not finished(job):
+        status["limitTime"] = timestamp(job.limit_time)
     if job.replicas:
         status["replicas"] = [
             {"name": replica.name, "attempts": [_attempt(run) for run in replica.attempts]}

@@ -136,6 +136,8 @@ class Job(_message.Message):
     CONDITIONS_FIELD_NUMBER: _builtins.int
     REPLICA_STATUSES_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    TIME_LIMIT_SECONDS_FIELD_NUMBER: _builtins.int
+    LIMIT_TIME_FIELD_NUMBER: _builtins.int
     RETRIES_FIELD_NUMBER: _builtins.int
     RESOURCES_FIELD_NUMBER: _builtins.int
     MANIFEST_FIELD_NUMBER: _builtins.int
@@ -164,6 +166,10 @@ class Job(_message.Message):
     create_time: _builtins.float
     start_time: _builtins.float
     completion_time: _builtins.float
+    time_limit_seconds: _builtins.float
+    """The lesser of its submitted or updated time limit and `activeDeadlineSeconds`. Zero is none."""
+    limit_time: _builtins.float
+    """When the first of those two runs out. Zero while neither is counting."""
     retries: _builtins.int
     """How much of `backoffLimit` it has spent. Evictions and lost nodes spend none."""
     manifest: _builtins.str
@@ -233,6 +239,8 @@ class Job(_message.Message):
         conditions: _abc.Iterable[Global___Condition] | None = ...,
         replica_statuses: _abc.Mapping[_builtins.str, Global___ReplicaCounts] | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        time_limit_seconds: _builtins.float = ...,
+        limit_time: _builtins.float = ...,
         retries: _builtins.int = ...,
         resources: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         manifest: _builtins.str = ...,
@@ -250,7 +258,7 @@ class Job(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_checkpoint_time", b"_checkpoint_time", "_completion_time", b"_completion_time", "_start_time", b"_start_time", "array", b"array", "checkpoint_time", b"checkpoint_time", "completion_time", b"completion_time", "member", b"member", "scheduling", b"scheduling", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkpoint_time", b"_checkpoint_time", "_completion_time", b"_completion_time", "_start_time", b"_start_time", "array", b"array", "checkpoint_time", b"checkpoint_time", "completion_time", b"completion_time", "conditions", b"conditions", "create_time", b"create_time", "dependencies", b"dependencies", "finishing", b"finishing", "held", b"held", "kind", b"kind", "labels", b"labels", "manifest", b"manifest", "member", b"member", "name", b"name", "namespace", b"namespace", "priority", b"priority", "queue", b"queue", "replica_statuses", b"replica_statuses", "replicas", b"replicas", "requeues", b"requeues", "resources", b"resources", "retries", b"retries", "scheduling", b"scheduling", "settled", b"settled", "signal", b"signal", "start_time", b"start_time", "state", b"state", "uid", b"uid", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_checkpoint_time", b"_checkpoint_time", "_completion_time", b"_completion_time", "_start_time", b"_start_time", "array", b"array", "checkpoint_time", b"checkpoint_time", "completion_time", b"completion_time", "conditions", b"conditions", "create_time", b"create_time", "dependencies", b"dependencies", "finishing", b"finishing", "held", b"held", "kind", b"kind", "labels", b"labels", "limit_time", b"limit_time", "manifest", b"manifest", "member", b"member", "name", b"name", "namespace", b"namespace", "priority", b"priority", "queue", b"queue", "replica_statuses", b"replica_statuses", "replicas", b"replicas", "requeues", b"requeues", "resources", b"resources", "retries", b"retries", "scheduling", b"scheduling", "settled", b"settled", "signal", b"signal", "start_time", b"start_time", "state", b"state", "time_limit_seconds", b"time_limit_seconds", "uid", b"uid", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__checkpoint_time: _TypeAlias = _typing.Literal["checkpoint_time"]  # noqa: Y015
     _WhichOneofArgType__checkpoint_time: _TypeAlias = _typing.Literal["_checkpoint_time", b"_checkpoint_time"]  # noqa: Y015

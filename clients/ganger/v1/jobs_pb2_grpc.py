@@ -88,6 +88,11 @@ class JobsServiceStub:
                 request_serializer=ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.SerializeToString,
                 response_deserializer=ganger_dot_v1_dot_jobs__pb2.SubmitJobsResponse.FromString,
                 _registered_method=True)
+        self.UpdateJob = channel.unary_unary(
+                '/ganger.v1.JobsService/UpdateJob',
+                request_serializer=ganger_dot_v1_dot_jobs__pb2.UpdateJobRequest.SerializeToString,
+                response_deserializer=ganger_dot_v1_dot_jobs__pb2.UpdateJobResponse.FromString,
+                _registered_method=True)
         self.ExplainJob = channel.unary_unary(
                 '/ganger.v1.JobsService/ExplainJob',
                 request_serializer=ganger_dot_v1_dot_jobs__pb2.JobRef.SerializeToString,
@@ -199,6 +204,14 @@ class JobsServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UpdateJob(self, request, context):
+        """Changes an unfinished job's priority, queue or time limit: all that is asked, or nothing. It
+        never stops or restarts the job, and a waiting job keeps its age.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ExplainJob(self, request, context):
         """Says why a job waits.
         """
@@ -297,6 +310,11 @@ def add_JobsServiceServicer_to_server(servicer, server):
                     servicer.RerunJob,
                     request_deserializer=ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.FromString,
                     response_serializer=ganger_dot_v1_dot_jobs__pb2.SubmitJobsResponse.SerializeToString,
+            ),
+            'UpdateJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateJob,
+                    request_deserializer=ganger_dot_v1_dot_jobs__pb2.UpdateJobRequest.FromString,
+                    response_serializer=ganger_dot_v1_dot_jobs__pb2.UpdateJobResponse.SerializeToString,
             ),
             'ExplainJob': grpc.unary_unary_rpc_method_handler(
                     servicer.ExplainJob,
@@ -582,6 +600,33 @@ class JobsService:
             '/ganger.v1.JobsService/RerunJob',
             ganger_dot_v1_dot_jobs__pb2.ChangeJobRequest.SerializeToString,
             ganger_dot_v1_dot_jobs__pb2.SubmitJobsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/ganger.v1.JobsService/UpdateJob',
+            ganger_dot_v1_dot_jobs__pb2.UpdateJobRequest.SerializeToString,
+            ganger_dot_v1_dot_jobs__pb2.UpdateJobResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -65,6 +65,10 @@ class JobsServiceStub:
     a new uid. The old run keeps its uid, record and logs, and is renamed NAME@1, NAME@2 and so on.
     Of an array, finished or not, only the failed and cancelled members are rerun and renamed.
     """
+    UpdateJob: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.UpdateJobRequest, _jobs_pb2.UpdateJobResponse]
+    """Changes an unfinished job's priority, queue or time limit: all that is asked, or nothing. It
+    never stops or restarts the job, and a waiting job keeps its age.
+    """
     ExplainJob: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.JobRef, _demand_pb2.Explanation]
     """Says why a job waits."""
     ListEvents: _grpc.UnaryUnaryMultiCallable[_jobs_pb2.ListEventsRequest, _jobs_pb2.ListEventsResponse]
@@ -116,6 +120,10 @@ class JobsServiceAsyncStub(JobsServiceStub):
     """Submits a job that is finished and settled again, as it was submitted, under the same name and
     a new uid. The old run keeps its uid, record and logs, and is renamed NAME@1, NAME@2 and so on.
     Of an array, finished or not, only the failed and cancelled members are rerun and renamed.
+    """
+    UpdateJob: _aio.UnaryUnaryMultiCallable[_jobs_pb2.UpdateJobRequest, _jobs_pb2.UpdateJobResponse]  # type: ignore[assignment]
+    """Changes an unfinished job's priority, queue or time limit: all that is asked, or nothing. It
+    never stops or restarts the job, and a waiting job keeps its age.
     """
     ExplainJob: _aio.UnaryUnaryMultiCallable[_jobs_pb2.JobRef, _demand_pb2.Explanation]  # type: ignore[assignment]
     """Says why a job waits."""
@@ -219,6 +227,16 @@ class JobsServiceServicer(metaclass=_abc_1.ABCMeta):
         """Submits a job that is finished and settled again, as it was submitted, under the same name and
         a new uid. The old run keeps its uid, record and logs, and is renamed NAME@1, NAME@2 and so on.
         Of an array, finished or not, only the failed and cancelled members are rerun and renamed.
+        """
+
+    @_abc_1.abstractmethod
+    def UpdateJob(
+        self,
+        request: _jobs_pb2.UpdateJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_jobs_pb2.UpdateJobResponse, _abc.Awaitable[_jobs_pb2.UpdateJobResponse]]:
+        """Changes an unfinished job's priority, queue or time limit: all that is asked, or nothing. It
+        never stops or restarts the job, and a waiting job keeps its age.
         """
 
     @_abc_1.abstractmethod

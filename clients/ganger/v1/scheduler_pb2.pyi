@@ -337,6 +337,14 @@ class CheckDemandsRequest(_message.Message):
 
     DEMANDS_FIELD_NUMBER: _builtins.int
     GROUP_STARTS_FIELD_NUMBER: _builtins.int
+    CHANGES_OF_OWNER_FIELD_NUMBER: _builtins.int
+    MAY_DELAY_RESERVATIONS_FIELD_NUMBER: _builtins.int
+    changes_of_owner: _builtins.str
+    """If set, each demand is judged alone, as new terms for work that was accepted before: this
+    owner's demand of the same id, if there is one. Only a service may set it.
+    """
+    may_delay_reservations: _builtins.bool
+    """With that: accept a longer time limit even if it puts off a waiting gang's start."""
     @_builtins.property
     def demands(self) -> _containers.RepeatedCompositeFieldContainer[_demand_pb2.Demand]: ...
     @_builtins.property
@@ -350,10 +358,12 @@ class CheckDemandsRequest(_message.Message):
         *,
         demands: _abc.Iterable[_demand_pb2.Demand] | None = ...,
         group_starts: _abc.Iterable[_builtins.int] | None = ...,
+        changes_of_owner: _builtins.str = ...,
+        may_delay_reservations: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["demands", b"demands", "group_starts", b"group_starts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes_of_owner", b"changes_of_owner", "demands", b"demands", "group_starts", b"group_starts", "may_delay_reservations", b"may_delay_reservations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -39,11 +39,20 @@ class SchedulerCalls:
         check = self._check_with_others if small else self._check
         if (verdicts := await check(demands)) is None:
             return None
-        for demand, verdict in zip(demands, verdicts, strict=True):
-            if verdict.state != demand_pb2.DEMAND_STATE_ACCEPTED:
-                forbidden = verdict.state == demand_pb2.DEMAND_STATE_FORBIDDEN
-                reason = Reason.FORBIDDEN if forbidden else Reason.NOT_ADMITTED
-                raise GangerError(reason, f"job {demand.name}: {verdict.message}")
+        _require_accepted(demands, verdicts)
+        return verdicts
+
+    async def admit_changes(
+        self, demands: Sequence[demand_pb2.Demand], *, may_delay: bool
+    ) -> Verdicts:
+        """As `admit`, for new terms of jobs that were accepted before."""
+        request = scheduler_pb2.CheckDemandsRequest(
+            demands=demands, changes_of_owner=OWNER, may_delay_reservations=may_delay
+        )
+        if (verdicts := await self._ask(request)) is None:
+            message = "the scheduler does not answer, and has to allow the change"
+            raise GangerError(Reason.UNREACHABLE, message)
+        _require_accepted(demands, verdicts)
         return verdicts
 
     async def _check_with_others(self, demands: Sequence[demand_pb2.Demand]) -> Verdicts | None:
@@ -69,13 +78,17 @@ class SchedulerCalls:
     async def _check(
         self, demands: Sequence[demand_pb2.Demand], starts: Sequence[int] = ()
     ) -> Verdicts | None:
+        request = scheduler_pb2.CheckDemandsRequest(demands=demands, group_starts=starts)
+        return await self._ask(request)
+
+    async def _ask(self, request: scheduler_pb2.CheckDemandsRequest) -> Verdicts | None:
         try:
             with translated():
                 response = await self.stub.CheckDemands(
-                    scheduler_pb2.CheckDemandsRequest(demands=demands, group_starts=starts),
+                    request,
                     metadata=self._metadata,
                     wait_for_ready=True,
-                    timeout=PATIENCE_SECONDS + _SECONDS_PER_DEMAND * len(demands),
+                    timeout=PATIENCE_SECONDS + _SECONDS_PER_DEMAND * len(request.demands),
                 )
         except GangerError as error:
             if error.reason in (Reason.UNREACHABLE, Reason.STORAGE_FAILED):
@@ -120,3 +133,11 @@ class SchedulerCalls:
             message = f"the scheduler cannot say whose queues {caller.user} administers: {error}"
             raise GangerError(Reason.UNREACHABLE, message) from None
         return Permissions(caller, frozenset(response.queues))
+
+
+def _require_accepted(demands: Sequence[demand_pb2.Demand], verdicts: Verdicts) -> None:
+    for demand, verdict in zip(demands, verdicts, strict=True):
+        if verdict.state != demand_pb2.DEMAND_STATE_ACCEPTED:
+            forbidden = verdict.state == demand_pb2.DEMAND_STATE_FORBIDDEN
+            reason = Reason.FORBIDDEN if forbidden else Reason.NOT_ADMITTED
+            raise GangerError(reason, f"job {demand.name}: {verdict.message}")

@@ -18,6 +18,7 @@ from ganger_common.shell.shell import Shell
 from ganger_jobs.archive import Archive, read_page_token
 from ganger_jobs.array_archive import members_page
 from ganger_jobs.control.rerun import Reruns
+from ganger_jobs.control.update import Updates
 from ganger_jobs.event_feed import EventFeed
 from ganger_jobs.intake import Intake
 from ganger_jobs.manifests.notifications import without_webhooks
@@ -47,6 +48,7 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         self._shell = shell
         self._archive = Archive(shell)
         self._intake = intake
+        self._updates = Updates(shell, scheduler)
         self._reruns = Reruns(shell, scheduler, intake.site)
         self._scheduler = scheduler
         self._relay = relay
@@ -153,6 +155,12 @@ class JobsServicer(jobs_pb2_grpc.JobsServiceServicer):
         self, request: jobs_pb2.ChangeJobRequest, context: Context
     ) -> jobs_pb2.SubmitJobsResponse:
         return await self._reruns.rerun(request, caller())
+
+    @allow(*PEOPLE)
+    async def UpdateJob(
+        self, request: jobs_pb2.UpdateJobRequest, context: Context
+    ) -> jobs_pb2.UpdateJobResponse:
+        return await self._updates.update(request, caller())
 
     @allow(*PEOPLE)
     async def ExplainJob(

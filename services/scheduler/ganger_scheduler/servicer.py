@@ -61,6 +61,8 @@ class SchedulerServicer(SchedulerServiceServicer):
             if len(response.verdicts) < len(request.demands):
                 raise GangerError(Reason.INTERNAL, "an internal fault; see the service's log")
 
+        if request.changes_of_owner:
+            await self._shell.read(lambda core, now: None)  # As for an explanation.
         while len(response.verdicts) < len(request.demands):
             await self._shell.read(check_some)
         return response

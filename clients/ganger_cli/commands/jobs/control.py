@@ -1,10 +1,12 @@
-"""`ganger cancel`, `delete`, `suspend`, `resume` and `rerun`."""
+"""`ganger cancel`, `delete`, `suspend`, `resume`, `rerun` and `update`."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ganger_cli import options
+from ganger.errors import GangerError, Reason, invalid
+from ganger.units import format_duration
+from ganger_cli import completion, options
 from ganger_cli.output import show, warn
 from ganger_cli.selection import FINISHED, UNFINISHED, Selection, State
 
@@ -74,10 +76,40 @@ def rerun(jobs: Selection) -> None:
     jobs.change(act, FINISHED)
 
 
+@options.with_flag_groups
+def update(
+    jobs: Selection,
+    priority: options.Priority = None,
+    queue: Annotated[
+        str,
+        typer.Option(
+            "--queue", "-q", help="Move it here, if it waits.", autocompletion=completion.queues
+        ),
+    ] = "",
+    time_limit: Annotated[
+        str | None,
+        typer.Option("--time", metavar="DURATION", help="The whole new time limit, such as 4h."),
+    ] = None,
+) -> None:
+    """Change jobs' priority, queue or time limit, without stopping them."""
+    seconds = options.long_duration("--time", time_limit, "minutes")
+    if priority is None and seconds is None and not queue.strip():
+        raise invalid("say what to change, with --priority, --queue or --time")
+
+    def act(client: "Client", job: "JobName") -> str:
+        answer = client.update(job, priority=priority, queue=queue, time_limit=seconds)
+        warn(answer.warnings)
+        new = answer.job
+        terms = f"queue {new.queue}, priority {new.priority}"
+        if new.time_limit_seconds:
+            terms += f", time limit {format_duration(new.time_limit_seconds)}"
+        return f"{new.name} updated: {terms}"
+
+    jobs.change(act, UNFINISHED)
+
+
 def _name_now(client: "Client", job: "JobName") -> str:
     """Empty if its time to live has passed."""
-    from ganger.errors import GangerError, Reason
-
     try:
         return client.get(job).name
     except GangerError as error:

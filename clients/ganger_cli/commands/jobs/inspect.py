@@ -55,6 +55,7 @@ def get(name: options.JobName, as_json: JsonFlag = False) -> None:
             "Signal": job.signal,
             "Submitted": timestamp(job.create_time),
             "Duration": _duration(job, now),
+            "Time limit": _time_limit(job, now),
             "UID": job.uid,
         }
     )
@@ -174,6 +175,15 @@ def _duration(job: "Job", now: float) -> str:
     if not (job.HasField("start_time") and _has_run(job)):
         return ""
     return format_duration(max((job.completion_time or now) - job.start_time, 0))
+
+
+def _time_limit(job: "Job", now: float) -> str:
+    from ganger.jobs.status import finished
+
+    limit = format_duration(job.time_limit_seconds) if job.time_limit_seconds else ""
+    if finished(job) or not job.limit_time:
+        return limit
+    return f"{limit} ({format_duration(max(round(job.limit_time - now), 0))} left)"
 
 
 def _has_run(job: "Job") -> bool:

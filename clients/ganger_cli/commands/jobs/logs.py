@@ -16,6 +16,9 @@ def logs(
     attempt: Annotated[
         int | None, typer.Option(min=0, max=2**31, help="One attempt, counted from 0.")
     ] = None,
+    tail: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Only each replica's last N lines.")
+    ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print a line of JSON for each line of output.")
     ] = False,
@@ -29,7 +32,7 @@ def logs(
     async def show() -> bool:
         async with AsyncClient() as client:
             job = await client.get(name)
-            pieces = client.logs(job, replica=replica, attempt=attempt, follow=follow)
+            pieces = client.logs(job, replica=replica, attempt=attempt, follow=follow, tail=tail)
             if as_json:
                 return await print_log_records(pieces)
             alone = (replica or len(job.replicas) == 1) and not job.HasField("array")

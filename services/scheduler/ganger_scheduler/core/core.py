@@ -210,17 +210,31 @@ class SchedulerCore:
         """Each verdict is reached as it is taken, so a long list can be judged in parts."""
         if caller.role is not Role.SERVICE and len(request.demands) > LIMITS["demands"]:
             raise GangerError(Reason.TOO_LARGE, f"check {LIMITS['demands']:,} demands at most")
+        if caller.role is not Role.SERVICE and request.changes_of_owner:
+            raise GangerError(Reason.FORBIDDEN, "only a service may set changes_of_owner")
         starts, coming = set(request.group_starts), Counter[tuple[str, ...]]()
         for place, demand in enumerate(request.demands):
             if place in starts:
                 coming.clear()
-            check = partial(self._check, as_asked_by(caller, demand, now), coming)
+            asked = as_asked_by(caller, demand, now)
+            if request.changes_of_owner:
+                owner = caller.owner_name(request.changes_of_owner)
+                check = partial(self._check_change, owner, asked, request.may_delay_reservations)
+            else:
+                check = partial(self._check, asked, coming)
             yield self._recovery.alone("a check", check, partial(convert.rejection, demand.id))
 
     def _check(self, demand: Demand, coming: JobCounts) -> Verdict:
         if fault := self._demands.fault_in_new(demand):
             return convert.rejection(demand.id, fault)
         verdict = self._engine.check_demand(convert.engine_demand("check", demand, {}), coming)
+        return convert.verdict_message(demand.id, verdict)
+
+    def _check_change(self, owner: str, demand: Demand, may_delay: bool) -> Verdict:
+        record = self._demands.of(owner).get(demand.id)
+        changed = convert.engine_demand(record.key if record else "check", demand, {})
+        moves = record is not None and record.body.queue != demand.queue
+        verdict = self._engine.check_change(changed, moves=moves, may_delay=may_delay)
         return convert.verdict_message(demand.id, verdict)
 
     def explain(self, caller: Identity, request: pb.ExplainDemandRequest) -> Explanation:

@@ -9,6 +9,7 @@ from ganger.errors import GangerError, Reason
 from ganger_scheduler import policies
 from ganger_scheduler.engine.admission.checks import JobCounts
 from ganger_scheduler.engine.admission.demands import DemandChanges
+from ganger_scheduler.engine.changes import check_change
 from ganger_scheduler.engine.cycle.cleanup import Cleanup
 from ganger_scheduler.engine.cycle.cycle import Cycle
 from ganger_scheduler.engine.explain.queue_status import snapshot
@@ -106,6 +107,15 @@ class Engine:
         """
         self._cleanup.run()
         return self._demands.admitter.check(demand, coming)
+
+    def check_change(self, demand: Demand, *, moves: bool, may_delay: bool) -> Verdict:
+        """The verdict on new terms for work that was accepted before. Changes nothing.
+
+        A demand that `moves` to another queue is then removed, and put under a new id.
+        """
+        self._cleanup.run()
+        admitter = self._demands.admitter
+        return check_change(self._cluster, admitter, demand, moves=moves, may_delay=may_delay)
 
     def put_demand(self, demand: Demand) -> Verdict:
         """Admit a demand, or bring a known one up to date. A refused one is not kept.

@@ -279,7 +279,19 @@ class Job:
             counts.succeeded = self._counts[group.type, Phase.SUCCEEDED]
             counts.failed = self._counts[group.type, Phase.FAILED]
         self._recounted = False
+        if self.spec.time_limit_seconds or self.spec.run_policy.active_deadline_seconds:
+            self._show_limits()
         return self.view
+
+    def _show_limits(self) -> None:
+        start = 0 if self.spec.array or self.held else self.view.start_time
+        limits = (
+            (self.spec.time_limit_seconds, self.progress.run_time),
+            (self.spec.run_policy.active_deadline_seconds, start),
+        )
+        self.view.time_limit_seconds = min(limit for limit, _ in limits if limit)
+        ends = (since + limit for limit, since in limits if limit and since)
+        self.view.limit_time = min(ends, default=0)
 
     def describe(self, *, replicas: bool = False) -> job_pb2.Job:
         described = job_pb2.Job()

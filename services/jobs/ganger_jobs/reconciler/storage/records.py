@@ -106,6 +106,10 @@ class Records:
         if job.spec.snapshot:
             self._out.put(tables.SNAPSHOT_USES, job.number, job.submitter.user, job.spec.snapshot)
 
+    def revise(self, job: Job, spec: bytes) -> None:
+        """Store a live job's new terms. A rerun still has those of the submission."""
+        self._out.put(tables.SPECS, job.number, dump_submitter(job.submitter), spec)
+
     def save(self, job: Job) -> bool:
         """Write what has changed. Return whether the summary has."""
         for replica in job.unsaved:

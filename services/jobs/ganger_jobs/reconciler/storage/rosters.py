@@ -133,6 +133,7 @@ def member_view(array: job_pb2.Job, index: int, reruns: int) -> job_pb2.Job:
         name=f"{array.name}-{index}",
         kind=array.kind,
         labels=array.labels,
+        time_limit_seconds=array.time_limit_seconds,
         user=array.user,
         queue=array.queue,
         priority=array.priority,

@@ -59,17 +59,19 @@ class Admitter:
     def forget(self) -> None:
         self._admitted, self.weight = {}, 0
 
-    def judge(self, demand: Demand, coming: JobCounts | None = None) -> Verdict:
+    def judge(
+        self, demand: Demand, coming: JobCounts | None = None, *, counted: bool = True
+    ) -> Verdict:
+        """Unless `counted`, the limits on numbers of jobs are left out."""
         try:
             validate(demand)
             admission = self._admit(demand)
             leaf = admission.leaf
-            warnings = admission.warnings + _check_time_limit(leaf, demand)
-            self._check_counts(leaf, demand.user, coming or {})
+            warnings = admission.warnings + check_time_limit(leaf, demand)
+            if counted:
+                self._check_counts(leaf, demand.user, coming or {})
         except GangerError as error:
-            forbidden = error.reason is Reason.FORBIDDEN
-            state = DemandState.FORBIDDEN if forbidden else DemandState.REJECTED
-            return Verdict(demand.id, state, message=error.message)
+            return refusal_of(demand, error)
         lifetime = lifetime_in(leaf, timed=demand.time_limit is not None)
         terms = leaf.path, admission.priority, "", warnings, lifetime
         return Verdict(demand.id, DemandState.ACCEPTED, *terms)
@@ -167,12 +169,18 @@ class Admitter:
         ).priority
 
 
+def refusal_of(demand: Demand, error: GangerError) -> Verdict:
+    forbidden = error.reason is Reason.FORBIDDEN
+    state = DemandState.FORBIDDEN if forbidden else DemandState.REJECTED
+    return Verdict(demand.id, state, message=error.message)
+
+
 def lifetime_in(leaf: Queue, *, timed: bool) -> float:
     """Zero is none. The default is only for a demand that states no time limit."""
     return (leaf.max_lifetime if timed else leaf.default_lifetime) or 0
 
 
-def _check_time_limit(leaf: Queue, demand: Demand) -> tuple[str, ...]:
+def check_time_limit(leaf: Queue, demand: Demand) -> tuple[str, ...]:
     """Refuse a time limit that the queue would cut short. Returns warnings."""
     limit, most = demand.time_limit, leaf.max_lifetime
     if limit is None or most is None or limit <= most:

@@ -117,12 +117,15 @@ class DemandChanges:
         if replace(demand, checkpoint_time=old.checkpoint_time) == old:
             job.demand = demand  # Its claims stand, and nothing new can be placed.
             return job.verdict
+        warnings: tuple[str, ...] = ()
         before = {request.id: _terms(request) for request in old.requests}
         same = {r.id for r in demand.requests if before.get(r.id) == _terms(r)}
         try:
             validate(demand, max(MAX_SLOTS, sum(request.count for request in old.requests)))
-            if demand.priority != old.priority or len(same) < len(demand.requests):
+            if len(same) < len(demand.requests):
                 job.priority = self.admitter.readmit(job, demand)
+            elif demand.priority != old.priority:
+                warnings = self._change_priority(job, demand)
         except GangerError as error:
             self.remove(job, Stop(StopCause.OWNER, error.message))
             return replace(job.verdict, state=DemandState.REJECTED, message=error.message)
@@ -131,6 +134,8 @@ class DemandChanges:
         booked = (job.verdict.priority, job.rigid, job.end_time())
         again = demand.attempt > old.attempt
         job.demand, job.verdict = demand, replace(job.verdict, priority=job.priority)
+        if demand.time_limit not in (None, old.time_limit):
+            self._lengthen_life(job)
         self._lay_out(
             job, {p.request.id: p for p in job.slot_groups if p.request.id in same and not again}
         )
@@ -146,7 +151,23 @@ class DemandChanges:
                 cluster.book([task])
         cluster.pending.needs_pass = True
         cluster.requeue(job)
-        return job.verdict
+        return replace(job.verdict, warnings=warnings) if warnings else job.verdict
+
+    def _change_priority(self, job: Job, demand: Demand) -> tuple[str, ...]:
+        """The queue may have changed since the owner checked, which is no reason to end the job."""
+        try:
+            job.priority = self.admitter.readmit(job, demand)
+        except GangerError as error:
+            return (f"its priority stays {job.priority}: {error.message}",)
+        return ()
+
+    def _lengthen_life(self, job: Job) -> None:
+        """A new time limit brings the lifetime that it would on admission, if that is longer."""
+        lifetime = lifetime_in(self._cluster.config.queues[job.queue], timed=True)
+        if (expiry := job.demand.create_time + (lifetime or math.inf)) > job.expiry:
+            job.expiry, job.verdict = expiry, replace(job.verdict, lifetime=lifetime)
+            if lifetime:
+                heapq.heappush(self.expiries, (expiry, job.serial, job))
 
 
 def _terms(request: Request) -> Request:

@@ -150,6 +150,8 @@ class Cycle:
         if not self._demands.expiries:
             return
         for job in self._demands.pop_due(self._demands.expiries):
+            if job.expiry > self._cluster.now:
+                continue  # A new time limit has lengthened its life.
             # The job's owner ends the run at its time limit. This bounds an owner that does not.
             latest = job.run_since + job.lifetime
             if (
