@@ -3,8 +3,9 @@
 import pytest
 
 from ganger.errors import GangerError
-from ganger.v1 import job_pb2
+from ganger.v1 import demand_pb2, job_pb2
 from ganger.v1.dependency_pb2 import Dependency
+from ganger.v1.scheduler_pb2 import GrantUpdate
 from ganger_jobs.reconciler.storage import tables
 from tests.jobs.reconciler.manifests import single
 from tests.jobs.reconciler.world import World
@@ -111,6 +112,22 @@ def test_no_limit_runs_while_it_is_held_and_suspending_is_a_hold_of_its_own(worl
     assert asking(world) == ["b"]
     world.wait(2)
     assert world.state == "Failed"
+
+
+def test_a_child_whose_queue_is_full_by_then_tries_again(world):
+    world.submit(single(name="a"), child("b"))
+    world.core.registry.jobs[world.uid].view.queue = "root.q"  # As its check would have set it.
+    world.suspend()
+    world.resume()
+    end(world, "succeeded")
+    turn_to(world, "b")
+    [refused] = world.demands
+    verdict = {"demand_id": refused, "state": demand_pb2.DEMAND_STATE_REJECTED, "message": "full"}
+    world.tell("scheduler", GrantUpdate(verdicts=[verdict]))
+    assert (world.state, world.demands) == ("Pending", {})
+    assert world.core.explain(world.entry(), world.now).reason == "NOT_ADMITTED"
+    world.wait(30)
+    assert asking(world) == ["b"] and refused not in world.demands
 
 
 def test_a_held_job_that_is_cancelled_leaves_nothing(world):

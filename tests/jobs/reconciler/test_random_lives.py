@@ -20,10 +20,12 @@ SHAPES = [
 ]
 
 
-def live_through(world, seed):
+def live_through(world, seed, **options):
     """Return all that people could see along the way."""
     chance = random.Random(seed)
-    world.submit(chance.choice(SHAPES)(chance.choice(["OnFailure", "ExitCode", "Never"])))
+    world.submit(
+        chance.choice(SHAPES)(chance.choice(["OnFailure", "ExitCode", "Never"])), **options
+    )
     seen, failures = [], 0
     for _ in range(30):
         if world.job.HasField("completion_time"):

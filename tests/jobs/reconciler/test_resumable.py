@@ -6,6 +6,7 @@ from ganger.errors import GangerError
 from ganger.jobs.signals import parse_signal
 from ganger.v1 import demand_pb2, task_pb2
 from tests.jobs.reconciler.manifests import ddp, single
+from tests.jobs.reconciler.test_random_lives import live_through
 from tests.jobs.reconciler.world import World
 
 RESUMABLE = {"time_limit_seconds": 100, "scheduling": {"resumable": True}}
@@ -147,6 +148,22 @@ def test_refusals(annotations, options, message):
     job["metadata"]["annotations"] = annotations
     with pytest.raises(GangerError, match=message):
         World().submit(job, **options)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_whatever_befalls_it_near_its_limit_it_ends_and_leaves_nothing(seed):
+    options = RESUMABLE | {"time_limit_seconds": 3, "signal": "USR1@2.98"}
+    steady, restarted = World(), World(restarts=True)
+    assert live_through(steady, seed, **options) == live_through(restarted, seed, **options)
+    for world in (steady, restarted):
+        for _ in range(20):
+            if world.state == "Suspended":
+                world.resume()
+            world.obey()
+            world.run()
+            world.wait(300)
+        assert world.state in ("Succeeded", "Failed")
+        world.assert_nothing_left()
 
 
 def test_annotations_say_what_the_flags_do():

@@ -51,6 +51,13 @@ def explain(job: Job, now: float) -> Explanation | None:
             remedy="wait for that one's grace period, or for its node to count as lost",
             outlook="unknown until it has stopped",
         )
+    if job.progress.readmit_time is not None:
+        return Explanation(
+            reason="NOT_ADMITTED",
+            message=f"the scheduler does not take it now: {job.progress.refusal}",
+            remedy="wait for that to pass; it keeps trying",
+            outlook="unknown until its queue takes it",
+        )
     if job.halted:
         last = next(iter(job.live_members or job.live))
         return Explanation(

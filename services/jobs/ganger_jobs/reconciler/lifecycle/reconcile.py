@@ -21,6 +21,7 @@ from ganger_jobs.reconciler.lifecycle.launches import (
     follow_moves,
     launch,
 )
+from ganger_jobs.reconciler.lifecycle.readmission import readmit
 from ganger_jobs.reconciler.lifecycle.restarts import Result, halt, judge
 from ganger_jobs.reconciler.lifecycle.time_limits import requeue, signal_early, stop_at_limit
 from ganger_jobs.reconciler.model.conditions import Condition, holds, set_condition
@@ -147,6 +148,7 @@ def reconcile(job: Job, rules: Rules, now: float) -> float | None:
         job.view.finishing, job.view.settled = len(job.live), not job.live and not job.grants
         return None
     if not job.over:
+        readmit(job, now)
         follow_evictions(job)
         follow_moves(job, now)
         follow_lost_peer(job, now)
@@ -171,6 +173,7 @@ def reconcile(job: Job, rules: Rules, now: float) -> float | None:
         return now
     retries = (replica.stored.retry_time or now for replica in job.backing_off)
     times = [*retries, *(time for time, _ in _limits(job)), signal_early(job, now)]
+    times.append(job.progress.readmit_time)
     return min((time for time in times if time is not None), default=None)
 
 

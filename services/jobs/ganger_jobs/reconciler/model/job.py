@@ -60,6 +60,9 @@ class JobRecord:
     checkpointed: bool = False
     """Since it was last queued again."""
     runs_without_checkpoint: int = 0
+    readmit_time: float | None = None
+    """When it next asks a queue that has turned it away, for `refusal`. See `readmission`."""
+    refusal: str = ""
 
 
 class Job:
@@ -157,7 +160,7 @@ class Job:
     def demand_id(self) -> str:
         """Empty while it wants no room. Suspending ends a demand, and an id is never reused."""
         ended = self.over and self.progress.linger_time is None
-        stopped = self.suspended or self.progress.requeueing
+        stopped = self.suspended or self.progress.requeueing or self.progress.readmit_time
         if ended or stopped or self.held or self.spec.array is not None:
             return ""
         return f"{self.uid}.{self.progress.resumptions}" if self.progress.resumptions else self.uid
