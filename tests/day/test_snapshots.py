@@ -120,6 +120,24 @@ def test_a_second_submission_sends_only_what_changed(cluster, tmp_path, monkeypa
     assert b"".join(piece.data for piece in cluster.client.logs(job)) == weights
 
 
+def test_an_upload_goes_on_after_the_service_is_killed(cluster, tmp_path, monkeypatch):
+    contents, kills = folders.contents, ["jobs"]
+
+    def interrupted(*arguments):
+        for number, piece in enumerate(contents(*arguments)):
+            if number == 4 and kills:
+                cluster.restart(kills.pop())
+            yield piece
+
+    monkeypatch.setattr(folders, "contents", interrupted)
+    files = {name: os.urandom(2**19) for name in "abcd"}
+    with ganger.Client(cluster.config_for("patient")) as client:
+        client.submit(held("true"), workdir=fill(tmp_path, files))
+        assert not kills and len(client.list_jobs(user="patient")) == 1
+    kept = [path.read_bytes() for path in stored(cluster, "patient") if path.parent.name == "files"]
+    assert sorted(kept) == sorted(files.values())
+
+
 def test_a_file_that_changes_while_it_is_sent_is_read_again(cluster, tmp_path, monkeypatch):
     contents = folders.contents
     monkeypatch.setattr(folders, "contents", lambda f, e: contents(fill(f, {"a": "after"}), e))
@@ -219,19 +237,38 @@ def test_each_manifest_may_name_its_own_folder(cluster, tmp_path, monkeypatch):
     assert [output(cluster, job) for job in cluster.client.submit(manifests).jobs] == ["1", "2"]
 
 
-def test_a_retry_finds_its_files_on_the_same_host_and_is_told_on_another(cluster, tmp_path):
-    script = "echo step >> saved; wc -l < saved; [ $GANGER_ATTEMPT != 0 ] && exec sleep 60"
-    submit = {"workdir": fill(tmp_path, {"a": ""})}
-    job = cluster.submit_command("sh", "-c", script, retries=1, submit=submit)
-    until(lambda: cluster.log(job) == "1\n2\n", "the retry")
-    node = cluster.client.get(job).replicas[0].attempts[-1].status.node
-    cluster.client.drain_nodes([node], deadline=0)
-    until(lambda: cluster.log(job).endswith("storage\n1\n"), "the move")
+def test_a_restart_finds_its_files_on_any_host_or_is_told_why_not(cluster, tmp_path):
+    def move():
+        node = cluster.client.get(job).replicas[0].attempts[-1].status.node
+        cluster.client.undrain_nodes(["node-0", "node-1"])
+        cluster.client.drain_nodes([node], deadline=0)
+        return node
+
+    def ends_with(attempt, text):
+        cluster.until_job(
+            job, lambda j: any(a.status.start_time for a in j.replicas[0].attempts[attempt:])
+        )
+        return until(lambda: (log := cluster.log(job, attempt=attempt)).endswith(text) and log)
+
+    script = "echo >> ../saved; ./count; [ $GANGER_ATTEMPT != 0 ] && exec sleep 60"
+    (fill(tmp_path, {"sub/count": "#!/bin/sh\nwc -l < ../saved"}) / "sub/count").chmod(0o755)
+    manifest = ganger.command_job(["sh", "-c", script], name=unique(), retries=1)
+    pod = manifest["spec"]["replicaSpecs"]["Worker"]["template"]["spec"]
+    pod["containers"][0]["workingDir"] = "sub"
+    [job] = cluster.client.submit(manifest, workdir=tmp_path).jobs
+    assert ends_with(1, "2\n") == "2\n"
+    for attempt in 2, 3:
+        node = move()
+        assert f"was brought from {node}\n" in ends_with(attempt, f"{attempt + 1}\n")
+    [copy] = {*cluster.directory.glob(f"agents/*/workdirs/job-{job.uid}-0")} - {
+        cluster.directory / f"agents/{node}/workdirs/job-{job.uid}-0"
+    }
+    copy.rename(tmp_path / "lost")
+    node = move()
+    said = f"without what attempt 3 wrote in its working directory: that is still on {node}"
+    assert said in ends_with(4, "\n4\n")
     cluster.client.undrain_nodes([node])
-    said = f"without what attempt 1 wrote in its working directory: that is still on {node}"
-    assert said in cluster.log(job, attempt=2)
-    assert any(said in event.message for event in cluster.client.events(job))
-    cluster.client.delete(job, force=True)
+    cluster.client.wait(cluster.client.cancel(job, force=True))
 
 
 def test_a_fetch_that_fails_costs_no_retry(cluster, tmp_path):
@@ -254,12 +291,10 @@ def test_a_restored_cluster_runs_its_queued_jobs(cluster, tmp_path):
     code = fill(tmp_path / "code", {"a": (text := unique())})
     [job] = cluster.client.submit(held("cat", "a"), workdir=code).jobs
     run_ganger("backup", "--dir", cluster.directory, tmp_path / "backup.tar.gz")
-    run_ganger("restore", "--dir", tmp_path / "again", tmp_path / "backup.tar.gz")
-    again = LocalCluster(tmp_path / "again").start()
-    try:
-        assert output(again, again.client.resume(job)) == text
-    finally:
-        again.stop()
+    cluster.stop()
+    run_ganger("restore", "--replace", "--dir", cluster.directory, tmp_path / "backup.tar.gz")
+    assert [*cluster.directory.glob("replaced-*/snapshots")]
+    assert output(cluster.start(), cluster.client.resume(job)) == text
 
 
 def test_a_sweep_runs_in_copies_whose_files_can_be_fetched(cluster, tmp_path):

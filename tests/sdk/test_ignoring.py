@@ -50,7 +50,9 @@ def test_any_rules_leave_what_git_leaves(repository, tmp_path):
         for file in files:
             lines = chance.sample(PATTERNS, chance.choice((0, 0, 1, 2, 4)))
             lines = [chance.choice(("", "!")) + line for line in lines]
-            file.write_text(chance.choice(("", "\ufeff")) + chance.choice(("\n", "\r\n")).join(lines))
+            file.write_text(
+                chance.choice(("", "\ufeff")) + chance.choice(("\n", "\r\n")).join(lines)
+            )
         rules = [file.read_text() for file in files]
         assert sent(repository) == added(repository), rules
         # Git lists nothing in a folder that is itself ignored.

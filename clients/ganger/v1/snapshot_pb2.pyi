@@ -251,21 +251,46 @@ class FetchContentRequest(_message.Message):
 Global___FetchContentRequest: _TypeAlias = FetchContentRequest  # noqa: Y015
 
 @_typing.final
+class FetchEarlierCopyRequest(_message.Message):
+    """Names a task that is assigned to the caller."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FetchEarlierCopyRequest: _TypeAlias = FetchEarlierCopyRequest  # noqa: Y015
+
+@_typing.final
 class ContentPiece(_message.Message):
     """Part of a stream of files."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     DATA_FIELD_NUMBER: _builtins.int
+    OMISSION_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
+    omission: _builtins.str
+    """For people: something in an earlier copy could not be read, and is left out."""
     def __init__(
         self,
         *,
         data: _builtins.bytes = ...,
+        omission: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "omission", b"omission"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -283,23 +308,59 @@ class TaskWorkdir(_message.Message):
     SNAPSHOT_ID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     NOTICE_FIELD_NUMBER: _builtins.int
+    EARLIER_FIELD_NUMBER: _builtins.int
     snapshot_id: _builtins.str
     """One of the task's user's."""
     name: _builtins.str
     """The start of the task's id. Tasks on one host that give the same name use the same copy."""
     notice: _builtins.str
-    """A line to begin the task's log with."""
+    """A line to begin the task's log with, unless it gets `earlier`."""
+    @_builtins.property
+    def earlier(self) -> Global___EarlierCopy:
+        """What to go on with in place of the snapshot, if its node answers. Only for the jobs service's
+        tasks, and not on Kubernetes.
+        """
+
     def __init__(
         self,
         *,
         snapshot_id: _builtins.str = ...,
         name: _builtins.str = ...,
         notice: _builtins.str = ...,
+        earlier: Global___EarlierCopy | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["earlier", b"earlier"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "notice", b"notice", "snapshot_id", b"snapshot_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["earlier", b"earlier", "name", b"name", "notice", b"notice", "snapshot_id", b"snapshot_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TaskWorkdir: _TypeAlias = TaskWorkdir  # noqa: Y015
+
+@_typing.final
+class EarlierCopy(_message.Message):
+    """The copy that a task which has ended ran in."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    task_id: _builtins.str
+    path: _builtins.str
+    """The way to it from that task's working directory."""
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        path: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "path", b"path", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EarlierCopy: _TypeAlias = EarlierCopy  # noqa: Y015

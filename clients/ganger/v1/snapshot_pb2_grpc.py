@@ -170,6 +170,11 @@ class TaskContentServiceStub:
                 request_serializer=ganger_dot_v1_dot_snapshot__pb2.FetchContentRequest.SerializeToString,
                 response_deserializer=ganger_dot_v1_dot_snapshot__pb2.ContentPiece.FromString,
                 _registered_method=True)
+        self.FetchEarlierCopy = channel.unary_stream(
+                '/ganger.v1.TaskContentService/FetchEarlierCopy',
+                request_serializer=ganger_dot_v1_dot_snapshot__pb2.FetchEarlierCopyRequest.SerializeToString,
+                response_deserializer=ganger_dot_v1_dot_snapshot__pb2.ContentPiece.FromString,
+                _registered_method=True)
 
 
 class TaskContentServiceServicer:
@@ -183,12 +188,24 @@ class TaskContentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchEarlierCopy(self, request, context):
+        """Relays `TaskWorkdir.earlier` from its node, as a tar archive.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TaskContentServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'FetchContent': grpc.unary_stream_rpc_method_handler(
                     servicer.FetchContent,
                     request_deserializer=ganger_dot_v1_dot_snapshot__pb2.FetchContentRequest.FromString,
+                    response_serializer=ganger_dot_v1_dot_snapshot__pb2.ContentPiece.SerializeToString,
+            ),
+            'FetchEarlierCopy': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchEarlierCopy,
+                    request_deserializer=ganger_dot_v1_dot_snapshot__pb2.FetchEarlierCopyRequest.FromString,
                     response_serializer=ganger_dot_v1_dot_snapshot__pb2.ContentPiece.SerializeToString,
             ),
     }
@@ -219,6 +236,33 @@ class TaskContentService:
             target,
             '/ganger.v1.TaskContentService/FetchContent',
             ganger_dot_v1_dot_snapshot__pb2.FetchContentRequest.SerializeToString,
+            ganger_dot_v1_dot_snapshot__pb2.ContentPiece.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchEarlierCopy(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/ganger.v1.TaskContentService/FetchEarlierCopy',
+            ganger_dot_v1_dot_snapshot__pb2.FetchEarlierCopyRequest.SerializeToString,
             ganger_dot_v1_dot_snapshot__pb2.ContentPiece.FromString,
             options,
             channel_credentials,

@@ -96,6 +96,8 @@ class TaskContentServiceStub:
     def __new__(cls, channel: _aio.Channel) -> TaskContentServiceAsyncStub: ...
     FetchContent: _grpc.UnaryStreamMultiCallable[_snapshot_pb2.FetchContentRequest, _snapshot_pb2.ContentPiece]
     """Sends a task's listing, or some of its files, one after another with nothing between them."""
+    FetchEarlierCopy: _grpc.UnaryStreamMultiCallable[_snapshot_pb2.FetchEarlierCopyRequest, _snapshot_pb2.ContentPiece]
+    """Relays `TaskWorkdir.earlier` from its node, as a tar archive."""
 
 @_typing.type_check_only
 class TaskContentServiceAsyncStub(TaskContentServiceStub):
@@ -104,6 +106,8 @@ class TaskContentServiceAsyncStub(TaskContentServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     FetchContent: _aio.UnaryStreamMultiCallable[_snapshot_pb2.FetchContentRequest, _snapshot_pb2.ContentPiece]  # type: ignore[assignment]
     """Sends a task's listing, or some of its files, one after another with nothing between them."""
+    FetchEarlierCopy: _aio.UnaryStreamMultiCallable[_snapshot_pb2.FetchEarlierCopyRequest, _snapshot_pb2.ContentPiece]  # type: ignore[assignment]
+    """Relays `TaskWorkdir.earlier` from its node, as a tar archive."""
 
 class TaskContentServiceServicer(metaclass=_abc_1.ABCMeta):
     """Gives agents the files of their tasks. The nodes service serves it."""
@@ -115,5 +119,13 @@ class TaskContentServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_snapshot_pb2.ContentPiece], _abc.AsyncIterator[_snapshot_pb2.ContentPiece]]:
         """Sends a task's listing, or some of its files, one after another with nothing between them."""
+
+    @_abc_1.abstractmethod
+    def FetchEarlierCopy(
+        self,
+        request: _snapshot_pb2.FetchEarlierCopyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_snapshot_pb2.ContentPiece], _abc.AsyncIterator[_snapshot_pb2.ContentPiece]]:
+        """Relays `TaskWorkdir.earlier` from its node, as a tar archive."""
 
 def add_TaskContentServiceServicer_to_server(servicer: TaskContentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -253,7 +253,7 @@ class ProcessRuntime:
             else:
                 self._logs.record(task.id, {"workdir": str(task.workdir)})
                 plan_of = partial(self._plan, directory=f"{self._files}/{task.id}")
-                plan = plan_in(task.workdir, task.assignment, plan_of)
+                plan = plan_in(task.workdir, task.notice, task.assignment, plan_of)
             plan["cgroups"] = self._cgroups
             self._memory.admit(task, plan)
             self._host.confinement.apply(plan, task.assignment)
@@ -281,7 +281,9 @@ class ProcessRuntime:
         wanted = task.assignment.task
         try:
             require_served(wanted, self._host.report.only_user)
-            await make_copy(self._copies, wanted, lambda why: self._listener(Waiting(task.id, why)))
+            task.notice = await make_copy(
+                self._copies, wanted, lambda why: self._listener(Waiting(task.id, why))
+            )
         except StartError as error:
             self._fail(task, error.outcome, str(error))
         except OSError as error:

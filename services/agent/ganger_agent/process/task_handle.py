@@ -28,6 +28,8 @@ class TaskHandle:
     """What makes its copy of a snapshot."""
     workdir: Path | None = None
     """That copy, once it is ready."""
+    notice: str = ""
+    """What its log begins with, about that copy."""
     keeper_killed: bool = False
     start_time: float | None = None
     kill_time: float | None = None

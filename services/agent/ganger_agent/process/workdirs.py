@@ -12,21 +12,21 @@ from ganger_agent.process.run_as import account_of
 from ganger_agent.workdirs.copies import Copies, placed
 
 
-async def make_copy(copies: Copies, task: Task, say: Callable[[str], None]) -> None:
-    """For the account of its main container. Raises StartError or OSError."""
+async def make_copy(copies: Copies, task: Task, say: Callable[[str], None]) -> str:
+    """As `Copies.make`, for the account of its main container."""
     account = account_for(task)
     account = account_of(task.containers[0], account) if task.containers else account
     if (ids := account.ids) is not None and not task.use_images:
         check_way_in(copies.path(task).parent, account.name, ids)
-    await copies.make(task, (ids["uid"], ids["gid"]) if ids else (-1, -1), say)
+    return await copies.make(task, (ids["uid"], ids["gid"]) if ids else (-1, -1), say)
 
 
 def plan_in(
-    path: Path, assignment: Assignment, plan_of: Callable[[Assignment], Message]
+    path: Path, notice: str, assignment: Assignment, plan_of: Callable[[Assignment], Message]
 ) -> Message:
     plan = plan_of(placed(assignment, path, DEFAULT_PATH))
     plan["bare"]["directory"] = str(path)
-    if notice := assignment.task.workdir.notice:
+    if notice:
         command = ["/bin/sh", "-c", 'printf "ganger: %s\\n" "$0"', notice]
         step = {"name": "ganger-workdir", "command": command, "account": plan["account"]}
         step |= {"env": {}, "directory": "/", "sidecar": False, "pre_stop": [], "limits": {}}

@@ -36,7 +36,7 @@ _HOPELESS = (Reason.NOT_FOUND, Reason.INVALID_ARGUMENT, Reason.INVALID_FILE, Rea
 class Cache:
     def __init__(self, directory: Path, config: ClientConfig) -> None:
         self._directory = directory
-        self._config = config
+        self.config = config
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._in_use: Counter[tuple[str, str]] = Counter()
         self._grown = False
@@ -98,10 +98,10 @@ class Cache:
 
     async def _pieces(self, task: Task, entries: Sequence[int]) -> AsyncGenerator[bytes, None]:
         request = FetchContentRequest(task_id=task.id, entries=entries)
-        async with open_channel(self._config, self._config.nodes) as channel:
+        async with open_channel(self.config, self.config.nodes) as channel:
             fetch = TaskContentServiceStub(channel).FetchContent
             try:
-                async for piece in fetch(request, metadata=bearer(self._config)):
+                async for piece in fetch(request, metadata=bearer(self.config)):
                     yield piece.data
             except grpc.aio.AioRpcError as failure:
                 raise error_from(failure) from None

@@ -14,6 +14,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from ganger.errors import GangerError
 from ganger.snapshots.listing import HOST_PATH, WORKDIR
 from ganger.v1.agent_pb2 import Assignment
 from ganger.v1.snapshot_pb2 import Snapshot
@@ -23,6 +24,7 @@ from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.system import linux
 from ganger_agent.workdirs import trees
 from ganger_agent.workdirs.cache import Cache
+from ganger_agent.workdirs.moving import bring_over
 from ganger_common.rpc.threads import to_its_end
 from ganger_common.storage.snapshots import SnapshotStore, room_for
 
@@ -30,7 +32,7 @@ FOLDER = "workdirs"
 ENDED_BYTES = 4 * 2**30
 """Of snapshots' files in copies that no task uses. Beyond it the oldest keep only what is new."""
 SWEEP_SECONDS = 10.0
-_RECORD, _DRAFT, _LISTING = "+record", "+draft", "+listing"
+_RECORD, _DRAFT, _LISTING, _REPLACED = "+record", "+draft", "+listing", "+replaced"
 """No task's id has a plus."""
 
 
@@ -61,12 +63,28 @@ class Copies:
             raise StartError("the name of a task's workdir must be the start of the task's id")
         return self._home / name
 
-    async def make(self, task: Task, owner: trees.Owner, say: Callable[[str], None]) -> None:
-        """Or go on with the one that an earlier attempt left. Raises StartError or OSError."""
+    async def make(self, task: Task, owner: trees.Owner, say: Callable[[str], None]) -> str:
+        """Or go on with an earlier attempt's. Returns what to begin the task's log with.
+
+        Raises StartError or OSError.
+        """
         path = self.path(task)
         async with self._cache.fetched(task, say) as (store, snapshot), self._lock(path):
             self._made.set()
             await to_its_end(_make, path, task, snapshot, store, owner)
+            if not task.workdir.HasField("earlier"):
+                return task.workdir.notice
+            draft = Path(f"{path}{_DRAFT}")
+            try:
+                omissions = await bring_over(self._cache.config, task, draft, owner, say)
+                await to_its_end(trees.unpack, draft, snapshot, store, owner)
+                await to_its_end(_exchange, path, draft)
+            except GangerError as error:
+                return f"{task.workdir.notice}. It could not be brought here: {error}"
+            finally:
+                await to_its_end(remove_tree, draft)
+        less = f", less {'; '.join(omissions)}" if omissions else ""
+        return f"its working directory was brought from {task.workdir.earlier.node}{less}"
 
     async def tend(self) -> NoReturn:
         while True:
@@ -161,6 +179,16 @@ def _make(
     _write(path, record)
 
 
+def _exchange(path: Path, draft: Path) -> None:
+    """The folder itself stays, for another replica may be in it. What it had is set aside."""
+    remove_tree(aside := Path(f"{path}{_REPLACED}"))
+    aside.mkdir(mode=0o700)
+    for source, target in (path, aside), (draft, path):
+        for each in list(source.iterdir()):
+            each.rename(target / each.name)
+    trees.remove_unchanged(aside, Snapshot.FromString(Path(f"{path}{_LISTING}").read_bytes()))
+
+
 def _reduce(path: Path, record: _Record, has_log: bool) -> None:
     if _read(path) != record:
         return  # Another attempt has come since.
@@ -171,8 +199,8 @@ def _reduce(path: Path, record: _Record, has_log: bool) -> None:
             listing = Path(f"{path}{_LISTING}").read_bytes()
             trees.remove_unchanged(path, Snapshot.FromString(listing))
     else:
-        remove_tree(path)
-        remove_tree(f"{path}{_DRAFT}")
+        for suffix in ("", _DRAFT, _REPLACED):
+            remove_tree(f"{path}{suffix}")
         for suffix in (_LISTING, _RECORD):
             Path(f"{path}{suffix}").unlink(missing_ok=True)
 

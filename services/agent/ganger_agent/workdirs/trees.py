@@ -8,12 +8,14 @@ import hashlib
 import os
 import shutil
 import stat
+import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import IO
 
-from ganger.v1.snapshot_pb2 import Snapshot, SnapshotEntry
+from ganger.v1.snapshot_pb2 import Snapshot
 from ganger_common.storage.snapshots import SnapshotStore
 
 Owner = tuple[int, int]
@@ -27,13 +29,35 @@ def unpack(top: Path, snapshot: Snapshot, store: SnapshotStore, owner: Owner) ->
         *folders, name = entry.path.split(b"/")
         with suppress(FileExistsError, NotADirectoryError), _opened(top, folders, owner) as folder:
             if entry.digest:
-                _write(folder, name, entry, store.file(entry), owner)
+                with store.file(entry).open("rb") as content:
+                    _write(folder, name, content, 0o755 if entry.executable else 0o644, owner)
             elif entry.target:
                 os.symlink(entry.target, name, dir_fd=folder)
             else:
                 os.mkdir(name, 0o755, dir_fd=folder)
             if not entry.digest:
                 os.chown(name, *owner, dir_fd=folder, follow_symlinks=False)
+
+
+def extract(top: Path, archive: tarfile.TarFile, owner: Owner) -> None:
+    """Into an empty folder. Times are kept, since programs find their newest checkpoint by them."""
+    folders = []
+    for member in archive:
+        parts = [part for part in os.fsencode(member.name).split(b"/") if part not in (b"", b".")]
+        if b".." in parts:
+            raise tarfile.TarError(f"{member.name[:200]!r} leads out of the folder")
+        with _opened(top, parts if member.isdir() else parts[:-1], owner) as folder:
+            if member.isdir():
+                folders.append((parts, member.mtime))
+            elif member.issym() and parts:
+                os.symlink(member.linkname, parts[-1], dir_fd=folder)
+                os.chown(parts[-1], *owner, dir_fd=folder, follow_symlinks=False)
+            elif member.isreg() and parts and (content := archive.extractfile(member)):
+                _write(folder, parts[-1], content, member.mode & 0o777, owner)
+                os.utime(parts[-1], (member.mtime,) * 2, dir_fd=folder, follow_symlinks=False)
+    for parts, mtime in folders:
+        with _opened(top, parts, None) as folder:
+            os.utime(folder, (mtime, mtime))
 
 
 def remove_unchanged(top: Path, snapshot: Snapshot) -> None:
@@ -81,14 +105,13 @@ def _open_plainly(folder: int, name: str, flags: int) -> int:
     return os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600, dir_fd=folder)
 
 
-def _write(folder: int, name: bytes, entry: SnapshotEntry, source: Path, owner: Owner) -> None:
+def _write(folder: int, name: bytes, content: IO[bytes], mode: int, owner: Owner) -> None:
     with open(name, "xb", opener=partial(_open_plainly, folder)) as file:
         try:
-            with source.open("rb") as content:
-                shutil.copyfileobj(content, file)
+            shutil.copyfileobj(content, file)
             file.flush()
             os.fchown(file.fileno(), *owner)
-            os.fchmod(file.fileno(), 0o755 if entry.executable else 0o644)
+            os.fchmod(file.fileno(), mode)
         except OSError:
             os.unlink(name, dir_fd=folder)
             raise

@@ -1,6 +1,7 @@
-"""Names a task's copy of its job's snapshot, and says so if an earlier attempt had another."""
+"""Names a task's copy of its job's snapshot, and the one that its last attempt left."""
 
 from ganger.runtimes import Runtime
+from ganger.snapshots.listing import IMAGE_PATH, WORKDIR
 from ganger.v1 import task_pb2
 from ganger_jobs.reconciler.model.job import Job
 from ganger_jobs.reconciler.model.replica import Replica
@@ -25,4 +26,13 @@ def give_workdir(job: Job, replica: Replica, task: task_pb2.Task, now: float) ->
         f"{replica.name} starts without what attempt {last.number} wrote in its working directory: "
         f"{where}. To resume anywhere, save checkpoints to shared storage"
     )
-    job.events.add(now, "WorkdirLeft", task.workdir.notice, replica.name)
+    # Of a copy that replicas share, only the first one's goes along.
+    if job.spec.runtime is Runtime.KUBERNETES or (shared and replica.id != job.framework.first):
+        job.events.add(now, "WorkdirLeft", task.workdir.notice, replica.name)
+        return
+    start = task.containers[0].working_directory
+    earlier = task.workdir.earlier
+    earlier.node, earlier.task_id = last.status.node, last.status.task_id
+    earlier.path = "." + "/.." * start.count("/") if start.startswith(WORKDIR) else IMAGE_PATH
+    message = f"{replica.name} takes its working directory from {earlier.node}, if that answers"
+    job.events.add(now, "WorkdirMoving", message, replica.name)
