@@ -2,15 +2,16 @@
 
 import hashlib
 import io
+import subprocess
 import tarfile
 
 import pytest
 
-from ganger.snapshots.listing import snapshot_id
+from ganger.snapshots.listing import IMAGE_PATH, POD_READY_FILE, snapshot_id
 from ganger.v1.snapshot_pb2 import Snapshot, SnapshotEntry
-from ganger.v1.task_pb2 import Task
+from ganger.v1.task_pb2 import ExecOutput, Task
 from ganger_agent.keeper.spawn import StartError
-from ganger_agent.workdirs import copies, trees
+from ganger_agent.workdirs import copies, pods, trees
 from ganger_agent.workdirs.cache import Cache
 from ganger_common.storage.snapshots import Receiver, SnapshotStore, store_name
 
@@ -29,7 +30,7 @@ class Host:
         store.add_listing(serialised := Snapshot(entries=entries).SerializeToString())
         Receiver(store, entries).feed(b"".join(FILES.values()))
         self.id, self.live, self.logs = snapshot_id(serialised), set(), set()
-        cache = Cache(directory, None)
+        self.cache = cache = Cache(directory, None)
         self.copies = copies.Copies(directory, cache, self.live, self.logs.__contains__)
 
     async def start(self, task_id, name="t"):
@@ -98,3 +99,21 @@ def test_an_earlier_copy_cannot_unpack_outside(tmp_path, name):
     with tarfile.open(fileobj=data) as archive, pytest.raises((tarfile.TarError, OSError)):
         trees.extract(top, archive, (-1, -1))
     assert list(tmp_path.iterdir()) == [top]
+
+
+async def test_a_pod_is_not_started_by_an_archive_that_was_cut_between_files(tmp_path, monkeypatch):
+    """With this host's tar. The tests on Kubernetes have BusyBox's."""
+    monkeypatch.setattr(pods, "RETRY_SECONDS", 0)
+    host, lengths = Host(tmp_path), [None, 2 * tarfile.BLOCKSIZE]
+    (pod := tmp_path / "pod").mkdir()
+
+    async def run(container, command, inputs):
+        data, length = b"".join([each.stdin async for each in inputs]), lengths.pop()
+        words = [word.replace(IMAGE_PATH, str(pod)) for word in command.command]
+        code = subprocess.run(words, input=data[:length], check=False).returncode
+        yield ExecOutput(exit_code=137 if length else code)
+
+    task = Task(id="t", user="ann", workdir={"snapshot_id": host.id, "notice": "note"})
+    await pods.fill_pod(task, host.cache, run, lambda: not (pod / POD_READY_FILE).exists(), print)
+    expected = {path.decode(): data.decode() for path, data in FILES.items()}
+    assert files_in(pod) == expected | {POD_READY_FILE: "ganger: note\n"}

@@ -391,7 +391,9 @@ def test_each_pod_gets_its_own_copy_of_a_snapshot(cluster, tmp_path):
     (tmp_path / "run.sh").chmod(0o755)
     manifest = job(command=["./run.sh"], securityContext={"runAsUser": 1234})
     manifest["spec"]["jaxReplicaSpecs"]["Worker"]["restartPolicy"] = "OnFailure"
-    ended = cluster.finish(cluster.submit(manifest, workdir=tmp_path))
+    answer = cluster.client.submit(manifest, workdir=tmp_path)
+    assert any("goes with its pod" in line for line in answer.warnings)
+    ended = cluster.finish(answer.jobs[0])
     expected = f"4\n{hashlib.sha256(data).hexdigest()}  link\n1234\n"
     assert cluster.attempt_log(ended, 0) == expected
     again = cluster.attempt_log(ended, 1)

@@ -64,6 +64,9 @@ def with_workdir(spec: JobSpec, folder: SentFolder, document: Fields) -> JobSpec
             group, pod=replace(pod, containers=(*containers,), init_containers=(*inits,))
         )
 
+    if spec.runtime is Runtime.KUBERNETES:
+        remedy = "write checkpoints and results to a volume"
+        document.warn(f"what the job writes in its working directory goes with its pod: {remedy}")
     groups = tuple(map(move, spec.groups))
     path = ":".join(filter(None, [spec.path, HOST_PATH])) if spec.runtime is Runtime.PROCESS else ""
     return replace(spec, groups=groups, snapshot=folder.id, working_directory="", path=path)
