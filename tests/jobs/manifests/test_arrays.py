@@ -10,6 +10,7 @@ from ganger_jobs.model.arrays import indices_of, member_spec, read_range
 from ganger_jobs.model.stored import dump_spec, load_spec
 from ganger_jobs.runtimes import task_builder
 from tests.jobs.manifests.builders import env, manifest, placements, read, refusal
+from tests.jobs.train_jobs import train_job
 
 
 def annotated(document=None, **marks):
@@ -177,3 +178,12 @@ def test_what_one_member_could_not_run_refuses_the_array():
     name = "n" * 52
     assert read(manifest(counts={"Worker": 1}, name=name), array="0-9")
     assert "too long" in refusal(manifest(counts={"Worker": 1}, name=name), array="0-10")
+
+
+def test_a_train_jobs_members_have_their_own_addresses():
+    array = read(annotated(train_job(command=["train", "$(LR)"]), parameters="LR\n0.1\n0.2")).spec
+    member = member_spec(array, 1)
+    task = task_builder(framework_of(member), "uid", placements(member)).build(
+        member.replicas[1], 0
+    )
+    assert (task.name, task.containers[0].command[-1]) == ("j-1-node-0-1", "0.2")
