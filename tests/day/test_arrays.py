@@ -9,6 +9,7 @@ from ganger.errors import GangerError, Reason
 from ganger.jobs.status import cancelled, state_name
 from tests.cluster import LocalCluster, unique, until
 
+SLEEP = "echo began; exec sleep 600"
 QUEUES = """
 queues:
   default: {weight: 1}
@@ -69,13 +70,14 @@ def test_run_gives_each_member_its_row_and_fails_if_one_does(cluster, tmp_path):
     assert "1 failed, of 2 members" in done.stderr
     status = cluster.json("get", name)["status"]["ganger"]["array"]
     assert (status["succeeded"], status["failed"]) == (1, 1)
+    assert "no replica" in cluster.ganger("logs", name, "--replica", "ps", expect=2).stderr
     assert f"{name}-1" in cluster.ganger("events", name).stdout
     [failed] = cluster.json("list", "--array", name, "--state", "failed")
     assert failed["status"]["ganger"]["member"] == {"array": name, "index": 1}
 
 
 def test_members_that_are_not_made_answer_and_can_be_stopped(cluster):
-    client, array = cluster.client, sweep(cluster, "exec sleep 600", array="0-99999%1")
+    client, array = cluster.client, sweep(cluster, SLEEP, array="0-99999%1")
     late = client.get(f"{array.name}-7000")
     assert (state_name(late), late.member.made) == ("Pending", False)
     assert json.loads(late.manifest)["metadata"]["name"] == late.name
@@ -86,14 +88,15 @@ def test_members_that_are_not_made_answer_and_can_be_stopped(cluster):
     assert listed[1:] == ["Pending"] * 6 + ["Failed"] + ["Pending"] * 1492
     with pytest.raises(GangerError, match="name one of its members"):
         list(client.exec(array, ["true"]))
-    watch = client.watch(late)
+    watch, followed = client.watch(late), client.logs(array, follow=True)
+    assert next(followed).data == b"began\n"
     assert state_name(next(watch)) == "Pending"
     client.cancel(array)
     assert [cancelled(each) for each in watch] == [True]
     assert client.wait(array, 30).array.cancelled == 100_000
     cluster.until_job(array, lambda job: job.settled)
     assert cancelled(client.wait(late.name, 30))
-    assert cluster.log(array) == ""
+    assert cluster.log(array) == "began\n" and list(followed) == []
     client.delete(array)
     for index in (0, 7, 7000):
         with pytest.raises(GangerError, match="no job named"):

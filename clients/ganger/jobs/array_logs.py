@@ -13,6 +13,7 @@ from ganger.v1.jobs_pb2 import JobRef, ListJobsRequest
 
 FOLLOWED_AT_ONCE = 64
 """Members start in the order of their indices, so a later one's output is only put off."""
+_PAGE = 256
 Piece = TypeVar("Piece")
 Read = Callable[[Job], AsyncGenerator[Piece, None]]
 
@@ -20,17 +21,38 @@ Read = Callable[[Job], AsyncGenerator[Piece, None]]
 async def array_logs(
     connection: Connection, array: Job, read: Read[Piece], *, follow: bool
 ) -> AsyncGenerator[Piece, None]:
-    """`read` gives the pieces of one member's logs."""
+    """`read` gives the pieces of one member's logs.
+
+    A member may have expired since it was listed, or lack the attempt that is asked for. That is an
+    error only if it is so for all.
+    """
+    lacking: list[GangerError] = []
+    any_read = False
+
+    async def read_if_there(member: Job) -> AsyncGenerator[Piece, None]:
+        nonlocal any_read
+        try:
+            async with aclosing(read(member)) as own:
+                async for piece in own:
+                    yield piece
+            any_read = True
+        except GangerError as error:
+            if error.reason is not Reason.NOT_FOUND:
+                raise
+            lacking[:] = lacking or [error]
+
     members = _members(connection, array, follow)
     gather = _interleaved if follow else _in_turn
-    async with aclosing(members), aclosing(gather(members, read)) as pieces:
+    async with aclosing(members), aclosing(gather(members, read_if_there)) as pieces:
         async for piece in pieces:
             yield piece
+    if lacking and not any_read:
+        raise lacking[0]
 
 
 async def _members(connection: Connection, array: Job, follow: bool) -> AsyncGenerator[Job, None]:
     """Those that have logs, or may yet."""
-    request = ListJobsRequest(array=JobRef(uid=array.uid), page_size=1000)
+    request = ListJobsRequest(array=JobRef(uid=array.uid), page_size=_PAGE, only_made=not follow)
     while True:
         try:
             page = await connection.call(connection.jobs.ListJobs, request)
@@ -40,29 +62,20 @@ async def _members(connection: Connection, array: Job, follow: bool) -> AsyncGen
             await asyncio.sleep(1)
             continue
         for member in page.jobs:
-            if member.member.made or (follow and not finished(member)):
+            if member.member.made or not finished(member):
                 yield member
+            else:
+                request.only_made = True  # The array has ended, and makes no more.
         if not page.next_page_token:
             return
         request.page_token = page.next_page_token
-
-
-async def _unless_gone(member: Job, read: Read[Piece]) -> AsyncGenerator[Piece, None]:
-    """A member may have expired since it was listed."""
-    try:
-        async with aclosing(read(member)) as pieces:
-            async for piece in pieces:
-                yield piece
-    except GangerError as error:
-        if error.reason is not Reason.NOT_FOUND or not error.message.startswith("there is no job"):
-            raise
 
 
 async def _in_turn(
     members: AsyncGenerator[Job, None], read: Read[Piece]
 ) -> AsyncGenerator[Piece, None]:
     async for member in members:
-        async with aclosing(_unless_gone(member, read)) as pieces:
+        async with aclosing(read(member)) as pieces:
             async for piece in pieces:
                 yield piece
 
@@ -74,7 +87,7 @@ async def _interleaved(
     places = asyncio.Semaphore(FOLLOWED_AT_ONCE)
 
     async def copy(member: Job) -> None:
-        async with aclosing(_unless_gone(member, read)) as own:
+        async with aclosing(read(member)) as own:
             async for piece in own:
                 await pieces.put(piece)
         places.release()

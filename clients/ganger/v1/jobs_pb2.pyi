@@ -304,6 +304,7 @@ class ListJobsRequest(_message.Message):
     QUEUE_FIELD_NUMBER: _builtins.int
     STATES_FIELD_NUMBER: _builtins.int
     ARRAY_FIELD_NUMBER: _builtins.int
+    ONLY_MADE_FIELD_NUMBER: _builtins.int
     SELECTOR_FIELD_NUMBER: _builtins.int
     page_size: _builtins.int
     """At most 1,000; 100 by default."""
@@ -311,6 +312,8 @@ class ListJobsRequest(_message.Message):
     namespace: _builtins.str
     user: _builtins.str
     queue: _builtins.str
+    only_made: _builtins.bool
+    """With `array`: leave out the members that are not made."""
     selector: _builtins.str
     """A label selector of Kubernetes, such as "sweep=lr,seed in (1,2),!draft"."""
     @_builtins.property
@@ -331,11 +334,12 @@ class ListJobsRequest(_message.Message):
         queue: _builtins.str = ...,
         states: _abc.Iterable[_job_pb2.JobState.ValueType] | None = ...,
         array: Global___JobRef | None = ...,
+        only_made: _builtins.bool = ...,
         selector: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["array", b"array"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "namespace", b"namespace", "page_size", b"page_size", "page_token", b"page_token", "queue", b"queue", "selector", b"selector", "states", b"states", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["array", b"array", "namespace", b"namespace", "only_made", b"only_made", "page_size", b"page_size", "page_token", b"page_token", "queue", b"queue", "selector", b"selector", "states", b"states", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

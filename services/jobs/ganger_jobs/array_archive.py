@@ -27,7 +27,8 @@ async def members_page(
         array = core.queries.find(request.array, found).job
         if not array.HasField("array"):
             raise GangerError(Reason.INVALID_ARGUMENT, f"job {array.name} is not an array")
-        return array.array.id, core.queries.unmade_members(array, start, size + 1, states)
+        most = 0 if request.only_made else size + 1
+        return array.array.id, core.queries.unmade_members(array, start, most, states)
 
     # In this order, a member that is made meanwhile is found twice rather than never.
     array_id, unmade = await shell.read(look)
