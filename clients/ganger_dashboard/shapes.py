@@ -5,7 +5,7 @@ from typing import Any
 
 from google.protobuf.json_format import MessageToDict
 
-from ganger.jobs.status import attempt_state, state_name
+from ganger.jobs.status import attempt_state, state_name, tally
 from ganger.system.exit_codes import signal_name
 from ganger.v1 import grant_pb2, nodes_pb2
 from ganger.v1.demand_pb2 import Explanation
@@ -75,7 +75,7 @@ def job_row(job: Job) -> Json:
         "user": job.user,
         "queue": job.queue,
         "state": state_name(job),
-        "message": job.conditions[-1].message if job.conditions else "",
+        "message": tally(job.array) or (job.conditions[-1].message if job.conditions else ""),
         "resources": dict(job.resources),
         "create_time": job.create_time,
         **_optional(job, "start_time", "completion_time"),
@@ -85,6 +85,7 @@ def job_row(job: Job) -> Json:
 def job_in_full(job: Job) -> Json:
     """The manifest is there only if the jobs service gave it to this viewer."""
     return job_row(job) | {
+        "indices": job.array.indices,
         "priority": job.priority,
         "retries": job.retries,
         "manifest": json.loads(job.manifest or "null"),

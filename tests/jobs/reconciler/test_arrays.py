@@ -113,10 +113,11 @@ def test_suspending_an_array_stops_its_members_and_makes_no_more(world):
     assert asked(world) == [0, 1]
 
 
-def test_a_member_that_its_queue_turns_away_waits_and_does_not_fail(world):
+@pytest.mark.parametrize("state", ["DEMAND_STATE_REJECTED", "DEMAND_STATE_EXPIRED"])
+def test_a_member_that_its_queue_turns_away_waits_and_does_not_fail(world, state):
     submit(world, "0-1")
     answer(world, 0, state=demand_pb2.DEMAND_STATE_ACCEPTED, queue="root.a")
-    answer(world, 1, state=demand_pb2.DEMAND_STATE_REJECTED, message="the queue is full")
+    answer(world, 1, state=state, message="the queue has no place for it")
     assert counts(world) == (2, 0, 0, 0, 0) and len(world.demands.keys() & world.verdicts) == 1
     world.wait(60)
     world.run()

@@ -18,6 +18,7 @@ function summary(job, why) {
     { key: "summary", "aria-label": "Summary" },
     parts.facts({
       Kind: job.kind,
+      Indices: job.indices,
       Queue: parts.queueLink(job.queue),
       User: h("a", { href: link(["jobs"], { user: job.user }) }, job.user),
       Resources: resources(job.resources),
@@ -126,10 +127,12 @@ export function jobPage(cluster, namespace, name) {
     parts.pageHeading([title, parts.badge(job.state)]),
     summary(job, why),
     whyPanel(cluster, why),
-    replicasPanel(job, withheld),
+    !job.indices && replicasPanel(job, withheld),
     withheld
       ? parts.panel("Log and events", null, parts.note("Not shown: ", withheld))
-      : h("div.thirds", null, logPanel(job), eventsPanel(events)),
+      : job.indices
+        ? eventsPanel(events)
+        : h("div.thirds", null, logPanel(job), eventsPanel(events)),
     job.manifest && manifestPanel(job.manifest),
   ];
 }

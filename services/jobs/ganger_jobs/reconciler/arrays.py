@@ -89,7 +89,10 @@ class Arrays:
             progress.awaits_turn = False
             return
         progress.awaits_turn |= member.suspended
-        if member.over or member.live or not member.turned_away:
+        if member.over or member.live or not member.refusal:
+            return
+        # One whose lifetime ran out in the queue was only made too early.
+        if not member.turned_away and any(each.view.attempts for each in member.replicas.values()):
             return
         refusal, member.refusal, member.turned_away = member.refusal, "", False
         progress.awaits_turn = True
