@@ -126,6 +126,19 @@ Event = Waiting | Running | Checkpointed | Ended | NodesChanged
 Listener = Callable[[Event], None]
 
 
+class LastingVolumes(Protocol):
+    """The volumes that outlast a task which did not run on the agent's host."""
+
+    @property
+    def paths(self) -> list[str]:
+        """Where the task saw them."""
+
+    def exec(
+        self, command: ExecCommand, inputs: AsyncIterator[ExecInput]
+    ) -> AsyncGenerator[ExecOutput, None]:
+        """Run a command that sees them there too, with the task's rights and directory."""
+
+
 class Driver(Protocol):
     """A runtime as the agent sees it: finds nodes, and runs tasks on them.
 
@@ -150,8 +163,8 @@ class Driver(Protocol):
     def read_log(self, query: LogQuery, user: str | None) -> AsyncGenerator[LogChunk, None]:
         """Raises GangerError if there is no such log, or if `user` is given and not its owner."""
 
-    def file_view(self, task_id: str) -> dict[str, Any] | None:
-        """What a task sees of this host, as `process.logs.view` has it. None if it ran elsewhere.
+    def file_view(self, task_id: str) -> dict[str, Any] | LastingVolumes:
+        """What a task sees of this host, as `process.logs.view` has it, unless it ran elsewhere.
 
         Raises GangerError if the task has been forgotten.
         """

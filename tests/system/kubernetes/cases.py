@@ -11,6 +11,7 @@ from contextlib import aclosing, closing, contextmanager
 import psutil
 import pytest
 
+from ganger.errors import GangerError
 from ganger.v1 import grant_pb2, nodes_pb2, task_pb2
 from ganger_agent.kubernetes.api import Api, ApiError, path_of
 from tests.cluster import alive, until
@@ -398,3 +399,23 @@ def test_each_pod_gets_its_own_copy_of_a_snapshot(cluster, tmp_path):
     assert cluster.attempt_log(ended, 0) == expected
     again = cluster.attempt_log(ended, 1)
     assert "starts without what attempt 0 wrote" in again and expected in again
+
+
+def test_results_come_from_a_pod_and_then_from_its_volume(cluster, tmp_path):
+    shared = tmp_path / "shared"
+    shared.mkdir()
+    script = """
+        mkdir out; echo 1 > out/model; echo 2 > /scratch; echo began
+        until [ -e go ]; do sleep .1; done; seq 200 >&2; exit 3
+    """
+    running = cluster.submit(sharing(shared, script, workingDir="/shared"), output="logs/$%t")
+    cluster.until_logged(running, "began")
+    assert cluster.client.copy(running, "/scratch", tmp_path).path.read_text() == "2\n"
+    (shared / "go").touch()
+    done = cluster.client.get(cluster.client.wait(running))
+    assert statuses(done)[0].exit_code == 3
+    assert (shared / "logs/$0").read_text() == cluster.log(done)
+    assert cluster.log(done).endswith("\n200\n")
+    assert (cluster.client.copy(done, "out", tmp_path).path / "model").read_text() == "1\n"
+    with pytest.raises(GangerError, match="only what is in a claim"):
+        cluster.client.copy(done, "/bin/busybox", tmp_path)

@@ -78,6 +78,12 @@ class Objects:
             add_init(container)
         return await self.api.create(path_of("pods", task.pod.namespace), pod)
 
+    async def create_own_pod(self, namespace: str, pod: Json) -> None:
+        """One that is no task's."""
+        pod = self._marked(pod | {"apiVersion": "v1", "kind": "Pod"}, pod["metadata"]["name"])
+        pod["metadata"]["annotations"][CLUSTER_ANNOTATION] = self._cluster
+        await self.api.create(path_of("pods", namespace), pod)
+
     async def find_pod(self, namespace: str, name: str) -> Json | None:
         selector = f"metadata.namespace={namespace},metadata.name={name}"
         found = await self.api.get("/api/v1/pods", [("fieldSelector", selector)])

@@ -10,10 +10,11 @@ import structlog
 
 from ganger.errors import GangerError, Reason
 from ganger.v1.agent_pb2 import Assignment, NodeReport
-from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, LogChunk, LogQuery, Task
+from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, LogChunk, LogQuery
 from ganger_agent.keeper.system import linux
 from ganger_agent.keeper.wire import Message
 from ganger_agent.kubernetes.api import Api, ApiError, Json
+from ganger_agent.kubernetes.files.reader_pods import PodVolumes, ReaderPods, reader_of
 from ganger_agent.kubernetes.kubelets import Kubelets
 from ganger_agent.kubernetes.mirror import Mirror
 from ganger_agent.kubernetes.nodes import Nodes
@@ -59,6 +60,7 @@ class KubernetesRuntime:
         self._objects = Objects(api, settings.name, settings.config.nodes)
         self._logs = Logs(settings.directory.resolve() / "logs", settings.total_log_bytes)
         self._background = TaskSet()
+        self._readers = ReaderPods(self._objects, self._background)
         self._runs: dict[str, Run] = {}
         self._nodes = Nodes(settings, listener)
         self._kubelets = kubelets = Kubelets(self._kubelet_changed)
@@ -131,8 +133,8 @@ class KubernetesRuntime:
             else:
                 return
 
-    def file_view(self, task_id: str) -> None:
-        """A pod's files are not on the agent's host."""
+    def file_view(self, task_id: str) -> PodVolumes:
+        return PodVolumes(self._readers, self._logs.journal(task_id).get("reader", {}))
 
     async def exec(
         self, command: ExecCommand, user: str | None, inputs: AsyncIterator[ExecInput]
@@ -167,7 +169,9 @@ class KubernetesRuntime:
         elif not task.HasField("pod") or not TASK_ID.fullmatch(task.id):
             self._listener(ending(task.id, {"outcome": "START_FAILED", "message": _NO_POD}))
         else:
-            run = self._runs[task.id] = Run(assignment, self._context, self._open_journal(task))
+            run = self._runs[task.id] = Run(
+                assignment, self._context, self._open_journal(assignment)
+            )
             before, self._by_path[run.path] = self._by_path.get(run.path), run
             self._logs.hold(task.id)
             self._nodes.occupy(assignment.grant)
@@ -177,7 +181,8 @@ class KubernetesRuntime:
                 self._pod_changed(pod)
             self._background.start(self._live(run, may_start, before))
 
-    def _open_journal(self, task: Task) -> Message:
+    def _open_journal(self, assignment: Assignment) -> Message:
+        task = assignment.task
         try:
             journal = self._logs.journal(task.id)
         except OSError:
@@ -189,6 +194,10 @@ class KubernetesRuntime:
             if not journal:
                 self._logs.create(task.id, exist_ok=True)
                 self._logs.record(task.id, {"user": task.user})
+                # A manifest that is not sound fails later, with its cause.
+                with contextlib.suppress(ValueError, LookupError, TypeError, StopIteration):
+                    if reader := reader_of(assignment):
+                        self._logs.record(task.id, {"reader": reader})
         return journal
 
     async def _live(self, run: Run, may_start: bool, before: Run | None) -> None:
@@ -222,7 +231,7 @@ class KubernetesRuntime:
             run.see(pod)
             return
         self._nodes.count_pod(pod)
-        if not self._objects.owns(pod):
+        if not self._objects.owns(pod) or task_id in self._readers.names:
             return
         if self._unclaimed is not None and task_id not in self._unclaimed:
             self._unclaimed[task_id] = pod

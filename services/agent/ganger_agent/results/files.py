@@ -1,7 +1,7 @@
 """A task's file or folder as a tar archive. The agent never opens one of them itself.
 
 While a task that has files of its own runs, `tar` runs inside it. Otherwise `reader.py` runs on the
-host, under the task's account.
+host, under the task's account; or, for a pod, `tar` runs in another that has its volumes.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ganger.errors import GangerError, Reason
 from ganger.v1.results_pb2 import FileChunk, FileQuery
-from ganger.v1.task_pb2 import Container, ExecCommand, ExecInput, Task
+from ganger.v1.task_pb2 import Container, ExecCommand, ExecInput, ExecOutput, Task
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.wire import Message
 from ganger_agent.process.accounts import account_for
@@ -23,29 +23,36 @@ from ganger_agent.runtime import Driver
 
 CHUNK_BYTES = 2**17
 _MOST_COMPLAINT_BYTES = 2**16
-_MISSING, _CLOSED, _SPECIAL, _NO_TAR = 66, 67, 68, 127
+_MISSING, _CLOSED, _SPECIAL, _GONE, _NO_TAR = 66, 67, 68, 69, 127
 _SCRIPT = f"""
 command -v tar >/dev/null || exit {_NO_TAR}
 unset TAR_OPTIONS CDPATH; export LC_ALL=C
 case $1 in /*) p=$1;; "~"|"~/"*) p=$HOME${{1#?}};; *) p=./$1;; esac
+shift
+if [ $# != 0 ]; then
+  real=$(readlink -f "$p") || case $p in /*) real=$p;; *) real=$(pwd -P)/${{p#./}};; esac
+  kept=
+  for volume; do case $real/ in "$(readlink -f "$volume")"/*) kept=1;; esac; done
+  [ "$kept" ] || exit {_GONE}
+fi
 [ -e "$p" ] || exit {_MISSING}
 [ -r "$p" ] || exit {_CLOSED}
 if [ -d "$p" ]; then cd -P "$p" || exit {_CLOSED}; exec tar -cf - .; fi
 [ -f "$p" ] || exit {_SPECIAL}
 cd -P "${{p%/*}}/" && exec tar -chf - "./${{p##*/}}"
 """
+_POD_GONE = (
+    "its pod has ended, and only what is in a claim, a hostPath or an nfs volume outlasts that. "
+    "Have the job write its results to one, or copy them while it runs"
+)
 _REFUSALS = {
+    _GONE: (Reason.WRONG_STATE, _POD_GONE),
     _MISSING: (Reason.NOT_FOUND, "the job sees no such file or folder"),
     _CLOSED: (Reason.FORBIDDEN, "the job's account may not read it"),
     _SPECIAL: (Reason.INVALID_ARGUMENT, "it is neither a file nor a folder"),
 }
 _HARMLESS = ("file changed as we read it", "File removed before we read it", "socket ignored")
 _SUMMARIES = ("Exiting with failure status", "error exit delayed")
-_POD_GONE = (
-    "its pod has ended, and Kubernetes gives files only from one that runs. What it wrote to a "
-    "persistent volume is still there: start a job that mounts the volume and sleeps, and copy "
-    "from that"
-)
 _NEEDS_TAR = "to copy from inside a container, its image needs sh and tar"
 
 
@@ -55,32 +62,42 @@ class _CannotEnterError(Exception):
 
 async def read_files(runtime: Driver, query: FileQuery) -> AsyncGenerator[FileChunk, None]:
     view, lacks_tar = runtime.file_view(query.task_id), False
-    if view is None or view["image"] or view["mounts"]:
+    if not isinstance(view, dict) or view["image"] or view["mounts"]:
         try:
-            async with contextlib.aclosing(_from_inside(runtime, query)) as chunks:
+            outputs = runtime.exec(_tar(query), None, _no_input())
+            async with contextlib.aclosing(_from_tar(outputs)) as chunks:
                 async for chunk in chunks:
                     yield chunk
             return
         except _CannotEnterError as error:
-            if view is None:
-                raise GangerError(Reason.WRONG_STATE, str(error)) from None
             lacks_tar = str(error) == _NEEDS_TAR
-    assert view is not None
-    request = view | {"path": query.path, "lacks_tar": lacks_tar}
-    async with contextlib.aclosing(_from_host(request)) as chunks:
-        async for chunk in chunks:
-            yield chunk
+            if not isinstance(view, dict) and (lacks_tar or not view.paths):
+                raise _failed(str(error)) from None
+    if isinstance(view, dict):
+        chunks = _from_host(view | {"path": query.path, "lacks_tar": lacks_tar})
+    else:
+        chunks = _from_tar(view.exec(_tar(query, *view.paths), _no_input()))
+    try:
+        async with contextlib.aclosing(chunks):
+            async for chunk in chunks:
+                yield chunk
+    except _CannotEnterError as error:
+        raise _failed(str(error)) from None
+
+
+def _tar(query: FileQuery, *only_within: str) -> ExecCommand:
+    words = ["sh", "-c", _SCRIPT, "sh", query.path, *only_within]
+    return ExecCommand(task_id=query.task_id, command=words)
 
 
 async def _no_input() -> AsyncIterator[ExecInput]:
     yield ExecInput(close_stdin=True)
 
 
-async def _from_inside(runtime: Driver, query: FileQuery) -> AsyncGenerator[FileChunk, None]:
-    command = ExecCommand(task_id=query.task_id, command=["sh", "-c", _SCRIPT, "sh", query.path])
+async def _from_tar(outputs: AsyncGenerator[ExecOutput, None]) -> AsyncGenerator[FileChunk, None]:
     begun, complaints, code = False, b"", 0
     try:
-        async with contextlib.aclosing(runtime.exec(command, None, _no_input())) as outputs:
+        async with contextlib.aclosing(outputs):
             async for output in outputs:
                 complaints, code = complaints + output.stderr, output.exit_code
                 if len(complaints) > _MOST_COMPLAINT_BYTES:

@@ -13,7 +13,15 @@ _OUTCOMES = ("EXITED", "LOST", "INIT_FAILED", "START_FAILED", "NODE_FAULT")
 _KEEPER = re.compile(r"[0-9a-f]{1,32}")
 _NUMBER = (int, float, type(None))
 _TIMES = ("start_time", "end_time")
-_FACTS = {"user": str, "grant": int, "boot": str, "keeper": str, "log_size": int, "view": dict}
+_FACTS = {
+    "user": str,
+    "grant": int,
+    "boot": str,
+    "keeper": str,
+    "log_size": int,
+    "view": dict,
+    "reader": dict,
+}
 _FACTS_OF_RESULTS = {
     "message": str,
     "exit_code": (int, type(None)),

@@ -1,0 +1,1 @@
+"""The files that a pod has left on its volumes."""
