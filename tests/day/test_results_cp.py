@@ -9,7 +9,7 @@ import pytest
 from ganger.blocking import Client
 from ganger.errors import GangerError, Reason
 from ganger.jobs.unpacking import Unpacking
-from tests.cluster import until
+from tests.cluster import unique, until
 
 MAKE = """
 mkdir -p out/deep; head -c 3000000 /dev/urandom > out/model.pt; echo hi > 'out/deep/a b'
@@ -114,3 +114,19 @@ def test_no_link_leads_out_or_is_followed(tmp_path):
     with pytest.raises(GangerError, match="in the way"):
         unpack(dest, archive(("data/x", FILE, "")))
     assert names(outside) == []
+
+
+def test_an_arrays_members_in_copies_of_a_folder(cluster, tmp_path):
+    code, name = tmp_path / "code", unique()
+    code.mkdir()
+    (code / "train.sh").write_text("echo $GANGER_ARRAY_INDEX | tee model")
+    flags = (f"--name={name}", "--array=1-2", f"--workdir={code}", f"--output={tmp_path}/%A.%2a")
+    cluster.ganger("submit", *flags, "--", "sh", "train.sh")
+    cluster.ganger("wait", name)
+    assert (tmp_path / f"{name}.02").read_text() == "2\n"
+    assert cluster.client.copy(f"{name}-2", "model", tmp_path).path.read_text() == "2\n"
+    assert names(code) == ["train.sh"]
+    member = cluster.client.get(f"{name}-2")
+    assert list(cluster.directory.glob(f"kept-logs/job-{member.uid}-*"))
+    with pytest.raises(GangerError, match="is an array"):
+        cluster.client.copy(name, "model", tmp_path)

@@ -61,7 +61,8 @@ def test_a_bad_output_is_refused_or_fails_the_start(cluster, tmp_path):
 
 def test_patterns():
     env = {"GANGER_JOB": "sweep-7", "GANGER_JOB_UID": "u", "GANGER_REPLICA": "sweep-7-worker-1"}
-    path = expand_output("%A/%3a %x %j %t %r %N %%a", env | {"GANGER_ARRAY_INDEX": "7"}, 1, "n")
+    env |= {"GANGER_ARRAY": "sweep", "GANGER_ARRAY_INDEX": "7"}
+    path = expand_output("%A/%3a %x %j %t %r %N %%a", env, 1, "n")
     assert path == "sweep/007 sweep-7 u 1 sweep-7-worker-1 n %a"
 
 
@@ -98,5 +99,5 @@ def test_the_oldest_kept_logs_make_room(tmp_path):
     (tmp_path / "job-3").write_bytes(b"")
     again = LogFiles(tmp_path, 3 * 4096)
     again.load()
-    assert sorted(again.task_ids()) == ["job-2", "job-3", "job-4"]
+    assert sorted(again.task_ids()) == ["job-2", "job-4"]
     assert [again.read(f"job-{n}") is not None for n in (1, 2, 3)] == [False, True, False]

@@ -14,6 +14,8 @@ def directory_of(cluster, job):
 
 def test_a_gap_is_a_line_that_says_how_much_is_missing(cluster):
     job = cluster.client.wait(cluster.submit_command("printf", "start\\nhal"))
+    assert cluster.client.keep_logs(job)
+    next(cluster.directory.glob(f"kept-logs/job-{job.uid}-*")).unlink()
     (directory_of(cluster, job) / str(9 + 3 * 2**20)).write_text("end\n")
     note = "ganger: 3 MiB of output is missing here: its node keeps only the start and the end"
     text = cluster.ganger("logs", job.name).stdout

@@ -54,3 +54,10 @@ def test_a_container_while_it_runs_and_after(cluster, nobody, work, tmp_path):
     assert nobody.copy(running, "best/model", tmp_path).path.read_text() == "1\n"
     with pytest.raises(GangerError, match="went with the container"):
         nobody.copy(running, "/etc/passwd", tmp_path)
+
+
+def test_a_finished_containers_workdir(cluster, nobody, work, tmp_path):
+    (tmp_path / "data").write_text("1\n")
+    done = cluster.finish(nobody.submit(job("tee model < data"), workdir=tmp_path, output="log"))
+    copy = nobody.copy(done, ".", tmp_path / "copy").path
+    assert [(copy / name).read_text() for name in ("model", "log")] == ["1\n", "1\n"]

@@ -74,7 +74,9 @@ def host_path(name: str, value: PathName | None) -> str:
 
 def _target(path: str, destination: PathName) -> Path:
     """Where the copy goes, as with `cp -r`."""
-    place = Path(os.path.realpath(arguments.path("destination", destination)))
+    place = arguments.path("destination", destination)
+    arguments.text("destination", str(place))
+    place = Path(os.path.realpath(place))
     name = posixpath.basename(path.rstrip("/"))
     if not os.fspath(destination):
         raise invalid("the destination is empty: give . for the current folder")

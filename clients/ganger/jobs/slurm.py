@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from ganger.errors import GangerError, Reason
 
 _SHORT = {"A": "account", "c": "cpus-per-task", "G": "gpus", "J": "job-name", "N": "nodes"}
-_SHORT |= {"n": "ntasks", "p": "partition", "t": "time", "D": "chdir"}
+_SHORT |= {"n": "ntasks", "p": "partition", "t": "time", "D": "chdir", "o": "output"}
 _RENAMED = {"job-name": "--name", "account": "--queue", "partition": "--partition"}
-_RENAMED |= {"chdir": "--chdir"}
+_RENAMED |= {"chdir": "--chdir", "output": "--output"}
 _SIZES = {"nodes", "ntasks", "ntasks-per-node", "cpus-per-task", "cpus-per-gpu", "time"}
 _SIZES |= {"gres", "gpus", "gpus-per-node", "gpus-per-task", "mem", "mem-per-cpu", "mem-per-gpu"}
 _MIB_IN = {"K": 2**-10, "M": 1, "": 1, "G": 2**10, "T": 2**20}

@@ -1,5 +1,6 @@
 """`ganger cp`."""
 
+import signal
 import sys
 from typing import Annotated
 
@@ -31,6 +32,10 @@ def cp(
     if not (name and colon):
         message = f"{source!r} is not NAME:PATH, as in train:model.pt"
         raise invalid(f"{message}. Files are copied only from a job; --workdir sends them to one")
+    # So that the hidden folder is removed, as it is after Ctrl-C.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda got, _: sys.exit(128 + got))
     with Client() as client:
         copied = client.copy(name, path or ".", destination, replica=replica, attempt=attempt)
     for warning in copied.warnings:

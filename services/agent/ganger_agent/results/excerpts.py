@@ -10,19 +10,21 @@ from ganger.v1.task_pb2 import LogQuery
 from ganger_agent.runtime import Driver
 
 _MESSAGE_BYTES = 2**18
+_LOGS_IN_A_TURN = 8
 _NOT_KEPT = "the head keeps only the start and the end of a long log, and its node cannot give more"
 
 
 async def read_excerpts(runtime: Driver, query: LogExcerptQuery) -> AsyncIterator[LogExcerpts]:
     batch, size = LogExcerpts(), 0
-    for task_id in query.task_ids:
+    for number, task_id in enumerate(query.task_ids, 1):
         with suppress(GangerError):
             batch.excerpts.append(excerpt := await _excerpt(runtime, task_id, query))
             size += excerpt.ByteSize()
         if size >= _MESSAGE_BYTES:
             yield batch
             batch, size = LogExcerpts(), 0
-        await asyncio.sleep(0)  # Tasks that start meanwhile come first.
+        if not number % _LOGS_IN_A_TURN:
+            await asyncio.sleep(0)  # Tasks that start meanwhile come first.
     yield batch
 
 

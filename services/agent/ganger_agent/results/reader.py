@@ -44,6 +44,8 @@ class View:
         path = request["path"]
         if path.partition("/")[0] == "~":
             path = request["home"] + path[1:]
+        if request["image"] and not os.path.join(request["directory"], path).startswith("/"):
+            raise RefusalError("only its image knew the working directory: give a full path")
         path = os.path.join(request["directory"] or request["home"], path)
         found, rest, links = "/", path.split("/")[::-1], 0
         while rest:

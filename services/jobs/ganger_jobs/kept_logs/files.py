@@ -46,6 +46,9 @@ class LogFiles:
             self._directory.mkdir(mode=0o700, exist_ok=True)
             with os.scandir(self._directory) as entries:
                 found = [(e.stat(), e.name) for e in entries if e.name.startswith("job-")]
+            for _, name in (each for each in found if not each[0].st_size):
+                self._remove(name)
+            found = [each for each in found if each[0].st_size]
             found.sort(key=lambda each: each[0].st_mtime_ns)
             self._sizes = {name: _on_disk(status.st_size) for status, name in found}
             self._total = sum(self._sizes.values())
@@ -57,7 +60,8 @@ class LogFiles:
 
     def save_progress(self, progress: dict[str, Any]) -> None:
         with self._lock, contextlib.suppress(OSError):
-            self._write(_PROGRESS, json.dumps(progress).encode())
+            (draft := self._directory / _DRAFT).write_text(json.dumps(progress))
+            draft.replace(self._directory / _PROGRESS)
 
     def add(self, excerpts: Iterable[LogExcerpt]) -> None:
         """Raises OSError."""
@@ -69,7 +73,8 @@ class LogFiles:
                 size = _on_disk(len(data := excerpt.SerializeToString()))
                 if size <= self._budget and excerpt.task_id not in self._sizes:
                     self._make_room(size)
-                    self._write(excerpt.task_id, data)
+                    # With no draft, which would double the cost. `read` knows one cut short.
+                    self._create(excerpt.task_id, data)
                     self._sizes[excerpt.task_id] = size
                     self._total += size
 
@@ -96,10 +101,17 @@ class LogFiles:
         self._total -= self._sizes.pop(task_id, 0)
         (self._directory / task_id).unlink(missing_ok=True)
 
-    def _write(self, name: str, data: bytes) -> None:
-        draft = self._directory / _DRAFT
-        draft.write_bytes(data)
-        draft.replace(self._directory / name)
+    def _create(self, task_id: str, data: bytes) -> None:
+        path = f"{self._directory}/{task_id}"
+        file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        try:
+            while data:
+                data = data[os.write(file, data) :]
+        except OSError:
+            self._remove(task_id)
+            raise
+        finally:
+            os.close(file)
 
 
 def _on_disk(size: int) -> int:

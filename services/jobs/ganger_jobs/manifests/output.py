@@ -13,10 +13,11 @@ ANNOTATION = "ganger/output"
 
 def with_output(spec: JobSpec, metadata: Fields, options: SubmitOptions) -> JobSpec:
     annotations = metadata.child("annotations")
-    if not (path := options.output or annotations.word(ANNOTATION)):
+    key = next((each for each in annotations.data if each.strip().lower() == ANNOTATION), "")
+    if not (path := options.output or (key and annotations.word(key))):
         return spec
     if fault := fault_in(path):
-        raise annotations.error(fault, ANNOTATION)
+        raise annotations.error(fault, key)
     mains = (group.pod.containers[0] for group in spec.groups if group.count)
     if spec.runtime is Runtime.KUBERNETES and not all(each.entrypoint_words for each in mains):
         why = "on Kubernetes a shell copies the output, and it cannot learn an image's entrypoint"

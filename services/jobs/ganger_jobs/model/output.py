@@ -27,7 +27,7 @@ def expand_output(path: str, env: Mapping[str, str], rank: int, node: str) -> st
     values = {
         "x": job,
         "j": env["GANGER_JOB_UID"],
-        "A": job.removesuffix(f"-{index}"),
+        "A": env.get("GANGER_ARRAY", job).replace("/", "-"),
         "a": index or "0",
         "t": str(rank),
         "r": env["GANGER_REPLICA"],

@@ -9,6 +9,7 @@ admin, run_as   with the journal's "user", these decide the account
 
 import posixpath
 
+from ganger.snapshots.listing import WORKDIR
 from ganger.v1.task_pb2 import Container, Task
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.keeper.system.mounting import source_of
@@ -16,8 +17,6 @@ from ganger_agent.keeper.wire import Message
 from ganger_agent.process.accounts import account_for
 from ganger_agent.process.plan import TASK_DIR
 from ganger_agent.process.run_as import account_of
-
-_WORKDIR = "{GANGER_WORKDIR}"
 
 
 def view_of(task: Task, plan: Message) -> Message:
@@ -43,15 +42,18 @@ def view_of(task: Task, plan: Message) -> Message:
 
 def recorded_view(journal: Message) -> Message:
     view: Message = journal["view"]
-    copy = journal.get("workdir", _WORKDIR)
-    mounts = {path: host.replace(_WORKDIR, copy) for path, host in view["mounts"].items()}
+    copy = journal.get("workdir", WORKDIR)
+    mounts = {
+        path.replace(WORKDIR, copy): host.replace(WORKDIR, copy)
+        for path, host in view["mounts"].items()
+    }
     return view | {"user": journal["user"], "mounts": mounts}
 
 
 def output_plan(task: Task, view: Message) -> Message:
     """The "path" on the host of the task's output file, and a folder that is not to be made."""
     account = account_of(task.containers[0] if task.containers else Container(), account_for(task))
-    path, start = task.output, view["directory"] or account.home
+    path, start = task.output, view["directory"] or ("" if view["image"] else account.home)
     if path.startswith("~/"):
         path = account.home + path[1:]
     seen = posixpath.join(start, path)
