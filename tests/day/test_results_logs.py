@@ -13,6 +13,7 @@ from ganger.v1.results_pb2 import LogExcerpt
 from ganger_jobs.kept_logs.files import LogFiles
 from ganger_jobs.model.output import expand_output
 from tests.cluster import unique, until
+from tests.jobs.train_jobs import train_job
 
 
 def run(cluster, folder, output, script, **options):
@@ -46,6 +47,17 @@ def test_an_annotation_names_the_file_and_a_full_disk_is_survived(cluster, tmp_p
     job = cluster.client.wait(cluster.client.submit(manifest))
     assert job.state == job_pb2.JOB_STATE_SUCCEEDED
     assert cluster.log(job).startswith("fine\nganger: /dev/full misses some output: No space")
+
+
+def test_a_train_jobs_last_words_reach_the_file(cluster, tmp_path):
+    script = "trap 'echo saved; exit' TERM; echo began; sleep 600 & wait"
+    manifest = train_job(name=unique(), numNodes=1, command=["sh", "-c", script])
+    manifest["metadata"]["annotations"] = {"ganger/output": str(file := tmp_path / "log")}
+    job = cluster.client.submit(manifest).jobs[0]
+    until(lambda: file.exists() and file.read_text())
+    cluster.client.cancel(job)
+    cluster.until_job(job, lambda found: found.settled)
+    assert file.read_text() == "began\nsaved\n"
 
 
 def test_a_bad_output_is_refused_or_fails_the_start(cluster, tmp_path):

@@ -409,6 +409,10 @@ def test_results_come_from_a_pod_and_then_from_its_volume(cluster, tmp_path):
         until [ -e go ]; do sleep .1; done; seq 200 >&2; exit 3
     """
     running = cluster.submit(sharing(shared, script, workingDir="/shared"), output="logs/$%t")
+    stopped = cluster.submit(sharing(shared, IDLE), output="/shared/stopped")
+    unwritable = cluster.submit(job("true"), output="/dev/null/log")
+    cluster.until_logged(stopped, "began")
+    cluster.client.cancel(stopped)
     cluster.until_logged(running, "began")
     assert cluster.client.copy(running, "/scratch", tmp_path).path.read_text() == "2\n"
     (shared / "go").touch()
@@ -419,3 +423,5 @@ def test_results_come_from_a_pod_and_then_from_its_volume(cluster, tmp_path):
     assert (cluster.client.copy(done, "out", tmp_path).path / "model").read_text() == "1\n"
     with pytest.raises(GangerError, match="only what is in a claim"):
         cluster.client.copy(done, "/bin/busybox", tmp_path)
+    until(lambda: (shared / "stopped").read_text() == "began\nsaved\n", "its last words")
+    assert "cannot write the output" in cluster.log(cluster.client.wait(unwritable))
