@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import ganger
 from ganger_common.config.databases import OLD_TOKEN_FILES
 from ganger_common.settings import SERVICES
-from tests.cluster import environment
+from tests.cluster import GANGER, environment
 from tests.operations.head import command, six_free_ports
 
 NOTING = """
@@ -21,10 +21,13 @@ sys.addaudithook(lambda event, given: event in events and print(given[0], file=n
 runpy.run_module("ganger_cli", run_name="__main__")
 """
 THE_CLUSTERS = {"cluster.toml", "signing.key", "site.yaml", "clock", "tokens.mark"}
+THE_JOBS_SERVICES = ("snapshots", "kept-logs")
 
 
 def test_a_service_opens_only_its_own_files_and_the_clusters(tmp_path):
-    home = tmp_path / "head"
+    home, code = tmp_path / "head", tmp_path / "code"
+    code.mkdir()
+    (code / "data").write_text("sent")
     command("init", "--dir", home, "--port", six_free_ports())
     config = ganger.ClientConfig.load(home / "client.toml")
     with ExitStack() as stack:
@@ -33,7 +36,13 @@ def test_a_service_opens_only_its_own_files_and_the_clusters(tmp_path):
             process = stack.enter_context(subprocess.Popen(line, env=environment()))
             stack.callback(process.terminate)
         client = stack.enter_context(ganger.Client(replace(config, retries=100)))
-        client.submit(ganger.command_job(["true"], name="job"))
+        replace(config, token=client.issue_token("node", "agent").text).save(tmp_path / "a.toml")
+        flags = [f"--config={tmp_path}/a.toml", f"--dir={tmp_path}/agent", "--name=node"]
+        agent = subprocess.Popen([*GANGER, "agent", *flags, "--stop-tasks-on-exit"])
+        stack.enter_context(agent)
+        stack.callback(agent.terminate)
+        job = client.submit(ganger.command_job(["cat", "data"], name="job"), workdir=code)
+        assert ganger.succeeded(client.wait(job)) and client.keep_logs(job)
         client.list_queues()
         client.revoke_tokens([client.issue_token("eve").token.id])
     assert not any((home / name).exists() for name in OLD_TOKEN_FILES)
@@ -42,5 +51,7 @@ def test_a_service_opens_only_its_own_files_and_the_clusters(tmp_path):
         opened = {str(path.relative_to(home)) for path in paths if home in path.parents}
         drafts = {each for each in opened if each.startswith((".clock.", ".tokens.mark."))}
         own = {f"{name}.db", f"{name}.lock", f"{name}.commits", f"started/{name}"}
+        if name == "jobs":
+            own |= {each for each in opened if each.startswith(THE_JOBS_SERVICES)}
         assert f"{name}.db" in opened
         assert opened - drafts - THE_CLUSTERS - {*OLD_TOKEN_FILES} <= own

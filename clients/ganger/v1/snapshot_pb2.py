@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18ganger/v1/snapshot.proto\x12\tganger.v1\"5\n\x08Snapshot\x12)\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x18.ganger.v1.SnapshotEntry\"_\n\rSnapshotEntry\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x12\n\nexecutable\x18\x04 \x01(\x08\x12\x0e\n\x06target\x18\x05 \x01(\x0c\"T\n\x07Workdir\x12\x12\n\nannotation\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12%\n\x08snapshot\x18\x03 \x01(\x0b\x32\x13.ganger.v1.Snapshot\"F\n\rWantedContent\x12\x0f\n\x07workdir\x18\x01 \x01(\r\x12\x13\n\x0bsnapshot_id\x18\x02 \x01(\t\x12\x0f\n\x07\x65ntries\x18\x03 \x03(\r\"\x1a\n\x18GetSnapshotLimitsRequest\"#\n\x0eSnapshotLimits\x12\x11\n\tmax_bytes\x18\x01 \x01(\x04\"N\n\x14UploadContentRequest\x12(\n\x06wanted\x18\x01 \x01(\x0b\x32\x18.ganger.v1.WantedContent\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x17\n\x15UploadContentResponse\"7\n\x13\x46\x65tchContentRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0f\n\x07\x65ntries\x18\x02 \x03(\r\"*\n\x17\x46\x65tchEarlierCopyRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\".\n\x0c\x43ontentPiece\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x10\n\x08omission\x18\x02 \x01(\t\"i\n\x0bTaskWorkdir\x12\x13\n\x0bsnapshot_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06notice\x18\x03 \x01(\t\x12\'\n\x07\x65\x61rlier\x18\x04 \x01(\x0b\x32\x16.ganger.v1.EarlierCopy\":\n\x0b\x45\x61rlierCopy\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\t2\xbf\x01\n\x10SnapshotsService\x12S\n\x11GetSnapshotLimits\x12#.ganger.v1.GetSnapshotLimitsRequest\x1a\x19.ganger.v1.SnapshotLimits\x12V\n\rUploadContent\x12\x1f.ganger.v1.UploadContentRequest\x1a .ganger.v1.UploadContentResponse(\x01\x30\x01\x32\xb2\x01\n\x12TaskContentService\x12I\n\x0c\x46\x65tchContent\x12\x1e.ganger.v1.FetchContentRequest\x1a\x17.ganger.v1.ContentPiece0\x01\x12Q\n\x10\x46\x65tchEarlierCopy\x12\".ganger.v1.FetchEarlierCopyRequest\x1a\x17.ganger.v1.ContentPiece0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18ganger/v1/snapshot.proto\x12\tganger.v1\"5\n\x08Snapshot\x12)\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x18.ganger.v1.SnapshotEntry\"_\n\rSnapshotEntry\x12\x0c\n\x04path\x18\x01 \x01(\x0c\x12\x0e\n\x06\x64igest\x18\x02 \x01(\x0c\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x12\n\nexecutable\x18\x04 \x01(\x08\x12\x0e\n\x06target\x18\x05 \x01(\x0c\"T\n\x07Workdir\x12\x12\n\nannotation\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12%\n\x08snapshot\x18\x03 \x01(\x0b\x32\x13.ganger.v1.Snapshot\"F\n\rWantedContent\x12\x0f\n\x07workdir\x18\x01 \x01(\r\x12\x13\n\x0bsnapshot_id\x18\x02 \x01(\t\x12\x0f\n\x07\x65ntries\x18\x03 \x03(\r\"\x1a\n\x18GetSnapshotLimitsRequest\"#\n\x0eSnapshotLimits\x12\x11\n\tmax_bytes\x18\x01 \x01(\x04\"N\n\x14UploadContentRequest\x12(\n\x06wanted\x18\x01 \x01(\x0b\x32\x18.ganger.v1.WantedContent\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x17\n\x15UploadContentResponse\"7\n\x13\x46\x65tchContentRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0f\n\x07\x65ntries\x18\x02 \x03(\r\"*\n\x17\x46\x65tchEarlierCopyRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\"H\n\x12ReadContentRequest\x12\x0c\n\x04user\x18\x01 \x01(\t\x12\x13\n\x0bsnapshot_id\x18\x02 \x01(\t\x12\x0f\n\x07\x65ntries\x18\x03 \x03(\r\".\n\x0c\x43ontentPiece\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x10\n\x08omission\x18\x02 \x01(\t\"i\n\x0bTaskWorkdir\x12\x13\n\x0bsnapshot_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06notice\x18\x03 \x01(\t\x12\'\n\x07\x65\x61rlier\x18\x04 \x01(\x0b\x32\x16.ganger.v1.EarlierCopy\":\n\x0b\x45\x61rlierCopy\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\x0c\n\x04path\x18\x03 \x01(\t2\x88\x02\n\x10SnapshotsService\x12S\n\x11GetSnapshotLimits\x12#.ganger.v1.GetSnapshotLimitsRequest\x1a\x19.ganger.v1.SnapshotLimits\x12V\n\rUploadContent\x12\x1f.ganger.v1.UploadContentRequest\x1a .ganger.v1.UploadContentResponse(\x01\x30\x01\x12G\n\x0bReadContent\x12\x1d.ganger.v1.ReadContentRequest\x1a\x17.ganger.v1.ContentPiece0\x01\x32\xb2\x01\n\x12TaskContentService\x12I\n\x0c\x46\x65tchContent\x12\x1e.ganger.v1.FetchContentRequest\x1a\x17.ganger.v1.ContentPiece0\x01\x12Q\n\x10\x46\x65tchEarlierCopy\x12\".ganger.v1.FetchEarlierCopyRequest\x1a\x17.ganger.v1.ContentPiece0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -51,14 +51,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FETCHCONTENTREQUEST']._serialized_end=574
   _globals['_FETCHEARLIERCOPYREQUEST']._serialized_start=576
   _globals['_FETCHEARLIERCOPYREQUEST']._serialized_end=618
-  _globals['_CONTENTPIECE']._serialized_start=620
-  _globals['_CONTENTPIECE']._serialized_end=666
-  _globals['_TASKWORKDIR']._serialized_start=668
-  _globals['_TASKWORKDIR']._serialized_end=773
-  _globals['_EARLIERCOPY']._serialized_start=775
-  _globals['_EARLIERCOPY']._serialized_end=833
-  _globals['_SNAPSHOTSSERVICE']._serialized_start=836
-  _globals['_SNAPSHOTSSERVICE']._serialized_end=1027
-  _globals['_TASKCONTENTSERVICE']._serialized_start=1030
-  _globals['_TASKCONTENTSERVICE']._serialized_end=1208
+  _globals['_READCONTENTREQUEST']._serialized_start=620
+  _globals['_READCONTENTREQUEST']._serialized_end=692
+  _globals['_CONTENTPIECE']._serialized_start=694
+  _globals['_CONTENTPIECE']._serialized_end=740
+  _globals['_TASKWORKDIR']._serialized_start=742
+  _globals['_TASKWORKDIR']._serialized_end=847
+  _globals['_EARLIERCOPY']._serialized_start=849
+  _globals['_EARLIERCOPY']._serialized_end=907
+  _globals['_SNAPSHOTSSERVICE']._serialized_start=910
+  _globals['_SNAPSHOTSSERVICE']._serialized_end=1174
+  _globals['_TASKCONTENTSERVICE']._serialized_start=1177
+  _globals['_TASKCONTENTSERVICE']._serialized_end=1355
 # @@protoc_insertion_point(module_scope)

@@ -272,6 +272,36 @@ class FetchEarlierCopyRequest(_message.Message):
 Global___FetchEarlierCopyRequest: _TypeAlias = FetchEarlierCopyRequest  # noqa: Y015
 
 @_typing.final
+class ReadContentRequest(_message.Message):
+    """Asks for files of one user's snapshot."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USER_FIELD_NUMBER: _builtins.int
+    SNAPSHOT_ID_FIELD_NUMBER: _builtins.int
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    user: _builtins.str
+    snapshot_id: _builtins.str
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """As in `FetchContentRequest`."""
+
+    def __init__(
+        self,
+        *,
+        user: _builtins.str = ...,
+        snapshot_id: _builtins.str = ...,
+        entries: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries", "snapshot_id", b"snapshot_id", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadContentRequest: _TypeAlias = ReadContentRequest  # noqa: Y015
+
+@_typing.final
 class ContentPiece(_message.Message):
     """Part of a stream of files."""
 

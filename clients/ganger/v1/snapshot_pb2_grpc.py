@@ -48,6 +48,11 @@ class SnapshotsServiceStub:
                 request_serializer=ganger_dot_v1_dot_snapshot__pb2.UploadContentRequest.SerializeToString,
                 response_deserializer=ganger_dot_v1_dot_snapshot__pb2.UploadContentResponse.FromString,
                 _registered_method=True)
+        self.ReadContent = channel.unary_stream(
+                '/ganger.v1.SnapshotsService/ReadContent',
+                request_serializer=ganger_dot_v1_dot_snapshot__pb2.ReadContentRequest.SerializeToString,
+                response_deserializer=ganger_dot_v1_dot_snapshot__pb2.ContentPiece.FromString,
+                _registered_method=True)
 
 
 class SnapshotsServiceServicer:
@@ -72,6 +77,13 @@ class SnapshotsServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadContent(self, request, context):
+        """For the nodes service, which passes it on to an agent: as `FetchContent`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SnapshotsServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -84,6 +96,11 @@ def add_SnapshotsServiceServicer_to_server(servicer, server):
                     servicer.UploadContent,
                     request_deserializer=ganger_dot_v1_dot_snapshot__pb2.UploadContentRequest.FromString,
                     response_serializer=ganger_dot_v1_dot_snapshot__pb2.UploadContentResponse.SerializeToString,
+            ),
+            'ReadContent': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadContent,
+                    request_deserializer=ganger_dot_v1_dot_snapshot__pb2.ReadContentRequest.FromString,
+                    response_serializer=ganger_dot_v1_dot_snapshot__pb2.ContentPiece.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -144,6 +161,33 @@ class SnapshotsService:
             '/ganger.v1.SnapshotsService/UploadContent',
             ganger_dot_v1_dot_snapshot__pb2.UploadContentRequest.SerializeToString,
             ganger_dot_v1_dot_snapshot__pb2.UploadContentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadContent(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/ganger.v1.SnapshotsService/ReadContent',
+            ganger_dot_v1_dot_snapshot__pb2.ReadContentRequest.SerializeToString,
+            ganger_dot_v1_dot_snapshot__pb2.ContentPiece.FromString,
             options,
             channel_credentials,
             insecure,

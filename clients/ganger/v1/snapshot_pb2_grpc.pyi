@@ -43,6 +43,8 @@ class SnapshotsServiceStub:
     """Stores files that a submission has just been asked for, and answers once they are on disk.
     Each file that arrives whole is kept, so after a failure only the rest is asked for again.
     """
+    ReadContent: _grpc.UnaryStreamMultiCallable[_snapshot_pb2.ReadContentRequest, _snapshot_pb2.ContentPiece]
+    """For the nodes service, which passes it on to an agent: as `FetchContent`."""
 
 @_typing.type_check_only
 class SnapshotsServiceAsyncStub(SnapshotsServiceStub):
@@ -59,6 +61,8 @@ class SnapshotsServiceAsyncStub(SnapshotsServiceStub):
     """Stores files that a submission has just been asked for, and answers once they are on disk.
     Each file that arrives whole is kept, so after a failure only the rest is asked for again.
     """
+    ReadContent: _aio.UnaryStreamMultiCallable[_snapshot_pb2.ReadContentRequest, _snapshot_pb2.ContentPiece]  # type: ignore[assignment]
+    """For the nodes service, which passes it on to an agent: as `FetchContent`."""
 
 class SnapshotsServiceServicer(metaclass=_abc_1.ABCMeta):
     """Takes the files of folders that jobs run in. The jobs service serves it.
@@ -84,6 +88,14 @@ class SnapshotsServiceServicer(metaclass=_abc_1.ABCMeta):
         """Stores files that a submission has just been asked for, and answers once they are on disk.
         Each file that arrives whole is kept, so after a failure only the rest is asked for again.
         """
+
+    @_abc_1.abstractmethod
+    def ReadContent(
+        self,
+        request: _snapshot_pb2.ReadContentRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_snapshot_pb2.ContentPiece], _abc.AsyncIterator[_snapshot_pb2.ContentPiece]]:
+        """For the nodes service, which passes it on to an agent: as `FetchContent`."""
 
 def add_SnapshotsServiceServicer_to_server(servicer: SnapshotsServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

@@ -44,7 +44,7 @@ async def running(cluster: ClusterDir) -> AsyncIterator[None]:
             calls = AgentCalls(shell)
             nodes_pb2_grpc.add_NodesServiceServicer_to_server(NodesServicer(shell, calls), server)
             agent_pb2_grpc.add_AgentServiceServicer_to_server(AgentServicer(shell, calls), server)
-            content = ContentServicer(cluster.directory, shell, calls)
+            content = ContentServicer(peers, shell, calls)
             snapshot_pb2_grpc.add_TaskContentServiceServicer_to_server(content, server)
             tokens = TokensServicer(cluster, shell, confirmation)
             tokens_pb2_grpc.add_TokensServiceServicer_to_server(tokens, server)

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from ganger.errors import invalid
 from ganger.v1 import snapshot_pb2, snapshot_pb2_grpc
 from ganger_common.access.interceptor import Context, allow, caller
-from ganger_common.identity import PEOPLE
+from ganger_common.identity import PEOPLE, Role
 from ganger_jobs.snapshots.stores import Stores
 
 
@@ -35,3 +35,10 @@ class SnapshotsServicer(snapshot_pb2_grpc.SnapshotsServiceServicer):
 
         await self._stores.receive(caller().user, first.wanted, data())
         yield snapshot_pb2.UploadContentResponse()
+
+    @allow(Role.SERVICE)
+    async def ReadContent(
+        self, request: snapshot_pb2.ReadContentRequest, context: Context
+    ) -> AsyncGenerator[snapshot_pb2.ContentPiece, None]:
+        async for data in self._stores.read(request.user, request.snapshot_id, request.entries):
+            yield snapshot_pb2.ContentPiece(data=data)

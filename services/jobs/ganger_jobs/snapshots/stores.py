@@ -4,7 +4,15 @@ import asyncio
 import json
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
@@ -69,6 +77,22 @@ class Stores:
             account.ids = set(await asyncio.to_thread(account.store.ids))
             unused = await self._unneeded(name, account.ids)
             account.offers = dict.fromkeys(unused, time.monotonic() + RESUME_SECONDS)
+
+    async def read(self, user: str, id_: str, entries: Sequence[int]) -> AsyncIterator[bytes]:
+        """These files of a snapshot, one after another. With none, its listing."""
+        store = SnapshotStore(self._home, snapshots.store_name(user))
+        try:
+            snapshot = await asyncio.to_thread(store.listing, id_)
+            files = [store.file(entry) for entry in snapshots.chosen(snapshot, entries)]
+            content = snapshots.pieces(files or [store.listing_file(id_)])
+            while data := await asyncio.to_thread(next, content, b""):
+                yield data
+        except FileNotFoundError:
+            message = f"the head does not have all of {user}'s snapshot {id_[:12]}"
+            raise GangerError(Reason.NOT_FOUND, message) from None
+        except OSError as error:
+            message = f"the head cannot read the snapshot: {error.strerror}"
+            raise GangerError(Reason.STORAGE_FAILED, message) from None
 
     async def submit(
         self, request: SubmitJobsRequest, user: str, go_on: GoOn
