@@ -82,6 +82,7 @@ def resume(job: Job, user: str, now: float) -> None:
         job.view, Condition.SUSPENDED, f"resumed by {user}", now, status=False, reason="Resumed"
     )
     job.events.add(now, "Resumed", f"resumed by {user}")
+    job.progress.doubt_time = None  # Or a resumption just after a restore would be undone.
     job.set_state(job_pb2.JOB_STATE_PENDING)
     if not job.view.held:
         job.view.start_time = now
