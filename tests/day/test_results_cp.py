@@ -2,6 +2,8 @@
 
 import io
 import os
+import signal
+import subprocess
 import tarfile
 
 import pytest
@@ -9,7 +11,7 @@ import pytest
 from ganger.blocking import Client
 from ganger.errors import GangerError, Reason
 from ganger.jobs.unpacking import Unpacking
-from tests.cluster import unique, until
+from tests.cluster import GANGER, environment, unique, until
 
 MAKE = """
 mkdir -p out/deep; head -c 3000000 /dev/urandom > out/model.pt; echo hi > 'out/deep/a b'
@@ -64,6 +66,21 @@ def test_one_replica_of_a_running_job(cluster, tmp_path):
     assert cluster.client.copy(job, second, tmp_path, replica=second).path.is_dir()
     with pytest.raises(GangerError, match="no attempt 3"):
         cluster.client.copy(job, second, tmp_path, attempt=3)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_copy_that_is_stopped_leaves_nothing(cluster, tmp_path, number):
+    job = cluster.client.wait(submit(cluster, tmp_path / "host", "truncate -s 20G big"))
+    command = [*GANGER, "cp", f"{job.name}:big", tmp_path]
+    pipe, env = subprocess.PIPE, environment(cluster.config_path)
+    with subprocess.Popen(command, env=env, stderr=pipe) as copy:
+        try:
+            until(lambda: list(tmp_path.glob(".ganger-cp-*/copy")))
+            copy.send_signal(number)
+            assert copy.communicate(timeout=20)[1] == b""
+        finally:
+            copy.kill()
+    assert (copy.returncode, names(tmp_path)) == (128 + number, ["host"])
 
 
 def archive(*members):

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import posixpath
+import queue
 from contextlib import aclosing
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from ganger.values import arguments
 from ganger.values.arguments import PathName
 
 _MOST_REMARKS = 20
+_QUEUED = 4
 
 
 class _CutShortError(Exception):
@@ -23,45 +25,52 @@ class _CutShortError(Exception):
 
 
 class _Transfer:
-    """Hands an archive's pieces to the thread that unpacks them."""
+    """Hands an archive's pieces to the thread that unpacks them.
+
+    That thread never waits for the event loop, which after Ctrl-C may stop at any moment.
+    """
 
     def __init__(self, target: Path) -> None:
         self._loop = asyncio.get_running_loop()
-        self._pieces: asyncio.Queue[bytes] = asyncio.Queue(4)
+        self._pieces: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._room = asyncio.Semaphore(_QUEUED)
         self._abandoned = False
-        self._unpacked = self._loop.run_in_executor(None, Unpacking(target, self._receive).run)
-        self._unpacked.add_done_callback(lambda _: self._empty())
+        self._unpacked = self._loop.run_in_executor(None, self._unpack, target)
+        self._unpacked.add_done_callback(lambda _: self._room.release())
+
+    def _unpack(self, target: Path) -> Copied:
+        try:
+            return Unpacking(target, self._receive).run()
+        except (_CutShortError, GangerError):
+            if not self._abandoned:
+                raise
+            return Copied(target)  # Nobody is left to hear of it.
 
     def _receive(self) -> bytes:
-        data = asyncio.run_coroutine_threadsafe(self._next(), self._loop).result()
+        data = self._pieces.get()
         if self._abandoned:
             raise _CutShortError
+        if data:
+            self._loop.call_soon_threadsafe(self._room.release)
+        else:
+            self._pieces.put(data)  # The end may be read more than once.
         return data
-
-    async def _next(self) -> bytes:
-        if not (data := await self._pieces.get()):
-            self._pieces.put_nowait(data)  # The end may be read more than once.
-        return data
-
-    def _empty(self) -> None:
-        while not self._pieces.empty():
-            self._pieces.get_nowait()
 
     async def put(self, data: bytes) -> None:
+        await self._room.acquire()
         if self._unpacked.done():
             self._unpacked.result()
-        await self._pieces.put(data)
+        self._pieces.put(data)
 
     async def finish(self) -> Copied:
-        await self.put(b"")
+        self._pieces.put(b"")
         return await asyncio.shield(self._unpacked)
 
     async def abandon(self) -> None:
         """Returns once the hidden folder has gone."""
         self._abandoned = True
-        self._empty()
-        self._pieces.put_nowait(b"")
-        await asyncio.gather(self._unpacked, return_exceptions=True)
+        self._pieces.put(b"")
+        await asyncio.gather(asyncio.shield(self._unpacked), return_exceptions=True)
 
 
 def host_path(name: str, value: PathName | None) -> str:
