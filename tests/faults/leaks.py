@@ -16,16 +16,19 @@ MAX_ALARMS = 50
 LASTING_TABLES = {
     *("peers", "replies", "counters", "queue_file", "nodes", "learnt", "revocations"),
     *("past_demands", "past_runs", "past_nodes"),
-    *("jobs", "manifests", "histories"),
+    "jobs",
 }
+OF_LISTED_JOBS = {"manifests", "histories", "submitted"}
 _WORK = {Grant, Record, Job, Run, DemandRecord, GrantedTask, Link}
 _OPAQUE = {type, FunctionType, ModuleType, str, int, float, bool, NoneType}
 
 
 def check_nothing_left(process, ticks):
     """`ticks` says that it has a timer that runs for ever."""
+    listed = next((rows for table, rows in process.disk.items() if table.name == "jobs"), {})
     for table, rows in process.disk.items():
         lasting = table.name in LASTING_TABLES
+        lasting |= table.name in OF_LISTED_JOBS and rows.keys() <= listed.keys()
         require(lasting or not rows, "rows leaked", process.name, table.name, list(rows))
     if not ticks:
         _run_out_timers(process)

@@ -16,6 +16,8 @@ WORDING_TESTS = [
     "scheduler/engine/test_explain.py",
     "scheduler/service/test_explanations.py",
     "jobs/reconciler/test_explanations.py",
+    "jobs/reconciler/test_arrays.py",
+    "jobs/reconciler/test_dependencies.py",
     "operations/test_outages.py",
 ]
 

@@ -127,6 +127,10 @@ def moment(name: str, value: object) -> float:
 def path(name: str, value: object) -> Path:
     if not isinstance(value, str | bytes | os.PathLike) or "\0" in os.fsdecode(value):
         raise refusal(name, "a path", value)
+    try:
+        os.fsencode(value)
+    except UnicodeEncodeError:
+        raise refusal(name, "a path", value) from None
     return Path(os.path.expanduser(os.fsdecode(value)))  # noqa: PTH111  Path's own may raise.
 
 

@@ -127,6 +127,13 @@ def test_a_member_that_its_queue_turns_away_waits_and_does_not_fail(world, state
     assert world.state == "Succeeded"
 
 
+def test_a_member_past_the_throttle_is_told_so(world):
+    submit(world, "0-5%2")
+    world.run()
+    why = world.core.explain(entry(world, "j-5"), world.now)
+    assert (why.reason, why.message) == ("THROTTLED", "the array j runs at most 2 at once")
+
+
 def test_an_array_that_no_queue_ever_took_fails(world):
     submit(world, "0-99")
     answer(world, 0, state=demand_pb2.DEMAND_STATE_REJECTED, message="there is no such queue")

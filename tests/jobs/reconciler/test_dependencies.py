@@ -125,7 +125,8 @@ def test_a_child_whose_queue_is_full_by_then_tries_again(world):
     verdict = {"demand_id": refused, "state": demand_pb2.DEMAND_STATE_REJECTED, "message": "full"}
     world.tell("scheduler", GrantUpdate(verdicts=[verdict]))
     assert (world.state, world.demands) == ("Pending", {})
-    assert world.core.explain(world.entry(), world.now).reason == "NOT_ADMITTED"
+    why = world.core.explain(world.entry(), world.now)
+    assert (why.reason, why.message) == ("NOT_ADMITTED", "the scheduler does not take it now: full")
     world.wait(30)
     assert asking(world) == ["b"] and refused not in world.demands
 

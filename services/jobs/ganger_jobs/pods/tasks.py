@@ -69,7 +69,9 @@ class TaskBuilder:
             task.reports_checkpoints = True
             identity["GANGER_CHECKPOINT_FILE"] = self.checkpoint_file
         injected = framework.variables(replica, self._network)
-        if given := {each.name for each in group.pod.containers[0].env if each.submitted}:
+        submitted = (each.name for each in group.pod.containers[0].env if each.submitted)
+        # Ganger's own stay: an IMRU job's key comes as a variable, which an injected one blanks.
+        if given := {name for name in submitted if not name.startswith("GANGER_")}:
             injected = {name: value for name, value in injected.items() if name not in given}
         injected = injected | identity
         if credentials:
