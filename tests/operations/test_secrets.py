@@ -10,6 +10,7 @@ import tarfile
 import pytest
 
 from ganger import Reason
+from ganger.config import ClientConfig
 from tests.cluster import GANGER, environment
 from tests.operations.head import command, refused
 
@@ -31,6 +32,14 @@ def test_a_file_that_a_token_is_printed_to(head, tmp_path, line):
     with (tmp_path / "out").open("w") as output:
         subprocess.run([*GANGER, *words], stdout=output, env=environment(), check=True)
     assert (tmp_path / "out").stat().st_size and mode(tmp_path / "out") == 0o600
+
+
+@pytest.mark.parametrize("line", ["ada --toml", "gpu-* --agent"])
+def test_a_printed_config_can_be_loaded(head, tmp_path, line):
+    words = ["tokens", "issue", *line.split(), "--dir", head.directory]
+    with (path := tmp_path / "client.toml").open("w") as output:
+        subprocess.run([*GANGER, *words], stdout=output, env=environment(), check=True)
+    assert ClientConfig.load(path).token
 
 
 def test_a_backup_and_all_that_comes_out_of_it(head, tmp_path):

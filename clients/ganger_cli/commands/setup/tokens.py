@@ -13,7 +13,7 @@ from ganger.errors import GangerError, Reason
 from ganger.system.spelling import likely
 from ganger_cli.admin.directories import ClusterDirectory, cluster_directory
 from ganger_cli.options import long_duration
-from ganger_cli.output import JsonFlag, print_json, print_table, show, warn
+from ganger_cli.output import JsonFlag, print_file, print_json, print_table, show, warn
 
 if TYPE_CHECKING:
     from ganger.config import ClientConfig
@@ -88,7 +88,7 @@ def issue(
         show(issued.text)
     else:
         # An agent's token needs no exchange, so it goes straight into a file for --config.
-        show(theirs.to_toml().rstrip() if toml or agent else write_invitation(theirs))
+        print_file(theirs.to_toml() if toml or agent else write_invitation(theirs))
     use = _USES.get(role, "GANGER_CONFIG" if toml else "`ganger login`")
     token = issued.token
     show(f"Token {token.id}, for {use}, is good until {day(token.expire_time)}.", stderr=True)
