@@ -163,7 +163,7 @@ def test_a_parent_whose_rows_cannot_be_read_has_failed():
         ([child("a")], {"replace": True}, "cycle: a waits for a"),
         ([child("b", parents="c"), child("c", "after-any", "b")], {}, "cycle: . waits for . waits"),
         ([child("s", "array", "0-3"), child("b", parents="s-1")], {}, "submit the array s first"),
-        ([child("b", "after-ok")], {}, "after-ok.*is none of ganger/after,"),
+        ([child("b", "after-ok")], {}, "after-ok.*did you mean ganger/after"),
         ([child("b", parents="")], {}, "must be names of jobs"),
         ([child("b", parents="a," * 300)], {}, "at most 256"),
         ([child("b", "after-failure")], {"dependencies": [Dependency(name="a")]}, "both to"),

@@ -12,10 +12,8 @@ def read_parents(metadata: Fields, requested: tuple[Parent, ...]) -> tuple[Paren
     """The submitter's flags add to the annotations, since dropping one would start a job early."""
     annotations, parents = metadata.child("annotations"), list(requested)
     for key in annotations.data:
-        if not (folded := key.strip().lower()).startswith("ganger/after"):
+        if (folded := key.strip().lower()) not in _KINDS:
             continue
-        if folded not in _KINDS:
-            raise annotations.error(f"is none of {', '.join(_KINDS)}", key)
         for word in annotations.word(key).lower().split(",", MAX_PARENTS):
             namespace, _, name = word.strip().rpartition("/")
             if len(parents) == MAX_PARENTS:

@@ -11,6 +11,7 @@ from ganger.runtimes import Runtime
 from ganger_jobs.documents.fields import Fields, suggestion
 from ganger_jobs.documents.schema import check_job
 from ganger_jobs.frameworks import Framework
+from ganger_jobs.manifests.annotations import check_annotations
 from ganger_jobs.manifests.arrays.reading import largest_member_bytes, read_array, suffix_length
 from ganger_jobs.manifests.checkpoints import read_resumable, read_signal
 from ganger_jobs.manifests.dependencies import read_parents
@@ -60,6 +61,7 @@ def read_job(
     counts = _counts(kind, body, groups)
     settings = kind.read_settings(body, groups, counts)
     marks = Marks(document, groups.values(), namespace, sources.scheduling_objects)
+    check_annotations(metadata, groups.values())
     templates = TemplateReader(kind, settings, runtime, sources, marks)
     run_policy, written_policy = read_run_policy(body)
     options, scheduling = sources.options, scheduling_policy(body)

@@ -24,9 +24,6 @@ def read_notifications(metadata: Fields, sources: Sources) -> dict[str, tuple[st
     keys = {key.strip().lower(): key for key in annotations.data if "notif" in key.lower()}
     if not (keys or options.notify or options.notify_on):
         return {}
-    for folded, key in keys.items():
-        if folded.startswith("ganger/notif") and folded not in (_TO, _ON):
-            raise annotations.error(f"is neither {_TO} nor {_ON}", key)
 
     def read(name: str, flags: Iterable[str]) -> list[str]:
         text = " ".join(flags) if flags else annotations.text(keys.get(name, name))
