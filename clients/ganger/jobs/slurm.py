@@ -9,8 +9,12 @@ from ganger.errors import GangerError, Reason
 
 _SHORT = {"A": "account", "c": "cpus-per-task", "G": "gpus", "J": "job-name", "N": "nodes"}
 _SHORT |= {"n": "ntasks", "p": "partition", "t": "time", "D": "chdir", "o": "output"}
+_SHORT |= {"a": "array", "d": "dependency"}
 _RENAMED = {"job-name": "--name", "account": "--queue", "partition": "--partition"}
-_RENAMED |= {"chdir": "--chdir", "output": "--output"}
+_RENAMED |= {"chdir": "--chdir", "array": "--array", "output": "--output", "signal": "--signal"}
+_AFTER = {"afterok": "--after", "afterany": "--after-any", "afternotok": "--after-failure"}
+_MOMENTS = {"BEGIN": "start", "END": "end", "FAIL": "fail", "REQUEUE": "preempt"}
+_MOMENTS |= {"ALL": "start,end,fail,preempt"}
 _SIZES = {"nodes", "ntasks", "ntasks-per-node", "cpus-per-task", "cpus-per-gpu", "time"}
 _SIZES |= {"gres", "gpus", "gpus-per-node", "gpus-per-task", "mem", "mem-per-cpu", "mem-per-gpu"}
 _MIB_IN = {"K": 2**-10, "M": 1, "": 1, "G": 2**10, "T": 2**20}
@@ -22,9 +26,10 @@ def refuse_batch_script(source: str, text: str) -> None:
     if "#SBATCH" not in text or not (lines := list(_directives(text))[:_MAX_LINES]):
         return
     options = dict(pair for _, line in lines for pair in _options(line))
-    flags = shlex.join(_flags(options))[:400]
+    known = {name: value for name, value in options.items() if _has_flag(name, value)}
+    flags = shlex.join([*_flags(known), *_parent_flags(known), *_mail_flags(known)])[:400]
     remedy = f"give `ganger run` or `submit` these flags: {flags}" if flags else "run it again"
-    others = [name for name in options if name not in _SIZES and name not in _RENAMED]
+    others = [name for name in options if name not in known]
     dashed = ", ".join(f"-{name}" if len(name) == 1 else f"--{name}" for name in others)
     number, first = lines[0]
     raise GangerError(
@@ -58,6 +63,31 @@ def _options(line: str) -> Iterator[tuple[str, str]]:
         if option := re.fullmatch(r"--([\w-]+)=?(.*)|-(\w)=?(.*)", word):
             value = option[2] or option[4] or ("" if after.startswith("-") else after)
             yield option[1] or _SHORT.get(option[3], option[3]), value
+
+
+def _has_flag(name: str, value: str) -> bool:
+    if name == "dependency":
+        return bool(_parent_flags({name: value}))
+    if name == "output":
+        return "%" not in re.sub(r"%(?:[%xjAN]|\d?[at])", "", value)
+    return name in _SIZES or name in _RENAMED or name in ("mail-type", "mail-user")
+
+
+def _parent_flags(options: Mapping[str, str]) -> list[str]:
+    """Slurm's job numbers mean nothing here, so NAME stands for them."""
+    dependency = options.get("dependency", "")
+    kinds = dict.fromkeys(part.partition(":")[0] for part in dependency.split(","))
+    if "?" in dependency or not kinds.keys() <= _AFTER.keys():
+        return []
+    return [word for kind in kinds for word in (_AFTER[kind], "NAME")]
+
+
+def _mail_flags(options: Mapping[str, str]) -> list[str]:
+    """Slurm mails nothing without a --mail-type, and knows an address without a --mail-user."""
+    types = options.get("mail-type", "").upper().split(",")
+    if not (moments := ",".join(filter(None, map(_MOMENTS.get, types)))):
+        return []
+    return ["--notify", options.get("mail-user") or "ADDRESS", "--notify-on", moments]
 
 
 def _flags(options: Mapping[str, str]) -> list[str]:
