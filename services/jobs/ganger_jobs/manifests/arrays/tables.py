@@ -92,8 +92,10 @@ def _read_csv(text: str) -> Table:
     for line, values in records:
         if len(values) != width:
             if len(values) < width or any(values[width:]):
-                counts = f"has {len(values)} values, and the header names {width}"
-                raise _FaultError(line, f"{counts}; put quotes around a value with {delimiter!r}")
+                fault = f"has {len(values)} values, and the header names {width}"
+                if len(values) > width:
+                    fault += f"; put quotes around a value with {delimiter!r}"
+                raise _FaultError(line, fault)
             del values[width:]
         rows.append(tuple(values))
     return Table(tuple(header), tuple(rows))
