@@ -1,6 +1,6 @@
 """The flags that label jobs, and those that choose many jobs for one command."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING, Annotated, Any
@@ -117,6 +117,7 @@ class Selection:
         *,
         earlier_runs: bool = False,
         stopping: bool = False,
+        order: Callable[[Sequence["Job"]], list["Job"]] = list,
     ) -> None:
         """Act on each job, and print what `act` returns. A refusal stops none of the others."""
         from ganger import Client
@@ -124,11 +125,11 @@ class Selection:
         self.check()
         refused = False
         with Client() as client:
-            jobs: list[JobName] = []
             if self.names:
-                jobs += _named(client, self.names, stopping=stopping)
+                unknown, found = _named(client, self.names, stopping=stopping)
             else:
-                jobs += self.matches(client, usual, earlier_runs=earlier_runs)
+                unknown, found = [], self.matches(client, usual, earlier_runs=earlier_runs)
+            jobs: list[JobName] = [*unknown, *order(found)]
             if not jobs:
                 show(f"{self.none_match()}, so nothing has changed", stderr=True)
             for job in jobs:
@@ -144,13 +145,13 @@ class Selection:
             raise typer.Exit(EXIT_REFUSED)
 
 
-def _named(client: "Client", names: list[str], *, stopping: bool) -> list["JobName"]:
+def _named(client: "Client", names: list[str], *, stopping: bool) -> tuple[list[str], list["Job"]]:
     """All are looked up first, so that one misspelt name changes nothing.
 
     With `stopping`, a name may be that of a deleted job, which only the change itself can find.
     """
-    unknown: list[JobName] = []
-    jobs: dict[str, JobName] = {}
+    unknown: list[str] = []
+    jobs: dict[str, Job] = {}
     for name in dict.fromkeys(names):
         try:
             job = client.get(name)
@@ -159,4 +160,4 @@ def _named(client: "Client", names: list[str], *, stopping: bool) -> list["JobNa
             if not stopping or error.reason is not Reason.NOT_FOUND:
                 raise
             unknown.append(name)
-    return [*unknown, *jobs.values()]
+    return unknown, [*jobs.values()]

@@ -61,3 +61,19 @@ def test_one_failed_member_fails_an_array_for_the_arrays_that_wait(cluster):
     never, rescue = cluster.client.wait_all([never, rescue], 60)
     assert never.conditions[-1].reason.endswith("DependencyNeverSatisfied")
     assert (never.array.succeeded, rescue.array.succeeded) == (0, 2)
+
+
+def test_one_command_reruns_parents_first_and_stops_children_first(cluster, tmp_path):
+    client, script, study = cluster.client, tmp_path / "step.sh", unique("study")
+    options = {"labels": {study: "yes"}}
+    parent = cluster.submit_command("sh", script, submit=options | {"array": "0"})
+    child = cluster.submit_command("true", submit=options | {"after": f"{parent.name}-0"})
+    last = cluster.submit_command("true", submit=options | {"after_any": child})
+    names = [last.name, child.name, parent.name]
+    until(lambda: all(client.get(name).settled for name in names), "the chain to be filed")
+    script.write_text(gate(tmp_path / "go")[-1])
+    cluster.ganger("rerun", *names)
+    assert [client.get(name).held for name in names] == [True, True, False]
+    said = cluster.ganger("cancel", "-l", study).stdout
+    assert said.splitlines() == [f"{name} cancelled" for name in names]
+    assert client.get(last.name).held

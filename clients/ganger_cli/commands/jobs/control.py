@@ -20,6 +20,7 @@ Force = Annotated[bool, typer.Option("--force", help="Kill at once, with no grac
 @options.with_flag_groups
 def cancel(jobs: Selection, force: Force = False) -> None:
     """Stop jobs, and keep their records and logs."""
+    from ganger.jobs.ordering import order_to_stop
     from ganger.jobs.status import cancelled, state_name
 
     def act(client: "Client", job: "JobName") -> str:
@@ -28,23 +29,30 @@ def cancel(jobs: Selection, force: Force = False) -> None:
         return f"{ended.name} {how}"
 
     # A job that has been cancelled may still have processes to kill.
-    jobs.change(act, () if force else UNFINISHED, stopping=force)
+    jobs.change(act, () if force else UNFINISHED, stopping=force, order=order_to_stop)
 
 
 @options.with_flag_groups
 def delete(jobs: Selection, force: Force = False) -> None:
     """Stop jobs, and forget them and their logs."""
+    from ganger.jobs.ordering import order_to_stop
+
     jobs.change(
         lambda client, job: f"{client.delete(job, force=force).name} deleted",
         earlier_runs=True,
         stopping=force,
+        order=order_to_stop,
     )
 
 
 @options.with_flag_groups
 def suspend(jobs: Selection) -> None:
     """Stop jobs' replicas and free their room, until they are resumed."""
-    jobs.change(lambda client, job: f"{client.suspend(job).name} suspended", UNFINISHED)
+    from ganger.jobs.ordering import order_to_stop
+
+    jobs.change(
+        lambda client, job: f"{client.suspend(job).name} suspended", UNFINISHED, order=order_to_stop
+    )
 
 
 @options.with_flag_groups
@@ -56,6 +64,7 @@ def resume(jobs: Selection) -> None:
 @options.with_flag_groups
 def rerun(jobs: Selection) -> None:
     """Run finished jobs again, as they were submitted. The old run is kept as NAME@1."""
+    from ganger.jobs.ordering import order_to_rerun
     from ganger.jobs.status import finished
     from ganger.v1.job_pb2 import JOB_STATE_SUSPENDED, Job
 
@@ -73,7 +82,7 @@ def rerun(jobs: Selection) -> None:
             said += f"; the run before is now {kept}"
         return said
 
-    jobs.change(act, FINISHED)
+    jobs.change(act, FINISHED, order=order_to_rerun)
 
 
 @options.with_flag_groups
