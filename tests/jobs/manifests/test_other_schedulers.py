@@ -8,6 +8,7 @@ import pytest
 
 from ganger_jobs.manifests.schedulers.words import WORDS, Meaning
 from tests.jobs.manifests.builders import manifest, read, read_all, refusal, warnings
+from tests.jobs.train_jobs import train_job
 
 KUEUE, KAI, VOLCANO = (
     "kueue.x-k8s.io/queue-name",
@@ -277,3 +278,14 @@ def test_a_train_job_has_them_too():
     }
     (found,) = read_all(document, beside("PriorityClass", "high", value=4))
     assert (found.spec.queue, found.spec.priority) == ("a", 4)
+
+
+def test_a_job_that_waits_for_kueue_to_resume_it_is_not_suspended():
+    held = {"runPolicy": {"suspend": True}}
+    of_trainer = train_job(spec={"suspend": True, "labels": {KUEUE: "team"}})
+    for document in (job({KUEUE: "team"}, spec=held), of_trainer):
+        assert not read(document).spec.run_policy.suspend
+        stored = json.loads(read(document).json)["spec"]
+        assert stored.get("runPolicy", stored)["suspend"] is False
+        assert "starts when it has room, despite `suspend`" in warnings(document)
+    assert read(job({KAI: "team"}, spec=held)).spec.run_policy.suspend

@@ -22,7 +22,12 @@ from ganger_jobs.manifests.policies import read_run_policy, scheduling_policy
 from ganger_jobs.manifests.schedulers.gangs import read_minimum
 from ganger_jobs.manifests.schedulers.gpus import check_job_marks
 from ganger_jobs.manifests.schedulers.marks import Marks
-from ganger_jobs.manifests.schedulers.terms import read_priority, read_queue, read_time_limit
+from ganger_jobs.manifests.schedulers.terms import (
+    as_admitted,
+    read_priority,
+    read_queue,
+    read_time_limit,
+)
 from ganger_jobs.manifests.template import TemplateReader
 from ganger_jobs.manifests.workdir import with_workdir
 from ganger_jobs.model.spec import NAME_SUFFIX_LENGTH, JobSpec, ReplicaId
@@ -76,7 +81,7 @@ def read_job(
         site_rights=tuple(sources.rights_used),
         queue=read_queue(scheduling, marks, sources),
         priority=read_priority(scheduling, marks, sources),
-        run_policy=run_policy,
+        run_policy=as_admitted(run_policy, marks),
         parents=read_parents(metadata, options.parents),
         time_limit_seconds=(limit := read_time_limit(marks, options)),
         signal=read_signal(metadata, options, limit),
@@ -191,6 +196,8 @@ def _normalised(
         | {"replicas": group.count, "restartPolicy": group.restart_policy.value}
         for group in spec.groups
     }
+    if "suspend" in run_policy:
+        run_policy = run_policy | {"suspend": spec.run_policy.suspend}
     return {
         "apiVersion": document.word("apiVersion").lower(),
         "kind": kind.kind,

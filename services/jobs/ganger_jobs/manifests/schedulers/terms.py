@@ -1,11 +1,14 @@
 """A job's queue, priority, time limit and partition, from wherever its manifest gives them."""
 
+from dataclasses import replace
+
 from ganger.limits import MAX_SECONDS
 from ganger_jobs.documents.fields import Fields
 from ganger_jobs.documents.scheduling_objects import ObjectKind
 from ganger_jobs.manifests.schedulers.marks import Marks, Mention, settle
 from ganger_jobs.manifests.schedulers.words import Meaning, Scheduler
 from ganger_jobs.model.options import SubmitOptions
+from ganger_jobs.model.spec import RunPolicy
 from ganger_jobs.pods.sources import Sources
 
 _PROJECT_PREFIX = "runai-"
@@ -59,6 +62,16 @@ def _namespace_queue(marks: Marks, sources: Sources) -> str:
         if each.scheduler is not Scheduler.PLUGINS:  # Whose PodGroups have no queue.
             each.fields.warn(f"PodGroup {each.text!r} is not in these files, {remedy}", each.key)
     return ""
+
+
+def as_admitted(policy: RunPolicy, marks: Marks) -> RunPolicy:
+    """Kueue's jobs are written suspended, and it resumes each when its queue has room."""
+    for each in marks.of(Meaning.QUEUE) if policy.suspend else ():
+        if each.scheduler is Scheduler.KUEUE:
+            why = "so the job starts when it has room, despite `suspend`"
+            each.fields.warn(f"is Kueue's, {why}: to hold it, use --queue instead", each.key)
+            return replace(policy, suspend=False)
+    return policy
 
 
 def read_priority(policy: Fields, marks: Marks, sources: Sources) -> int | None:

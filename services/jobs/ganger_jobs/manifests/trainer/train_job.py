@@ -93,12 +93,12 @@ def normalised(document: Fields, as_read: dict[str, Any]) -> dict[str, Any]:
     reference = body.child("runtimeRef")
     kept = {key: value for key, value in as_read["metadata"].items() if key not in _MARKS}
     defaults = {"apiGroup": API_GROUP, "kind": reference.word("kind") or CLUSTER_WIDE}
+    suspend = as_read["spec"]["runPolicy"]["suspend"]
     return {
         "apiVersion": API_VERSION,
         "kind": TrainJob.kind,
         "metadata": kept | {key: metadata.data[key] for key in _MARKS if metadata.has(key)},
-        "spec": body.data
-        | {"runtimeRef": reference.data | defaults, "suspend": body.flag("suspend")},
+        "spec": body.data | {"runtimeRef": reference.data | defaults, "suspend": suspend},
     }
 
 
