@@ -273,3 +273,10 @@ def test_xml_warnings(keys, warning):
 )
 def test_yaml_refusals(refusal, keys, message):
     assert message in refusal(from_yaml, f"queues: {{people: {{{keys}}}}}").message
+
+
+def test_a_partition_that_only_a_template_has_gets_a_warning():
+    config = flat(LEGACY, f"{T}.accessible-node-labels.h100.capacity=5")
+    (warning,) = config.warnings
+    assert "that root.people creates get nothing of partition h100" in warning
+    assert gpus(made(config, "ann"), "h100") == {"default": 0, "ann": 0}

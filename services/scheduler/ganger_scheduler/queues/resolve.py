@@ -111,6 +111,13 @@ def _template_warnings(config: QueueConfig) -> Iterator[str]:
                 f"the queues that {parent.path} creates are guaranteed nothing, as its listed "
                 "children have 100%: give those weights"
             )
+    for template in config.templates.values():
+        if creator := config.queues.get(template.parent or ROOT):
+            for label in sorted(template.shares.keys() - creator.shares.keys()):
+                yield (
+                    f"the queues that {creator.path} creates get nothing of partition {label}, "
+                    "as it has no capacity there itself"
+                )
 
 
 def _label_warnings(config: QueueConfig) -> Iterator[str]:

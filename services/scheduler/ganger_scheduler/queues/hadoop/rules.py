@@ -22,6 +22,9 @@ def _in_percent(queues: Iterable[Queue]) -> bool:
 
 def check_modes(config: QueueConfig, keys: Keys) -> None:
     """Refuse a parent and children that disagree about absolute mode, or about having nothing."""
+    listed_have = {name for q in config.queues.values() if q.path != ROOT for name in q.shares}
+    of_templates = {name for q in config.templates.values() for name in q.shares} - listed_have
+    partitions = [name for name in config.root.shares if name not in of_templates]
     for parent in config.queues.values():
         if parent.is_leaf:
             continue
@@ -30,7 +33,7 @@ def check_modes(config: QueueConfig, keys: Keys) -> None:
         if config.mixed_capacities or parent.creates:
             continue
         check_zero = not may_be_zero and _in_percent([parent, *children])
-        for partition in config.root.shares:
+        for partition in partitions:
             own, where = parent.share(partition), on_partition(partition)
             listed = [child.shares[partition] for child in children if partition in child.shares]
             absolute = any(map(_is_absolute, listed))
