@@ -31,7 +31,9 @@ Moment = SupportsFloat | date | timedelta | str
 """A Unix time, a local date or time, or how long ago."""
 Resources = Mapping[str, SupportsFloat | str] | str
 
-_SHELL_SYNTAX = re.compile(r"[|&;<>()$`*?\[{~#\n]|^\s*\w+=")
+_SHELL_SYNTAX = re.compile(
+    r"[|&;<>()$`*?\[{~#\n]|^\s*\w+=|^([.:!]|cd|command|eval|exec|exit|set|type|ulimit|umask)(\s|$)"
+)
 
 
 def optional(read: Callable[..., T], name: str, value: object, **rules: Any) -> T | None:
