@@ -254,6 +254,16 @@ def lightning_environment(module: Any) -> None:
             del os.environ["LOCAL_RANK"]
         initialize(*args, **kwargs)
 
+    def validate_settings(cluster: Any, num_devices: int, num_nodes: int) -> None:
+        """Lightning checks nothing here, and would wait for ranks that never come."""
+        job = _job()
+        if job is None or cluster.creates_processes_externally:
+            return
+        if cluster.main_address == job.address and not cluster.node_rank() < num_nodes <= job.nodes:
+            sys.exit(f"ganger: num_nodes is {num_nodes}, but the replicas are {job.nodes}")
+
+    module.LightningEnvironment.validate_settings = validate_settings
+
 
 def fabric_run(module: Any) -> None:
     @_around(module, "main")
