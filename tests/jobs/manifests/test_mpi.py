@@ -1,12 +1,14 @@
 """What is made of MPI's manifests and commands, and of replicas' names, before anything runs."""
 
 import json
+import subprocess
 
 import pytest
 
 import ganger
 from ganger.v1 import task_pb2
 from ganger_jobs.frameworks.hostnames import MOST_LISTED
+from ganger_jobs.frameworks.mpi.ssh import sudo_file
 from ganger_jobs.manifests.rendering import render_job
 from tests.jobs.manifests.builders import env, main_of, manifest, read, refusal, rules, tasks
 from tests.jobs.manifests.test_render import render
@@ -106,6 +108,11 @@ def test_render_shows_commands_that_are_replaced():
         (["bash", "-c", "cd src && exec mpirun train"], "", True),
         (["bash", "run.sh"], "module load mpi\nmpirun \\\n  train\n", True),
         (["bash", "run.sh"], "# mpirun train\ncommand -v mpirun; mpirun --version\n", False),
+        (["bash", "run.sh"], "cat > a <<-'END'\nit's\n\tEND\nread a <<< b\nmpirun train\n", True),
+        (["bash", "run.sh"], "cat <<END\nmpirun train\nEND\n", False),
+        (["bash", "run.sh"], "if a; then python a.py; elif b; then c; fi; mpirun train", True),
+        (["bash", "run.sh"], "if a; then mpirun python a.py; else mpirun b; fi", True),
+        (["bash", "run.sh"], "if mpirun train; then python report.py; fi", True),
         (["echo", "mpirun", "train"], "", False),
         (["env", "python", "train.py", "mpirun", "x"], "", False),
     ],
@@ -121,6 +128,23 @@ def test_a_command_that_runs_mpirun_runs_in_the_first_replica(command, script, o
         assert first.files[0].content == b"j-worker-0 slots=2\nj-worker-1 slots=2\n"
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        'if [ -n "$MPI" ]; then mpirun python a.py; else python a.py; fi',
+        "case $1 in mpi) mpirun train;; *) exec torchrun a.py;; esac",
+    ],
+)
+def test_a_script_that_may_or_may_not_run_mpirun_must_say_which(script):
+    job = ganger.command_job(["sh", "-c", script], name="j", replicas=2)
+    assert "may or may not run mpirun: give `--env GANGER_MPIRUN=1`" in refusal(job)
+    assert main_of(job, env={"GANGER_MPIRUN": "1"}).command == SLEEP
+    assert main_of(job, env={"GANGER_MPIRUN": "0"}).env["RANK"] == "1"
+    assert "must be 0 or 1, not 'maybe'" in refusal(job, env={"GANGER_MPIRUN": "maybe"})
+    alone = ganger.command_job(["sh", "-c", script], name="j")
+    assert "RANK" not in main_of(alone, replica="worker-0").env
+
+
 def test_a_worker_that_sets_ssh_up_needs_a_host_that_can_mount():
     document = manifest("MPIJob", MPI, command=["sh", "-c", "fetch && /usr/sbin/sshd -D"])
     assert read(document).spec.group("Worker").selector["ganger/mounts"] == ("yes",)
@@ -128,6 +152,15 @@ def test_a_worker_that_sets_ssh_up_needs_a_host_that_can_mount():
     other = manifest("MPIJob", MPI, command=["./start"])
     built = tasks(other, mounts=["no"])
     assert [task.containers[0].private_ssh for task in built.values()] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("words", "output"),
+    [("-v", ""), ("-i", "from input\n"), ("-E --user ann A=1 printenv A", "1\n")],
+)
+def test_the_stand_in_for_sudo_prints_only_what_its_command_does(words, output):
+    command = ["sh", "-c", sudo_file().content, "sudo", *words.split()]
+    assert subprocess.check_output(command, input="echo from input", text=True) == output
 
 
 def test_a_waiting_worker_needs_no_files_of_ssh():

@@ -12,12 +12,14 @@ from ganger_jobs.model.fleet import Fleet
 from ganger_jobs.model.spec import JobSpec, ReplicaGroup
 from ganger_jobs.pods.shell.commands import runs_mpirun
 
+_SWITCH = "GANGER_MPIRUN"
+
 
 def with_mpi(
     kind: type[Framework], spec: JobSpec, fleet: Fleet, groups: Mapping[str, Fields]
 ) -> JobSpec:
     if kind.kind == MpiCommand.kind:
-        return _as_mpi_command(spec)
+        return _as_mpi_command(spec, groups["Worker"])
     if not issubclass(kind, Mpi):
         return spec
 
@@ -34,10 +36,19 @@ def with_mpi(
     return replace(spec, groups=tuple(map(on_hosts_that_mount, spec.groups)))
 
 
-def _as_mpi_command(spec: JobSpec) -> JobSpec:
+def _as_mpi_command(spec: JobSpec, fields: Fields) -> JobSpec:
     (group,) = spec.groups
     main, *others = group.pod.containers
-    if not runs_mpirun(main.command, main.scripts):
+    said = {variable.name: variable.value.strip() for variable in main.env}.get(_SWITCH, "")
+    if said not in ("", "0", "1"):
+        raise fields.error(f"{_SWITCH} must be 0 or 1, not {said!r:.40}")
+    once = said == "1" if said else runs_mpirun(main.command, main.scripts)
+    if once is None and group.count > 1:
+        fields.obstacle(
+            f"its script may or may not run mpirun: give `--env {_SWITCH}=1` if it will, to run it "
+            f"once over all replicas, or `--env {_SWITCH}=0` to run it in each"
+        )
+    if once is False:
         return spec
     main = replace(main, command=without_passing_all(main.command))
     group = replace(group, pod=replace(group.pod, containers=(main, *others)))

@@ -39,10 +39,16 @@ _SERVICES = """case " $* " in *" ssh "*|*" sshd "*|*" ssh."*|*" sshd."*) exec ss
 echo "ganger: NAME $*: this job cannot manage its host's services" >&2
 exit 1
 """
-_SUDO = """while [ "${1#-}" != "$1" ]; do
-    case $1 in -u|-g) shift;; esac
+# Without a command, `env` would print the job's secrets to its log.
+_SUDO = """otherwise=true
+while [ "${1#-}" != "$1" ]; do
+    case $1 in
+        -u|-g|-[EHin]u|--user|--group) shift;;
+        -i|-s|--login|--shell) otherwise=/bin/sh;;
+    esac
     shift
 done
+[ $# -gt 0 ] || exec $otherwise
 exec env "$@"
 """
 # Installing the server would start it as a service of the host.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ganger.limits import MAX_SCRIPT_MENTIONS
 from ganger_jobs.model.spec import Script
-from ganger_jobs.pods.shell.words import Step, Word, steps_of
+from ganger_jobs.pods.shell.words import Step, Word, steps_of, without_here_documents
 
 _MAX_NESTING = 8
 _MAX_STEPS = 2000
@@ -61,8 +61,11 @@ def find_scripts(command: Sequence[str], directory: str) -> Found:
     return found
 
 
-def runs_mpirun(command: Sequence[str], scripts: Sequence[Script]) -> bool:
-    """Whether it is plain that it does: itself, under `sh -c`, or in one of its shell scripts."""
+def runs_mpirun(command: Sequence[str], scripts: Sequence[Script]) -> bool | None:
+    """Whether it is plain that it does: itself, under `sh -c`, or in one of its shell scripts.
+
+    None if it does only in some branch, while another runs a Python program without it.
+    """
     texts = [
         script.content.decode(errors="replace")
         for script in scripts
@@ -70,11 +73,18 @@ def runs_mpirun(command: Sequence[str], scripts: Sequence[Script]) -> bool:
     ]
     if not any(map(_MAY_NAME_MPIRUN.search, (*command, *texts))):
         return False
-    commands = [command]
+    always, in_branches = [command], list[Sequence[str]]()
     for text in texts + find_scripts(command, "/").shell_texts:
-        steps = islice(steps_of(Word(text, 0, 0, text)), _MAX_STEPS)
-        commands += [[word.text for word in step.words] for step in steps]
-    return any(map(_starts_mpirun, commands))
+        plain = without_here_documents(text)
+        for step in islice(steps_of(Word(plain, 0, 0, plain)), _MAX_STEPS):
+            (in_branches if step.branches else always).append([word.text for word in step.words])
+    if any(map(_starts_mpirun, always)):
+        return True
+    others = [words for words in in_branches if not _starts_mpirun(words)]
+    if len(others) == len(in_branches):
+        return False
+    names = (word.rpartition("/")[2] for words in others for word in words)
+    return None if any(name in _LAUNCHERS or _PYTHON.fullmatch(name) for name in names) else True
 
 
 def _starts_mpirun(words: Sequence[str]) -> bool:

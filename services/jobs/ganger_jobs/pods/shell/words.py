@@ -21,6 +21,8 @@ _TOKEN = re.compile(
 )
 _EXPANDED = re.compile(r"[$`*?\[{]|^~")
 _BEFORE_A_COMMAND = re.compile(r"[A-Za-z_]\w*=.*|!|\{|do|elif|else|if|then|until|while", re.DOTALL)
+_BRANCHES = {"then": 1, "elif": -1, "fi": -1, "case": 1, "esac": -1}
+_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-? *\\?(['"]?)([A-Za-z_][\w-]*)\1""")
 
 
 class Word(NamedTuple):
@@ -39,6 +41,8 @@ class Step(NamedTuple):
     outputs: list[Word]
     nesting: int
     """How many subshells it is in."""
+    branches: int = 0
+    """How many branches of `if` and `case` it is in."""
 
 
 def steps_of(script: Word) -> Iterator[Step]:
@@ -50,17 +54,34 @@ def steps_of(script: Word) -> Iterator[Step]:
         position = token.end()
         if token.lastgroup == "end":
             yield step
-            step = Step([], [], max(step.nesting + {"(": 1, ")": -1}.get(token[0], 0), 0))
+            nesting = step.nesting + {"(": 1, ")": -1}.get(token[0], 0)
+            step = Step([], [], max(nesting, 0), step.branches)
         elif token.lastgroup == "redirect":
             redirect = token[0]
         elif token.lastgroup == "word":
             word = _word(token[0], script.argument, script.offset + start + token.start())
+            if not (redirect or step.words) and token[0] in _BRANCHES:
+                step = step._replace(branches=max(step.branches + _BRANCHES[token[0]], 0))
             if ">" in redirect:
                 step.outputs.append(word)
             elif not redirect and (step.words or not _BEFORE_A_COMMAND.fullmatch(token[0])):
                 step.words.append(word)
             redirect = ""
     yield step
+
+
+def without_here_documents(script: str) -> str:
+    """For a reader of all the commands, to whom their places do not matter."""
+    kept, end = [], ""
+    for line in script.split("\n"):
+        if end:
+            end = "" if line.strip() == end else end
+        elif (found := _HERE_DOCUMENT.search(line)) and not line.lstrip().startswith("#"):
+            kept.append(line[: found.start()] + line[found.end() :])
+            end = found[2]
+        else:
+            kept.append(line)
+    return "\n".join(kept).replace("<<<", "<")
 
 
 def _word(written: str, argument: int, offset: int) -> Word:
