@@ -72,3 +72,9 @@ def test_too_many_files_are_traced_to_their_folder(repository, monkeypatch):
         (repository / "b" / str(number)).touch()
     with pytest.raises(GangerError, match=r"limit of 60 files, at least \d+ of them in '[ab]'"):
         sent(repository)
+
+
+@pytest.mark.parametrize("rules", [b"*.log\r.*\r", b"*.log\n.*\ndata\rx.py\n"])
+def test_a_carriage_return_ends_a_line_in_a_file_with_no_other_line_end(repository, rules):
+    (repository / "b/.gitignore").write_bytes(rules)
+    assert sent(repository / "b") == {name.encode() for name in NAMES if "log" not in name}

@@ -68,7 +68,9 @@ def _read(file: Path, folder: Path) -> tuple[_Rule, ...]:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", errors="replace").encode()
     rules, base = [], str(folder).rstrip("/") + "/"
-    for line in os.fsdecode(data.removeprefix(codecs.BOM_UTF8)).split("\n"):
+    # A carriage return ends a line only where nothing else does, since macOS has a file "Icon\r".
+    line_end = "\n" if b"\n" in data else "\r"
+    for line in os.fsdecode(data.removeprefix(codecs.BOM_UTF8)).split(line_end):
         line = re.sub(r"(?<!\\) +$", "", line.removesuffix("\r"))
         text = line.removesuffix("/")
         # Git lets a pattern that makes no sense match nothing.
