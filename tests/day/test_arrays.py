@@ -203,3 +203,10 @@ def test_members_are_rerun_while_others_run_and_after_a_cancellation(cluster, tm
     ended = client.wait(array.name, 30).array
     assert (ended.succeeded, ended.cancelled) == (1, 3)
     assert ganger.succeeded(client.wait(client.rerun(array.name), 30))
+
+
+def test_a_failed_array_says_why_a_member_could_not_start(cluster):
+    name = unique()
+    done = cluster.ganger("run", "--name", name, "--array", "3", "--", "no-such-program", expect=1)
+    assert f"the last to fail was {name}-3: " in done.stderr
+    assert "cannot run 'no-such-program'" in done.stderr

@@ -7,9 +7,10 @@ stores it, so each is made once.
 import heapq
 from collections.abc import Iterable
 
+from ganger.limits import MAX_REMARK
 from ganger.v1 import demand_pb2, job_pb2
 from ganger_common.core.interface import Outbox
-from ganger_jobs.model.arrays import member_spec
+from ganger_jobs.model.arrays import member_spec, position_of
 from ganger_jobs.model.stored import dump_spec
 from ganger_jobs.reconciler import metrics
 from ganger_jobs.reconciler.lifecycle import reconcile
@@ -33,6 +34,7 @@ TURNS_AT_ONCE = 32
 LONGEST_PAUSE_SECONDS = 30.0
 CROWDED_SECONDS = 600.0
 """For this long after a refusal only one member waits, which leaves the queue's limit to others."""
+_MEMBER_FAILED = "MemberFailed"
 
 
 class Arrays:
@@ -126,7 +128,7 @@ class Arrays:
                 self._registry.touch(array)
             if roster.counts[Mark.FAILED] > failed:
                 why = job.view.conditions[-1].message
-                array.events.add(now, "MemberFailed", why, job.view.name)
+                array.events.add(now, _MEMBER_FAILED, why, job.view.name)
             if job.over:
                 roster.retry_time = roster.pause = 0  # Its place in the queue is free.
             elif job.view.queue and not array.view.queue:
@@ -223,12 +225,23 @@ def _follow_members(roster: Roster, now: float) -> None:
             return
         ends = ((counts[Mark.FAILED], "failed"), (counts[Mark.CANCELLED], "cancelled"))
         tally = " and ".join(f"{count:,} {word}" for count, word in ends if count)
-        reconcile.end(array, Condition.FAILED, f"{tally}, of {size:,} members", now)
+        why = f"{tally}, of {size:,} members{_last_failure(roster)}"
+        reconcile.end(array, Condition.FAILED, why[:MAX_REMARK], now)
     elif not array.suspended and (roster.running or _has_run(roster)):
         # It stays Running between one member and the next.
         if set_condition(array.view, Condition.RUNNING, "its members are running", now):
             array.events.add(now, Condition.RUNNING, "its members are running")
         array.set_state(job_pb2.JOB_STATE_RUNNING)
+
+
+def _last_failure(roster: Roster) -> str:
+    """A member that could not start has no log, so its cause has to be in the array's message."""
+    for event in reversed(roster.array.events.kept.events):
+        if event.reason == _MEMBER_FAILED:
+            position = position_of(int(event.replica.rpartition("-")[2]), roster.indices)
+            if position is not None and roster.marks[position] == Mark.FAILED:
+                return f"; the last to fail was {event.replica}: {event.message}"
+    return ""
 
 
 def _has_run(roster: Roster) -> bool:
