@@ -10,7 +10,7 @@ from ganger_jobs.documents.destinations import DestinationError
 from ganger_jobs.reconciler import notices
 from ganger_jobs.site import read_site
 from tests.jobs.reconciler import world as worlds
-from tests.jobs.reconciler.manifests import ddp
+from tests.jobs.reconciler.manifests import ddp, single
 
 RULES = {
     "webhooks": ["https://hooks.example.org/team/"],
@@ -138,3 +138,10 @@ def test_spelling_makes_no_difference():
 
     assert url("HTTPS://Hooks.Example.org:443/team/A?b") == "https://hooks.example.org/team/A?b"
     assert url("CHAT") == "https://chat.example.org/x"
+
+
+def test_an_array_that_is_over_before_it_is_seen_to_run_is_told_of_as_started(world):
+    world.submit(single("Never"), array={"indices": "0"}, notify=ADA, notify_on=["start", "end"])
+    world.grant()
+    world.exit("0-worker-0", 0)
+    assert [notice.moment for notice in stored(world)] == ["start", "end"]

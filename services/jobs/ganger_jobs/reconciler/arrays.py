@@ -219,6 +219,11 @@ def _most_queued(roster: Roster, now: float) -> tuple[int, float | None]:
 
 def _follow_members(roster: Roster, now: float) -> None:
     array, counts, size = roster.array, roster.counts, len(roster.marks)
+    if not array.suspended and (roster.running or _has_run(roster)):
+        # It stays Running between one member and the next.
+        if set_condition(array.view, Condition.RUNNING, "its members are running", now):
+            array.events.add(now, Condition.RUNNING, "its members are running")
+        array.set_state(job_pb2.JOB_STATE_RUNNING)
     if not counts[Mark.UNMADE] + counts[Mark.MADE]:
         if counts[Mark.SUCCEEDED] == size:
             reconcile.end(array, Condition.SUCCEEDED, f"all {size:,} members succeeded", now)
@@ -227,11 +232,6 @@ def _follow_members(roster: Roster, now: float) -> None:
         tally = " and ".join(f"{count:,} {word}" for count, word in ends if count)
         why = f"{tally}, of {size:,} members{_last_failure(roster)}"
         reconcile.end(array, Condition.FAILED, why[:MAX_REMARK], now)
-    elif not array.suspended and (roster.running or _has_run(roster)):
-        # It stays Running between one member and the next.
-        if set_condition(array.view, Condition.RUNNING, "its members are running", now):
-            array.events.add(now, Condition.RUNNING, "its members are running")
-        array.set_state(job_pb2.JOB_STATE_RUNNING)
 
 
 def _last_failure(roster: Roster) -> str:
