@@ -13,6 +13,7 @@ from ganger.v1.task_pb2 import ExecOutput, Task
 from ganger_agent.keeper.spawn import StartError
 from ganger_agent.workdirs import copies, pods, trees
 from ganger_agent.workdirs.cache import Cache
+from ganger_agent.workdirs.kept import Kept
 from ganger_common.storage.snapshots import Receiver, SnapshotStore, store_name
 
 FILES = {b"edited": b"old", b"lib/same": b"same", b"other/same": b"same"}
@@ -114,6 +115,9 @@ async def test_a_pod_is_not_started_by_an_archive_that_was_cut_between_files(tmp
         yield ExecOutput(exit_code=137 if length else code)
 
     task = Task(id="t", user="ann", workdir={"snapshot_id": host.id, "notice": "note"})
-    await pods.fill_pod(task, host.cache, run, lambda: not (pod / POD_READY_FILE).exists(), print)
+    kept = Kept(tmp_path, None, bool)
+    await pods.fill_pod(
+        task, host.cache, kept, run, lambda: not (pod / POD_READY_FILE).exists(), print
+    )
     expected = {path.decode(): data.decode() for path, data in FILES.items()}
     assert files_in(pod) == expected | {POD_READY_FILE: "ganger: note\n"}

@@ -15,6 +15,10 @@ IMAGE_PATH = "/ganger/workdir"
 """Where a container that runs an image has the copy."""
 POD_CONTAINER, POD_READY_FILE = "ganger-workdir", ".ganger-workdir-ready"
 """A pod's first init container, which ends once this file is in the copy."""
+POD_SIDECAR, POD_HOLD_SECONDS = "ganger-workdir-saver", 300
+"""Holds a pod whose other containers have ended, for so long at most, while its copy is read."""
+POD_ENDED_FILE, POD_RELEASED_FILE = "/ganger/saver/ended", "/ganger/saver/released"
+"""The sidecar makes the first when the others have ended, and itself ends on seeing the second."""
 PIECE_BYTES = 2**18
 MAX_ENTRIES = 30_000
 MAX_LISTING_BYTES = 8 * 2**20

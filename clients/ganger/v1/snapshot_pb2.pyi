@@ -348,7 +348,7 @@ class TaskWorkdir(_message.Message):
     @_builtins.property
     def earlier(self) -> Global___EarlierCopy:
         """What to go on with in place of the snapshot, if its node answers. Only for the jobs service's
-        tasks, and not on Kubernetes.
+        tasks.
         """
 
     def __init__(

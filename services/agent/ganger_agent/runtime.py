@@ -133,6 +133,12 @@ class LastingVolumes(Protocol):
     def paths(self) -> list[str]:
         """Where the task saw them."""
 
+    async def kept(self, path: str) -> dict[str, Any] | None:
+        """A view with a "path" and a "warning", for a path in an ended task's working directory.
+
+        Raises GangerError if that was not kept.
+        """
+
     def exec(
         self, command: ExecCommand, inputs: AsyncIterator[ExecInput]
     ) -> AsyncGenerator[ExecOutput, None]:

@@ -382,23 +382,22 @@ def test_a_train_jobs_pods_share_a_service_or_else_meet_by_address(cluster):
     assert "heard hello" in cluster.attempt_log(done, 0)
 
 
-def test_each_pod_gets_its_own_copy_of_a_snapshot(cluster, tmp_path):
+def test_a_pods_copy_of_a_snapshot_outlasts_it(cluster, tmp_path):
     (long := tmp_path / ("é" * 80)).mkdir()
     (long / "data").write_bytes(data := os.urandom(3 * 2**20 + 1))
     (tmp_path / "link").symlink_to(long / "data")
     (tmp_path / "empty").mkdir()
-    script = "#!/bin/sh\nls -A | wc -l; sha256sum link; stat -c %u run.sh; touch empty/new made\n"
+    script = "#!/bin/sh\nls -A | wc -l; sha256sum link; stat -c %u run.sh; touch empty/new\n"
+    script += "echo $GANGER_ATTEMPT >> made\n"
     (tmp_path / "run.sh").write_text(script + '[ "$GANGER_ATTEMPT" = 1 ]\n')
     (tmp_path / "run.sh").chmod(0o755)
     manifest = job(command=["./run.sh"], securityContext={"runAsUser": 1234})
     manifest["spec"]["jaxReplicaSpecs"]["Worker"]["restartPolicy"] = "OnFailure"
-    answer = cluster.client.submit(manifest, workdir=tmp_path)
-    assert any("goes with its pod" in line for line in answer.warnings)
-    ended = cluster.finish(answer.jobs[0])
+    ended = cluster.finish(cluster.submit(manifest, workdir=tmp_path))
     expected = f"4\n{hashlib.sha256(data).hexdigest()}  link\n1234\n"
     assert cluster.attempt_log(ended, 0) == expected
-    again = cluster.attempt_log(ended, 1)
-    assert "starts without what attempt 0 wrote" in again and expected in again
+    assert cluster.attempt_log(ended, 1) == "5" + expected[1:]
+    assert cluster.client.copy(ended, "made", tmp_path).path.read_text() == "0\n1\n"
 
 
 def test_results_come_from_a_pod_and_then_from_its_volume(cluster, tmp_path):

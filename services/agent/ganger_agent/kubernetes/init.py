@@ -8,6 +8,7 @@ import re
 from importlib.resources import files
 from pathlib import PurePosixPath
 
+from ganger.snapshots.listing import POD_HOLD_SECONDS, POD_SIDECAR
 from ganger_agent.kubernetes.api import Json
 
 NAME = "ganger-init"
@@ -23,7 +24,8 @@ _RUN_THEIR_ARGUMENTS = {"env", "tini", "tini-static", "dumb-init"}
 _GIVES_A_SCRIPT = re.compile(r"-[a-z]*c[a-z]*")
 
 
-def add_init(container: Json) -> None:
+def add_init(container: Json, *, has_shell: bool = False) -> None:
+    """With `has_shell`, any command gets it, so that `kill_command` works."""
     key = "command" if container.get("command") else "args"
     given = container.get(key) or []
     words = [*given, *(container.get("args") or ())] if key == "command" else given
@@ -38,7 +40,7 @@ def add_init(container: Json) -> None:
     elif at == 0 or (at and names[0] in _RUN_THEIR_ARGUMENTS):
         container["command"] = words[:at] + _init(words[at]) + given[at:]
         container["args"] = words[max(at, len(given)) :]
-    elif _NEED_A_SHELL.fullmatch(names[0]) or _LAUNCHER_MODULES & set(words[1:4]):
+    elif has_shell or _NEED_A_SHELL.fullmatch(names[0]) or _LAUNCHER_MODULES & set(words[1:4]):
         # Some shells do not pass on a variable whose name they could not use.
         odd = any(not each["name"].isidentifier() for each in container.get("env") or ())
         container["command"] = given if odd else _init("/bin/sh") + given
@@ -49,6 +51,17 @@ def kill_command(spec: Json, container: Json) -> list[str]:
     words = container.get("command") or container.get("args") or []
     first = words[3:4] == [NAME] and not (spec.get("hostPID") or spec.get("shareProcessNamespace"))
     return [words[0], "-c", "kill -s ALRM 1"] if first else []
+
+
+def is_held(spec: Json) -> bool:
+    return any(each["name"] == POD_SIDECAR for each in spec.get("initContainers") or ())
+
+
+def extra_grace(spec: Json) -> int:
+    """What a deletion adds for the sidecar, if the agent can itself end the others in time."""
+    others = (*spec.get("containers", ()), *(spec.get("initContainers") or ()))
+    can_kill = all(kill_command(spec, each) for each in others if each["name"] != POD_SIDECAR)
+    return POD_HOLD_SECONDS if is_held(spec) and can_kill else 0
 
 
 def _init(shell: str, first: str = "") -> list[str]:

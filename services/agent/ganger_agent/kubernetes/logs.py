@@ -262,8 +262,11 @@ class LogCopy:
                 self._write(text)
 
     def _remark(self, why: str) -> None:
+        self.say(f"some output may be missing here: {why}")
+
+    def say(self, line: str) -> None:
         within_line = any(self._marks.get(f"{name} unfinished") for name in self._sources)
-        text = f"ganger: some output may be missing here: {why}\n"
+        text = f"ganger: {line}\n"
         self._write(f"\n{text}".encode() if within_line else text.encode())
 
     def _write(self, text: bytes) -> None:

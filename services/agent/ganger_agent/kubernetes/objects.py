@@ -11,9 +11,10 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
+from ganger.snapshots.listing import POD_HOLD_SECONDS, POD_SIDECAR
 from ganger.v1.agent_pb2 import Assignment
 from ganger_agent.kubernetes.api import Api, ApiError, Backoff, Json, path_of
-from ganger_agent.kubernetes.init import add_init
+from ganger_agent.kubernetes.init import add_init, is_held
 from ganger_agent.kubernetes.variables import spell_out_sources
 
 AGENT_LABEL = "ganger/agent"
@@ -62,6 +63,9 @@ class Objects:
         spec["nodeName"] = assignment.grant.node
         # For the stops that are not Ganger's, such as a drain.
         spec["terminationGracePeriodSeconds"] = max(math.ceil(task.grace_seconds), 1)
+        if held := is_held(spec):
+            # It also bounds how long a sidecar outlasts a main container that exits.
+            spec["terminationGracePeriodSeconds"] += POD_HOLD_SECONDS
         pod["metadata"]["finalizers"] = [FINALIZER]
         pod["metadata"]["annotations"][CLUSTER_ANNOTATION] = self._cluster
         pod["metadata"]["annotations"][SECRET_ANNOTATION] = secret if task.files else ""
@@ -75,7 +79,8 @@ class Objects:
                     raise
         for container in (*spec["containers"], *spec.get("initContainers", ())):
             await spell_out_sources(self.api, task.pod.namespace, container)
-            add_init(container)
+            if not (held and container["name"] == POD_SIDECAR):
+                add_init(container, has_shell=held and container["name"] == task.pod.main_container)
         return await self.api.create(path_of("pods", task.pod.namespace), pod)
 
     async def create_own_pod(self, namespace: str, pod: Json) -> None:

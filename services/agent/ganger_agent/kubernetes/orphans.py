@@ -6,7 +6,9 @@ from collections.abc import Container, Iterator
 
 import structlog
 
+from ganger.snapshots.listing import POD_HOLD_SECONDS
 from ganger_agent.kubernetes.api import ApiError, Json, path_of
+from ganger_agent.kubernetes.init import is_held
 from ganger_agent.kubernetes.kubelets import Kubelet, Kubelets
 from ganger_agent.kubernetes.objects import SECRET_ANNOTATION, TASK_ANNOTATION, Objects, secret_name
 from ganger_agent.kubernetes.status import Status
@@ -88,4 +90,6 @@ class Orphans:
         if status.over or (kubelet.written_off and not kubelet.ready):
             await self._objects.remove_pod(pod)
         elif not status.deleted:
-            await self._objects.stop_pod(pod, spec.get("terminationGracePeriodSeconds", 30))
+            # Nobody will read its working directory.
+            hold = POD_HOLD_SECONDS if is_held(spec) else 0
+            await self._objects.stop_pod(pod, spec.get("terminationGracePeriodSeconds", 30) - hold)

@@ -10,12 +10,12 @@ import contextlib
 import json
 import math
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
 import structlog
 
-from ganger.snapshots.listing import POD_CONTAINER
+from ganger.snapshots.listing import POD_CONTAINER, POD_HOLD_SECONDS
 from ganger.v1.agent_pb2 import Assignment
 from ganger.v1.task_pb2 import TaskSignal
 from ganger_agent.keeper.spawn import StartError
@@ -23,7 +23,8 @@ from ganger_agent.keeper.wire import Message
 from ganger_agent.kubernetes.api import ApiError, Backoff, Json, path_of
 from ganger_agent.kubernetes.checkpoints import follow_checkpoints, last_checkpoint, send_signal
 from ganger_agent.kubernetes.execs import PodExecs
-from ganger_agent.kubernetes.init import kill_command
+from ganger_agent.kubernetes.files.workdirs import Saver, shortfall
+from ganger_agent.kubernetes.init import extra_grace, is_held, kill_command
 from ganger_agent.kubernetes.kubelets import OVERDUE_SECONDS, SILENCE_SECONDS, Kubelets, Witness
 from ganger_agent.kubernetes.logs import LogCopy
 from ganger_agent.kubernetes.objects import Objects, secret_name
@@ -35,6 +36,7 @@ from ganger_agent.process.logs.directories import Logs
 from ganger_agent.runtime import Checkpointed, Listener, Running, Waiting
 from ganger_agent.settings import AgentSettings
 from ganger_agent.workdirs.cache import Cache
+from ganger_agent.workdirs.kept import Kept, key_of
 from ganger_agent.workdirs.pods import fill_pod
 from ganger_common.rpc.streams import TaskSet, in_background
 
@@ -60,6 +62,7 @@ class RunContext:
     logs: Logs
     listener: Listener
     cache: Cache
+    kept: Kept
     leased: asyncio.Event
     """Set once the cluster has said which of the stored tasks it still wants."""
 
@@ -98,6 +101,14 @@ class Run:
         ran = self.start_time is not None
         return Status(self.pod or {"metadata": {}}, self.task.pod.main_container, ran=ran)
 
+    @property
+    def ending(self) -> bool:
+        return "result" in self._journal
+
+    @property
+    def _spec(self) -> Json:
+        return self.pod["spec"] if self.pod else {}
+
     def wake(self) -> None:
         self.news.set()
         self.news = asyncio.Event()
@@ -134,7 +145,8 @@ class Run:
             result = await self._create(before) if fresh else lost
         self._record({"result": (result := result or await self._watch())})
         if "dead" not in self._journal:
-            await self._until_dead()
+            async with self._saving_workdir():
+                await self._until_dead()
             status = self.status
             result = {"exit_code": status.exit_code, "start_time": self.start_time} | result
             if status.killed and result["outcome"] == "LOST":
@@ -143,6 +155,7 @@ class Run:
         if (touched := last_checkpoint(self.pod or {})) is not None:
             self._checkpointed(touched)
         await self._copy_rest()
+        self._report_shortfall()
         await self._remove()
         return result
 
@@ -280,7 +293,8 @@ class Run:
             self.wake()
 
         try:
-            await fill_pod(self.task, self._context.cache, self.execs.run, self._awaits_files, say)
+            cache, kept = self._context.cache, self._context.kept
+            await fill_pod(self.task, cache, kept, self.execs.run, self._awaits_files, say)
         except StartError as error:
             self._fill_failure = {"outcome": error.outcome, "message": str(error)}
         except OSError as error:
@@ -301,6 +315,28 @@ class Run:
             self._service_refusal = f"Kubernetes does not take its Service: {error}"
             self.wake()
 
+    @contextlib.asynccontextmanager
+    async def _saving_workdir(self) -> AsyncIterator[None]:
+        if not is_held(self._spec):
+            yield
+            return
+        status, saver = self.status, Saver(self.task, self.execs, self._context.kept, self._record)
+        exited, done = status.exit_code is not None, "saved" in self._journal
+        others = not exited or len(status.running) > 1
+        early = others and (status.deleted or not extra_grace(self._spec))
+        async with contextlib.aclosing(TaskSet()) as saving:
+            saving.start(saver.save(early=early, exited=exited, done=done))
+            yield
+
+    def _report_shortfall(self) -> None:
+        ran = self.start_time is not None or self.status.start_time is not None
+        held = is_held(self._spec) or (self.pod is None and "pod_workdir" in self._journal)
+        if ran and held and "shortfall" not in self._journal:
+            missing = shortfall(self._context.kept, key_of(self.task), self.task.id, self._journal)
+            if missing:
+                self.log.say(missing)
+            self._record({"shortfall": missing})
+
     async def _until_dead(self) -> None:
         if self.pod is None and "begun" not in self._journal:
             return
@@ -314,11 +350,13 @@ class Run:
                 if self.pod is None or self.gone:
                     why = why or "its pod was removed, and its containers may need their grace"
                 elif not status.over and (grace := self.stop.grace_to_ask()):
+                    extra = extra_grace(self._spec)
                     if status.deleted and not self.stop.ordered:
-                        grace = status.deletion_grace
+                        extra = min(extra, max(status.deletion_grace - grace, 0))
+                        grace = status.deletion_grace - extra
                     else:
-                        await self._context.objects.stop_pod(self.pod, grace)
-                    self.stop.asked(grace)
+                        await self._context.objects.stop_pod(self.pod, grace + extra)
+                    self.stop.asked(grace, extra)
                     continue
                 elif status.running and self.stop.is_cut_short and self.witness.kubelet.ready:
                     await self._kill(self.pod["spec"], status.running)
@@ -331,6 +369,7 @@ class Run:
     def _is_dead(self, since: float) -> bool:
         """`since` is when the task was first known to be at an end."""
         status, witness, grace = self.status, self.witness, self.task.grace_seconds
+        grace += POD_HOLD_SECONDS if "pod_workdir" in self._journal else 0
         removed = self.pod is None or self.gone
         if status.stopped or witness.is_dead(since + grace if removed else self.stop.kill_time):
             return True

@@ -2,19 +2,23 @@
 
 import asyncio
 import contextlib
+import json
 import resource
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 
 import structlog
 
 from ganger.errors import GangerError, Reason
 from ganger.v1.agent_pb2 import Assignment, NodeReport
-from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, LogChunk, LogQuery
+from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, LogChunk, LogQuery, Task
 from ganger_agent.keeper.system import linux
 from ganger_agent.keeper.wire import Message
 from ganger_agent.kubernetes.api import Api, ApiError, Json
 from ganger_agent.kubernetes.files.reader_pods import PodVolumes, ReaderPods, reader_of
+from ganger_agent.kubernetes.files.workdirs import kept_view, place_in_copy
+from ganger_agent.kubernetes.init import is_held
 from ganger_agent.kubernetes.kubelets import Kubelets
 from ganger_agent.kubernetes.mirror import Mirror
 from ganger_agent.kubernetes.nodes import Nodes
@@ -37,6 +41,7 @@ from ganger_agent.runtime import (
 )
 from ganger_agent.settings import AgentSettings
 from ganger_agent.workdirs.cache import Cache
+from ganger_agent.workdirs.kept import Kept, key_of
 from ganger_common.rpc.streams import TaskSet, kept_up
 from ganger_common.shell import clock
 
@@ -59,6 +64,7 @@ class KubernetesRuntime:
         self._listener = listener
         self._objects = Objects(api, settings.name, settings.config.nodes)
         self._logs = Logs(settings.directory.resolve() / "logs", settings.total_log_bytes)
+        self._kept = Kept(settings.directory.resolve(), settings.config, self._logs.has)
         self._background = TaskSet()
         self._readers = ReaderPods(self._objects, self._background)
         self._runs: dict[str, Run] = {}
@@ -78,6 +84,7 @@ class KubernetesRuntime:
             *(settings, self._objects, self._made, kubelets, self._orphans, self._logs),
             listener=listener,
             cache=Cache(settings.directory.resolve(), settings.config),
+            kept=self._kept,
             leased=asyncio.Event(),
         )
         self._by_path: dict[str, Run] = {}
@@ -117,7 +124,8 @@ class KubernetesRuntime:
         for pod in unclaimed.values():
             self._orphans.see(pod)
         follows = (kept_up(mirror.follow) for mirror in self._mirrors)
-        await asyncio.gather(*follows, kept_up(self._logs.keep_within_budget))
+        expiry = partial(self._kept.tend, lambda: (run.task for run in self._runs.values()))
+        await asyncio.gather(*follows, kept_up(self._logs.keep_within_budget), kept_up(expiry))
 
     async def read_log(self, query: LogQuery, user: str | None) -> AsyncGenerator[LogChunk, None]:
         self._logs.check_owner(query.task_id, user)
@@ -134,7 +142,17 @@ class KubernetesRuntime:
                 return
 
     def file_view(self, task_id: str) -> PodVolumes:
-        return PodVolumes(self._readers, self._logs.journal(task_id).get("reader", {}))
+        reader = self._logs.journal(task_id).get("reader", {})
+        return PodVolumes(self._readers, reader, partial(self._find_kept, task_id))
+
+    async def _find_kept(self, task_id: str, path: str, volumes: list[str]) -> Message | None:
+        run = self._runs.get(task_id)
+        full = place_in_copy(self._logs.journal(task_id), path, volumes)
+        if not full or (run and not run.ending):
+            return None
+        while run and not run.over:
+            await run.news.wait()
+        return kept_view(self._kept, task_id, self._logs.journal(task_id)) | {"path": full}
 
     async def exec(
         self, command: ExecCommand, user: str | None, inputs: AsyncIterator[ExecInput]
@@ -198,6 +216,8 @@ class KubernetesRuntime:
                 with contextlib.suppress(ValueError, LookupError, TypeError, StopIteration):
                     if reader := reader_of(assignment):
                         self._logs.record(task.id, {"reader": reader})
+                    if task.HasField("workdir"):
+                        self._logs.record(task.id, journal := _workdir_facts(task))
         return journal
 
     async def _live(self, run: Run, may_start: bool, before: Run | None) -> None:
@@ -277,6 +297,13 @@ class KubernetesRuntime:
             if run.assignment.grant.node == name:
                 run.witness.see(self._kubelets.get(name))
                 run.wake()
+
+
+def _workdir_facts(task: Task) -> Message:
+    spec = json.loads(task.pod.manifest)["spec"]
+    main = next(each for each in spec["containers"] if each["name"] == task.pod.main_container)
+    facts = {"key": key_of(task), "directory": main.get("workingDir", "")}
+    return {"pod_workdir": facts} if is_held(spec) else {}
 
 
 @asynccontextmanager

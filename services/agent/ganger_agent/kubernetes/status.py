@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ganger.system.exit_codes import describe_exit
 from ganger_agent.keeper.wire import Message
 from ganger_agent.kubernetes.api import Json, parse_time
+from ganger_agent.kubernetes.init import is_held
 
 KILLED = 137
 _HOPELESS = {"ErrImageNeverPull", "InvalidImageName"}
@@ -36,6 +37,7 @@ class Status:
         """`ran` is whether its main container was seen to start, which a kubelet may forget."""
         self._ran = ran
         self._metadata: Json = pod["metadata"]
+        self._spec: Json = pod.get("spec", {})
         self._status: Json = pod.get("status", {})
         self._inits: list[Json] = self._status.get("initContainerStatuses", [])
         self.containers: list[Json] = self._inits + self._status.get("containerStatuses", [])
@@ -107,7 +109,21 @@ class Status:
             return {"outcome": "EXITED", "exit_code": self.exit_code, "end_time": end_time} | (
                 _cause("container", self._exit)
             )
-        return self._failed_start() if self.over else None
+        return self._failed_start() if self.over or self._held_after_failure else None
+
+    @property
+    def _held_after_failure(self) -> bool:
+        """A pod is not over while the sidecar of its working directory waits for the agent."""
+        if not is_held(self._spec):
+            return False
+        steps = {
+            each["name"] for each in self._spec["initContainers"] if not each.get("restartPolicy")
+        }
+        ends = (
+            each["state"].get("terminated", {}) for each in self._inits if each["name"] in steps
+        )
+        unstarted = self._main.get("terminated", {}).get("reason") == "StartError"
+        return unstarted or any(each.get("exitCode") for each in ends)
 
     @property
     def _exit(self) -> Json:

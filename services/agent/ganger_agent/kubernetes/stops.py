@@ -22,6 +22,8 @@ class Stop:
         """The task is owed all its grace, counted from when Kubernetes takes the deletion."""
         self.began = self.kill_time = math.inf
         """When the kubelet was told, and when it will kill."""
+        self._grace_end = math.inf
+        """When the agent must kill, since the kubelet was told to wait longer."""
 
     @property
     def ordered(self) -> bool:
@@ -30,7 +32,8 @@ class Stop:
     @property
     def is_cut_short(self) -> bool:
         """Whether a deadline has passed that the kubelet may not know of."""
-        return not self.whole and time.monotonic() > self._deadline + 1
+        now = time.monotonic()
+        return now > self._grace_end + 1 or (not self.whole and now > self._deadline + 1)
 
     def order(self, kill_time: float) -> Message:
         """Takes a time by the wall clock. Returns what a later agent must know, if anything."""
@@ -52,8 +55,11 @@ class Stop:
         left = self._deadline - time.monotonic() if self.ordered else 0
         return max(math.ceil(max(left, self._grace) if self.whole else left), 1)
 
-    def asked(self, grace: float) -> None:
+    def asked(self, grace: float, extra: float = 0) -> None:
+        """The kubelet waits `extra` longer than the task may take."""
         now = time.monotonic()
+        if extra:
+            self._grace_end = min(self._grace_end, now + grace)
         self.began, self._asked_for = min(self.began, now), self._asking_for
         # A kubelet keeps to the first grace period that it hears of.
-        self.kill_time = now + grace if self.kill_time == math.inf else self.kill_time
+        self.kill_time = now + grace + extra if self.kill_time == math.inf else self.kill_time

@@ -1,7 +1,8 @@
 """A task's file or folder as a tar archive. The agent never opens one of them itself.
 
 While a task that has files of its own runs, `tar` runs inside it. Otherwise `reader.py` runs on the
-host, under the task's account; or, for a pod, `tar` runs in another that has its volumes.
+host, under the task's account; or, for a pod, `tar` runs in another that has its volumes. What the
+agent has kept of a pod's working directory, `reader.py` reads under the agent's account.
 """
 
 import asyncio
@@ -42,8 +43,8 @@ if [ -d "$p" ]; then cd -P "$p" || exit {_CLOSED}; exec tar -cf - .; fi
 cd -P "${{p%/*}}/" && exec tar -chf - "./${{p##*/}}"
 """
 _POD_GONE = (
-    "its pod has ended, and only what is in a claim, a hostPath or an nfs volume outlasts that. "
-    "Have the job write its results to one, or copy them while it runs"
+    "its pod has ended, and only what is in a claim, a hostPath, an nfs volume or the copy of "
+    "--workdir outlasts that. Have the job write its results to one, or copy them while it runs"
 )
 _REFUSALS = {
     _GONE: (Reason.WRONG_STATE, _POD_GONE),
@@ -62,7 +63,9 @@ class _CannotEnterError(Exception):
 
 async def read_files(runtime: Driver, query: FileQuery) -> AsyncGenerator[FileChunk, None]:
     view, lacks_tar = runtime.file_view(query.task_id), False
-    if not isinstance(view, dict) or view["image"] or view["mounts"]:
+    if not isinstance(view, dict) and (kept := await view.kept(query.path)):
+        view, query = kept | {"kept": True}, FileQuery(path=kept["path"])
+    elif not isinstance(view, dict) or view["image"] or view["mounts"]:
         try:
             outputs = runtime.exec(_tar(query), None, _no_input())
             async with contextlib.aclosing(_from_tar(outputs)) as chunks:
@@ -142,13 +145,20 @@ def _failed(cause: str) -> GangerError:
     return GangerError(Reason.WRONG_STATE, cause)
 
 
-async def _from_host(request: Message) -> AsyncGenerator[FileChunk, None]:
+def _account(request: Message) -> Message:
+    if request.get("kept"):
+        return {"account": None, "home": "/"}
     user, group = request.get("run_as", (None, None))
     try:
         submitter = account_for(Task(user=request["user"], admin=request["admin"]))
         account = account_of(Container(run_as_user=user, run_as_group=group), submitter)
     except StartError as error:
         raise GangerError(Reason.FORBIDDEN, str(error)) from None
+    return {"account": account.ids, "home": account.home}
+
+
+async def _from_host(request: Message) -> AsyncGenerator[FileChunk, None]:
+    asked = request | _account(request)
     pipe = asyncio.subprocess.PIPE
     reader = await asyncio.create_subprocess_exec(
         *(sys.executable, "-I", "-S", "-X", "utf8", Path(__file__).with_name("reader.py")),
@@ -161,7 +171,6 @@ async def _from_host(request: Message) -> AsyncGenerator[FileChunk, None]:
     )
     assert reader.stdin is not None and reader.stdout is not None and reader.stderr is not None
     try:
-        asked = request | {"account": account.ids, "home": account.home}
         reader.stdin.write(json.dumps(asked).encode())
         reader.stdin.close()
         while data := await reader.stdout.read(CHUNK_BYTES):
@@ -177,7 +186,7 @@ async def _from_host(request: Message) -> AsyncGenerator[FileChunk, None]:
     report = json.loads(said)
     if "error" in report:
         raise GangerError(Reason(report["reason"]), report["error"])
-    for text in report["warnings"]:
+    for text in filter(None, [request.get("warning"), *report["warnings"]]):
         yield FileChunk(warning=reportable(text))
     for text in report["omissions"]:
         yield FileChunk(omission=reportable(text))

@@ -60,6 +60,16 @@ def extract(top: Path, archive: tarfile.TarFile, owner: Owner) -> None:
             os.utime(folder, (mtime, mtime))
 
 
+def walk(top: Path) -> Iterator[Path]:
+    """All that is in a folder which only the agent can write to. A folder comes before its own."""
+    waiting = [top]
+    while waiting:
+        for each in waiting.pop().iterdir():
+            yield each
+            if stat.S_ISDIR(each.lstat().st_mode):
+                waiting.append(each)
+
+
 def remove_unchanged(top: Path, snapshot: Snapshot) -> None:
     """Remove the files that are still as the snapshot has them."""
     for entry in (each for each in snapshot.entries if each.digest):

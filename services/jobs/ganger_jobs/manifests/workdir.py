@@ -10,7 +10,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from ganger.runtimes import Runtime
-from ganger.snapshots.listing import ANNOTATION, HOST_PATH, IMAGE_PATH, POD_CONTAINER, WORKDIR
+from ganger.snapshots.listing import (
+    ANNOTATION,
+    HOST_PATH,
+    IMAGE_PATH,
+    POD_CONTAINER,
+    POD_SIDECAR,
+    WORKDIR,
+)
 from ganger_jobs.documents.fields import Fields
 from ganger_jobs.model.spec import Container, JobSpec, Mount, ReplicaGroup
 from ganger_jobs.model.workdirs import SentFolder
@@ -55,8 +62,8 @@ def with_workdir(spec: JobSpec, folder: SentFolder, document: Fields) -> JobSpec
         pod, main = group.pod, group.pod.containers[0]
 
         def moved(container: Container) -> Container:
-            if container.name == POD_CONTAINER:
-                raise document.error(f"with --workdir, no container may be named {POD_CONTAINER}")
+            if container.name in (POD_CONTAINER, POD_SIDECAR):
+                raise document.error(f"with --workdir, no container may be named {container.name}")
             return _moved(container, container is main, spec.runtime, folder, document)
 
         containers, inits = map(moved, pod.containers), map(moved, pod.init_containers)
@@ -64,9 +71,6 @@ def with_workdir(spec: JobSpec, folder: SentFolder, document: Fields) -> JobSpec
             group, pod=replace(pod, containers=(*containers,), init_containers=(*inits,))
         )
 
-    if spec.runtime is Runtime.KUBERNETES:
-        remedy = "write checkpoints and results to a volume"
-        document.warn(f"what the job writes in its working directory goes with its pod: {remedy}")
     groups = tuple(map(move, spec.groups))
     path = ":".join(filter(None, [spec.path, HOST_PATH])) if spec.runtime is Runtime.PROCESS else ""
     return replace(spec, groups=groups, snapshot=folder.id, working_directory="", path=path)

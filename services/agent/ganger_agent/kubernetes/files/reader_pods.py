@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import json
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 
 from ganger.errors import GangerError, Reason
@@ -125,6 +125,10 @@ class PodVolumes:
 
     readers: ReaderPods
     pod: Json
+    find_kept: Callable[[str, list[str]], Awaitable[Json | None]]
+
+    async def kept(self, path: str) -> Json | None:
+        return await self.find_kept(path, self.paths)
 
     @property
     def paths(self) -> list[str]:

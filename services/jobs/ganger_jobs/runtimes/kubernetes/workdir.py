@@ -1,13 +1,31 @@
-"""Gives a pod a volume for its copy of a snapshot, which the agent fills before anything runs."""
+"""Gives a pod a volume for its copy of a snapshot, which the agent fills before anything runs.
+
+A sidecar, which Kubernetes stops last, holds the pod while the agent reads the copy back.
+"""
 
 from typing import Any
 
-from ganger.snapshots.listing import IMAGE_PATH, POD_CONTAINER, POD_READY_FILE
+from ganger.snapshots.listing import (
+    IMAGE_PATH,
+    POD_CONTAINER,
+    POD_ENDED_FILE,
+    POD_HOLD_SECONDS,
+    POD_READY_FILE,
+    POD_RELEASED_FILE,
+    POD_SIDECAR,
+)
 from ganger_jobs.model.spec import Pod
 from ganger_jobs.runtimes.kubernetes.devices import VISIBLE_DEVICES
 
 Json = dict[str, Any]
 _WAIT = 'until [ -e "$0" ]; do sleep 0.1 || sleep 1; done; cat "$0"; rm "$0"'
+_HOLD = (
+    "trap 'ended=1' TERM; until [ \"$ended\" ]; do sleep 5 & wait; done; "
+    f": > {POD_ENDED_FILE}; sleep {POD_HOLD_SECONDS} & "
+    f"until [ -e {POD_RELEASED_FILE} ] || ! kill -0 $! 2>/dev/null; do sleep 0.1 || sleep 1; done"
+)
+_RESOURCES = {"requests": {"cpu": "0", "memory": "0"}, "limits": {"cpu": "1", "memory": "128Mi"}}
+"""The sidecar asks for nothing, since the pod's room was granted without it."""
 
 
 def add_workdir(spec: Json, written: dict[str, Json], pod: Pod) -> None:
@@ -29,4 +47,13 @@ def add_workdir(spec: Json, written: dict[str, Json], pod: Pod) -> None:
         "workingDir": IMAGE_PATH,
         "volumeMounts": [mount],
     }
-    spec["initContainers"].insert(0, waiter)
+    own_mount = {"name": POD_SIDECAR, "mountPath": POD_ENDED_FILE.rpartition("/")[0]}
+    spec["volumes"].append({"name": POD_SIDECAR, "emptyDir": {}})
+    sidecar = waiter | {
+        "name": POD_SIDECAR,
+        "command": ["/bin/sh", "-c", _HOLD],
+        "restartPolicy": "Always",
+        "resources": _RESOURCES,
+        "volumeMounts": [mount | {"readOnly": True}, own_mount],
+    }
+    spec["initContainers"][:0] = [waiter, sidecar]
