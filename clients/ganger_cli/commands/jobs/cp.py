@@ -36,6 +36,8 @@ def cp(
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda got, _: sys.exit(128 + got))
+    if destination == "-":
+        raise invalid("cp does not write to standard output: give a path, or ./- for that name")
     with Client() as client:
         copied = client.copy(name, path or ".", destination, replica=replica, attempt=attempt)
     for warning in copied.warnings:
