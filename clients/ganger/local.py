@@ -66,7 +66,7 @@ def local_cluster(
         stack.callback(up.communicate)
         stack.callback(up.terminate)
         assert up.stdout is not None
-        # It prints nothing on its standard output until it is ready.
+        # `ganger up` prints nothing on its standard output until it is ready.
         if not up.stdout.readline():
             up.wait()
             complaints.seek(0)

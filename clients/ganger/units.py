@@ -140,7 +140,7 @@ def format_amount(name: str, amount: float) -> str:
 
 
 def format_bytes(count: int) -> str:
-    """Such as `900 B` or `1.5 MiB`."""
+    """A size for people to read, such as `900 B` or `1.5 MiB`."""
     power = min(max(count.bit_length() - 1, 0) // 10, 4)
     return f"{round(count / 1024**power, 1):g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 

@@ -66,7 +66,7 @@ class Job(Generic[Input, Output, Result]):
     """Associative and commutative. It may change its first argument and return that."""
     update: Update[Input, Output, Result]
     partitions: Sequence[Any] = range(4)
-    """One for each mapper: the data itself, or what the mapper needs to load it."""
+    """An item for each mapper: the data itself, or what the mapper needs to load it."""
     mapper_settings: Callable[[int, int], Mapping[str, Any]] | None = None
     """Called by `start`, with each mapper's index and the number of mappers."""
     result_handler: Callable[[Result], object] | None = None

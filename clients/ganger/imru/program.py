@@ -51,7 +51,7 @@ class Program:
         parts = self._pack(index)
         if index not in self._digests and sum(map(len, parts)) <= SMALL_PARTITION_BYTES:
             return self._small.setdefault(index, pickling.copied(parts))
-        # Only its arrays: equal objects may give unequal pickles.
+        # Only the partition's arrays are hashed: equal objects may give unequal pickles.
         if self._digests.setdefault(index, digest := pickling.digest(parts[1:])) != digest:
             raise JobFailed(f"partition {index} has changed in the caller since the job began")
         return parts
@@ -122,7 +122,7 @@ class Updater:
         self._costs, self._asked_time = (0.0, 0.0), 0.0
         self._unsaved_rounds = 0
         self.is_saved = checkpoint is not None
-        """It has done no round since its last checkpoint."""
+        """Whether the updater has done no round since its last checkpoint."""
         if checkpoint is None:
             self._state = _State(job.update, job.result_handler)
             return

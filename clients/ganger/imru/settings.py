@@ -78,7 +78,8 @@ class JobSettings(Settings):
     name: str | None = None
     """The start of the job's name in `ganger list`. Default: "imru"."""
     mapper_resources: Resources | None = None
-    """Such as "vcores=4,memory=8Gi,gpu=1". Or a dictionary. Default: one core and 512 MiB."""
+    """Each mapper's request, such as "vcores=4,memory=8Gi,gpu=1", or a dictionary.
+    Default: one core and 512 MiB."""
     update_resources: Resources | None = None
     env: Mapping[str, Word] | None = None
     """Variables for the tasks' processes, which get only PATH from the caller's."""

@@ -51,7 +51,7 @@ async def array_logs(
 
 
 async def _members(connection: Connection, array: Job, follow: bool) -> AsyncGenerator[Job, None]:
-    """Those that have logs, or may yet."""
+    """The array's members that have logs, or may yet."""
     request = ListJobsRequest(array=JobRef(uid=array.uid), page_size=_PAGE, only_made=not follow)
     while True:
         try:

@@ -122,7 +122,7 @@ class _Search:
         return size
 
     async def last_lines(self, lines: int, size: int) -> tuple[int, int]:
-        """Their offset, and how many there are if the log has fewer."""
+        """The offset of the log's last `lines` lines, and their number, which may be smaller."""
         if not (lines and size):
             return size, 0
         # Every newline begins a line, but for one that ends the log.
@@ -161,6 +161,8 @@ class _Search:
 
 
 class _Reader:
+    """Reads the logs of one job's attempts, as they stand or as they grow."""
+
     def __init__(
         self,
         client: _Client,

@@ -20,7 +20,7 @@ NUMBERS = {
     "XCPU": 24,
     "WINCH": 28,
 }
-"""Those that a program may be asked to handle, with Linux's numbers."""
+"""The signals that a program may be asked to handle, with Linux's numbers."""
 DEFAULT_LEAD_SECONDS = 60
 _SPELLING = re.compile(r"(?:([BR]{1,2}):)?(?:SIG)?(\w{1,8})(?:@(.{1,40}))?")
 

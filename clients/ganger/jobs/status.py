@@ -34,12 +34,12 @@ def _job(job: object) -> Job:
 
 
 def finished(job: Job) -> bool:
-    """Whether it has succeeded, failed or been deleted."""
+    """Whether the job has succeeded, failed or been deleted."""
     return _job(job).state in _FINAL_STATES
 
 
 def succeeded(job: Job) -> bool:
-    """Whether it has succeeded, even if its time to live has deleted it since."""
+    """Whether the job has succeeded, even if its time to live has deleted it since."""
     return any(found.type == "Succeeded" and found.status for found in _job(job).conditions)
 
 
@@ -53,7 +53,7 @@ def lasting_name(name: str) -> str:
 
 
 def state_name(job: Job) -> str:
-    """Such as "Running"."""
+    """The job's state as a word, such as "Running"."""
     return job_pb2.JobState.Name(job.state).removeprefix("JOB_STATE_").capitalize()
 
 

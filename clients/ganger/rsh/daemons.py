@@ -50,9 +50,9 @@ def _for_open_mpi(host: str, script: str) -> str:
 
 
 def _for_mpich(job: Job, script: str) -> str:
-    """It passes no variables itself, under HYDRA_ENV=none, and ranks inherit its daemon's."""
+    """MPICH passes no variables itself, under HYDRA_ENV=none, and ranks inherit its daemon's."""
     kept = {*_WHERE_A_RANK_RUNS, *_OF_THE_LAUNCHER, *job.own_variables}
-    # They go by its input, which the daemon does not use, since anyone can read arguments.
+    # The variables go by the daemon's unused input, since anyone can read arguments.
     with tempfile.TemporaryFile() as exports:
         for name, value in os.environ.items():
             if name not in kept and _SHELL_NAME.fullmatch(name):

@@ -15,9 +15,9 @@ class Job(NamedTuple):
     replicas: Sequence[str] = ()
     domains: Sequence[str] = ()
     address: str = ""
-    """The launcher's."""
+    """The launcher's address."""
     own_variables: Sequence[str] = ()
-    """Those that a worker has its own values for."""
+    """The variables for which a worker has its own values."""
     waits: bool = False
     """Whether a replica may start after the launcher."""
 

@@ -45,7 +45,7 @@ def run(job: Job, call: Call, shell: str = "/bin/sh") -> int:
 
 
 async def _run(job: Job, replica: str, command: Sequence[str]) -> int:
-    # These are slow to import, and `ssh` passes most calls on without them.
+    # These modules are slow to import, and `ssh` passes most calls on without them.
     import asyncio
 
     from ganger.attach import attach

@@ -39,7 +39,7 @@ def take_snapshot(folder: Path, limit: int) -> tuple[Snapshot, list[str]]:
 
 
 def contents(folder: Path, entries: Iterable[SnapshotEntry]) -> Iterator[bytes]:
-    """These files, one after another. What has been appended to one since its listing is let be."""
+    """The entries' bytes, one file after another, without any appended since the listing."""
     piece = bytearray()
     for entry in entries:
         path, digest, left = folder / os.fsdecode(entry.path), hashlib.sha256(), entry.size

@@ -58,6 +58,8 @@ def _is_written_in(request: SubmitJobsRequest, annotation: str) -> bool:
 
 
 class _Sender:
+    """Adds folders to one request, and uploads the files that the cluster lacks."""
+
     def __init__(self, connection: Connection, request: SubmitJobsRequest) -> None:
         self._connection = connection
         self._request = request

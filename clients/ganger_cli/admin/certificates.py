@@ -79,7 +79,7 @@ def make_server_certificate(tls: Path, hosts: Sequence[str]) -> None:
 
 
 def describe_server_certificate(tls: Path) -> tuple[list[str], datetime]:
-    """Its hosts, and when it expires."""
+    """The certificate's hosts, and when it expires."""
     certificate = _certificate(tls / "server.crt")
     names = (each.value for each in certificate.extensions)
     hosts = [n.value for ns in names if isinstance(ns, x509.SubjectAlternativeName) for n in ns]

@@ -18,6 +18,8 @@ JOIN_AGAIN = "`ganger agent --join` with what `ganger tokens issue --join` print
 
 
 class Agent:
+    """The checks of one agent's directory and process."""
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.config: ClientConfig | None = None

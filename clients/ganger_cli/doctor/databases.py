@@ -51,7 +51,7 @@ def check_database(path: Path, schema: Schema | None, *, if_damaged: str = RESTO
 
 
 def _scan(database: sqlite3.Connection) -> str | None:
-    """None if it is too large to read through now."""
+    """SQLite's verdict on the database, or None if it is too large to read through now."""
     deadline = time.monotonic() + SCAN_SECONDS
     database.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
     try:
@@ -78,7 +78,7 @@ def check_kinship(paths: Mapping[str, Path], started: Collection[str]) -> Iterat
     ids: dict[str, str] = {}
     known: dict[str, dict[str, str]] = {}
     for name, path in paths.items():
-        # One that is damaged has its own finding.
+        # A damaged database has its own finding.
         with suppress(sqlite3.DatabaseError, ValueError), opened(path) as database:
             [(ids[name],)] = database.execute("SELECT database_id FROM origin")
             known[name] = dict(database.execute("SELECT name, database_id FROM peers"))

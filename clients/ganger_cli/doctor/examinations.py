@@ -76,7 +76,7 @@ async def _examine_head(directory: Path) -> list[Finding]:
     try:
         config = cluster.client_config(cluster.tokens.issue(Identity("doctor", Role.USER), 60))
     except GangerError:
-        return found  # It lacks the authority's certificate, which has its own finding.
+        return found  # The authority's certificate is missing, which has its own finding.
     answers = await check_answers(config, head.running)
     up, survey = _answering(answers), Survey()
     streams, _ = await asyncio.gather(

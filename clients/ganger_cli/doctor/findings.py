@@ -33,7 +33,7 @@ class Finding:
     message: str
     fix: str = ""
     out_of_reach: bool = False
-    """It means that the cluster, or a service of it, does not answer."""
+    """Whether the finding is that the cluster, or a service of it, does not answer."""
     remedy: Remedy | None = None
 
 

@@ -30,6 +30,8 @@ _PRIVATE = [KEY_FILE, "client.toml", "tls/ca.key", "tls/server.key", *OLD_TOKEN_
 
 
 class Head:
+    """The checks of one cluster's directory, and of the services that run from it."""
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.cluster: ClusterDir | None = None

@@ -71,7 +71,7 @@ def obstacle_to_listening(address: str) -> str:
     family = socket.AF_INET6 if ":" in host and socket.has_dualstack_ipv6() else socket.AF_INET
     try:
         with socket.socket(family) as probe:
-            # It never listens, so a service that starts just now can bind as well.
+            # The probe never listens, so a service that starts just now can bind as well.
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             probe.bind(("" if host == "::" else host, port))
     except socket.gaierror:

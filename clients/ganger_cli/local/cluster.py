@@ -115,7 +115,7 @@ async def running(
 
 
 def _refuse_if_served(directory: Path) -> None:
-    """Its ports would seem to be taken by others, and be moved from under its hosts and users."""
+    """Refuse a cluster whose services run: `up` would find its ports taken, and move them."""
     if os.path.exists(directory / "up.toml"):  # noqa: PTH110
         return  # Any services there are those of a killed `ganger up`, and on their way out.
     for service in SERVICES:
@@ -129,7 +129,7 @@ def _refuse_if_served(directory: Path) -> None:
 
 
 async def _until_nodes_has_stopped(directory: Path) -> None:
-    """That of a killed `ganger up` may still hold the database that has the tokens."""
+    """The nodes service of a killed `ganger up` may still hold the database with the tokens."""
     deadline = time.monotonic() + STOP_SECONDS
     with suppress(OSError):
         while lock_holder(directory / "nodes.lock") is not None and time.monotonic() < deadline:

@@ -35,6 +35,8 @@ OPERATORS = {number: each for each, number in _NUMBERS.items()}
 
 @dataclass(frozen=True)
 class NodeRule:
+    """One test of one of a node's labels, as in Kubernetes' `matchExpressions`."""
+
     label: str
     operator: Operator
     values: tuple[str, ...] = ()

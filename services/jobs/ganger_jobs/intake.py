@@ -54,6 +54,8 @@ class _Offer:
 
 
 class Intake:
+    """Takes each submission from its files to stored jobs."""
+
     def __init__(
         self,
         shell: Shell[JobsCore],
@@ -131,7 +133,7 @@ class Intake:
         def end_turn(done: asyncio.Future[list[_Offer]]) -> None:
             turn.release()
             if not done.cancelled():
-                done.exception()  # Its caller may have gone.
+                done.exception()  # Retrieved here, since the submitter may have gone.
 
         await turn.acquire()
         work = asyncio.ensure_future(asyncio.to_thread(self._read, request, caller, site, folders))

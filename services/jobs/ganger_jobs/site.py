@@ -69,7 +69,7 @@ class Site:
     namespace_queues: dict[str, str] = field(default_factory=dict)
     per_gpu: dict[str, float] = field(default_factory=dict)
     runtimes: tuple[Runtime, ...] = ()
-    """Those that jobs may use, best first. If empty, any."""
+    """The runtimes that jobs may use, best first. If empty, any."""
     namespaces: dict[str, Namespace] = field(default_factory=dict)
     host_addressing: bool = False
     """Pods share their node's network and get granted ports, so they need no DNS."""

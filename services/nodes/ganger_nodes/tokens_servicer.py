@@ -29,6 +29,8 @@ _PEERS = ("scheduler", "jobs")
 
 
 class TokensServicer(tokens_pb2_grpc.TokensServiceServicer):
+    """Issues, lists and revokes tokens, and lets hosts join."""
+
     def __init__(
         self, cluster: ClusterDir, shell: Shell[NodesCore], confirmation: asyncio.Event
     ) -> None:

@@ -36,6 +36,8 @@ _log = logging.getLogger("ganger.imru")
 
 
 class ClusterHost:
+    """Submits one IMRU job to a cluster, watches its replicas, and clears it away."""
+
     def __init__(self, name: str, settings: Merged, mappers: int) -> None:
         self.name = name
         self.encrypted = False
@@ -136,7 +138,7 @@ class ClusterHost:
 
 
 def manifest(name: str, mappers: int, settings: Merged, cluster: Cluster) -> dict[str, Any]:
-    """It has none of the job's code or data: the caller gives those to each task directly."""
+    """The job's manifest. It has no code or data, which the caller sends to each task."""
     command = [str(cluster.python or sys.executable), "-P", "-m", "ganger.imru.task"]
     command.append(f"--patience={settings.connection.patience:g}")
 

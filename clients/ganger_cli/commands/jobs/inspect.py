@@ -171,7 +171,7 @@ def _name(job: "Job") -> str:
 
 
 def _duration(job: "Job", now: float) -> str:
-    """Since it was submitted or resumed, so waiting counts. Nothing until it has run."""
+    """The time since the job was submitted or resumed, or nothing until it has run."""
     if not (job.HasField("start_time") and _has_run(job)):
         return ""
     return format_duration(max((job.completion_time or now) - job.start_time, 0))

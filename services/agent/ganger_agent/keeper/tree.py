@@ -76,6 +76,8 @@ class Member:
 
 
 class Tree:
+    """Starts, watches and stops all the processes of one task."""
+
     def __init__(self, plan: Message, keeper: str, log: Log, journal: Journal) -> None:
         self._plan = plan
         self._log = log
@@ -89,11 +91,11 @@ class Tree:
         self._inits = self._containers[: len(plan["init_containers"])]
         self._regulars = self._containers[len(self._inits) :]
         if not self._regulars:
-            # Its cgroup keeps commands from the GPUs of others.
+            # An empty container's cgroup keeps `exec` commands from other tasks' GPUs.
             bare = Limits({}, plan["cgroups"], f"{cgroup}-bare")
             self._containers.append(Container({"name": "", "sidecar": False}, bare))
         self._plain = not any(each.sidecar or each.limits.watched for each in self._containers)
-        """It has no sidecar to restart and no limit to watch."""
+        """Whether the task has no sidecar to restart and no limit to watch."""
         self._members: dict[int, Member] = {}
         self._enrolled = 0
         self._kill_time: float | None = None
@@ -288,7 +290,7 @@ class Tree:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if (member := self._members.get(ended[0])) and not member.exited:
                     member.exited = True
-                    # One that was asked to end may be a shell whose child is still saving.
+                    # A member that was asked to end may be a shell whose child is still saving.
                     if member.container is not None and not member.asked:
                         linux.signal_group(member.pid, signal.SIGKILL)
                         del self._members[member.pid]
@@ -390,7 +392,7 @@ class Tree:
 
 
 def _roots(member: Member) -> list[int]:
-    """Its own process and the orphans of its session; or the first one in podman's container."""
+    """A member's process and its session's orphans, or the first in podman's container."""
     pid_file = member.container and member.container.program.get("pid_file")
     if pid_file and (inside := linux.read(pid_file).strip()).isdigit():
         ours = int(inside) in linux.family(linux.children(os.getpid()))

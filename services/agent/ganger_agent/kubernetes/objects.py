@@ -41,6 +41,8 @@ def secret_name(task_id: str) -> str:
 
 
 class Objects:
+    """Creates and removes the Pod, Service and Secret of each task."""
+
     def __init__(self, api: Api, agent: str, nodes_address: str) -> None:
         self.api = api
         on_loopback = nodes_address.startswith(("127.", "localhost:", "[::1]"))
@@ -64,7 +66,7 @@ class Objects:
         # For the stops that are not Ganger's, such as a drain.
         spec["terminationGracePeriodSeconds"] = max(math.ceil(task.grace_seconds), 1)
         if held := is_held(spec):
-            # It also bounds how long a sidecar outlasts a main container that exits.
+            # The grace period also bounds how long a sidecar outlasts a main container that exits.
             spec["terminationGracePeriodSeconds"] += POD_HOLD_SECONDS
         pod["metadata"]["finalizers"] = [FINALIZER]
         pod["metadata"]["annotations"][CLUSTER_ANNOTATION] = self._cluster
@@ -84,7 +86,7 @@ class Objects:
         return await self.api.create(path_of("pods", task.pod.namespace), pod)
 
     async def create_own_pod(self, namespace: str, pod: Json) -> None:
-        """One that is no task's."""
+        """Create a pod that belongs to no task."""
         pod = self._marked(pod | {"apiVersion": "v1", "kind": "Pod"}, pod["metadata"]["name"])
         pod["metadata"]["annotations"][CLUSTER_ANNOTATION] = self._cluster
         await self.api.create(path_of("pods", namespace), pod)
@@ -141,7 +143,7 @@ class Objects:
                 if FINALIZER in pod["metadata"].get("finalizers", ()):
                     await self.api.patch(_path(pod), {"metadata": release})
             except ApiError as error:
-                # It has gone, and another may have its name.
+                # The pod has gone, and another may have its name.
                 if error.status not in (404, 409) and "metadata.uid" not in str(error):
                     raise
 

@@ -68,6 +68,8 @@ class RunContext:
 
 
 class Run:
+    """Takes one task through its pod's creation, run and removal."""
+
     def __init__(self, assignment: Assignment, context: RunContext, journal: Message) -> None:
         self.assignment = assignment
         self.task = assignment.task

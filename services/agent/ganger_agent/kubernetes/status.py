@@ -33,6 +33,8 @@ class StartObstacle(NamedTuple):
 
 
 class Status:
+    """Reads a task's state and result from its pod's status."""
+
     def __init__(self, pod: Json, main: str, *, ran: bool = False) -> None:
         """`ran` is whether its main container was seen to start, which a kubelet may forget."""
         self._ran = ran
@@ -50,7 +52,7 @@ class Status:
 
     @property
     def stopped(self) -> bool:
-        """Whether its kubelet has seen every container end. Others may say that it is over."""
+        """Whether the kubelet has seen every container end. Others may call the pod over sooner."""
         return self.over and not self.running and (not self._ran or "terminated" in self._main)
 
     @property
@@ -59,7 +61,7 @@ class Status:
 
     @property
     def killed(self) -> bool:
-        """Whether its main container outlasted the grace period of a deletion."""
+        """Whether the pod's main container outlasted the grace period of a deletion."""
         return self.deleted and self.exit_code == KILLED and not _cause("", self._exit)
 
     @property

@@ -28,7 +28,7 @@ PYTHON = "{GANGER_PYTHON}"
 VOLUMES_CONTAINER = "ganger-volumes"
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PYTHON_STARTUP = str(Path(__file__).parent.with_name("python_startup"))
-"""Its `sitecustomize` tells launchers about the job, if the job sets GANGER_ADAPT_LAUNCHERS=1."""
+"""The folder whose `sitecustomize` tells launchers about a job with GANGER_ADAPT_LAUNCHERS=1."""
 _MAX_NAME_BYTES = 255
 _PROGRAMS = "bin"
 

@@ -25,11 +25,11 @@ class TaskHandle:
     candidates: list[str] | None = None
     """The keepers that are still to be asked for it, since its journal names none."""
     copying: asyncio.Task[None] | None = None
-    """What makes its copy of a snapshot."""
+    """The work of making the task's copy of a snapshot."""
     workdir: Path | None = None
-    """That copy, once it is ready."""
+    """The task's copy of the snapshot, once it is ready."""
     notice: str = ""
-    """What its log begins with, about that copy."""
+    """What the task's log begins with, about its copy of the snapshot."""
     keeper_killed: bool = False
     start_time: float | None = None
     kill_time: float | None = None

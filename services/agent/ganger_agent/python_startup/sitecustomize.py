@@ -28,6 +28,8 @@ _HAVE_MAIN = ("accelerate_launch", "deepspeed_runner", "deepspeed_launch", "torc
 
 
 class _Loader:
+    """Wraps a module's own loader, to adapt the module once it has been imported."""
+
     def __init__(self, loader: "Any") -> None:
         self._loader = loader
 

@@ -181,7 +181,7 @@ async def _from_host(request: Message) -> AsyncGenerator[FileChunk, None]:
     finally:
         with contextlib.suppress(ProcessLookupError):
             reader.kill()
-        # Its pipes close only once they have been read to the end.
+        # The reader's pipes close only once they have been read to the end.
         await reader.stdout.read()
     report = json.loads(said)
     if "error" in report:

@@ -73,6 +73,8 @@ class View:
 
 
 class Archive:
+    """Writes a file or a folder, as a task sees it, to a tar stream."""
+
     def __init__(self, view: View, out: BinaryIO) -> None:
         self._view, self._out = view, out
         self.warnings: list[str] = []

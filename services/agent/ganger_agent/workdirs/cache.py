@@ -34,6 +34,8 @@ _HOPELESS = (Reason.NOT_FOUND, Reason.INVALID_ARGUMENT, Reason.INVALID_FILE, Rea
 
 
 class Cache:
+    """Fetches snapshots, and keeps their files within a budget of disk."""
+
     def __init__(self, directory: Path, config: ClientConfig) -> None:
         self._directory = directory
         self.config = config

@@ -47,6 +47,8 @@ class _Record(msgspec.Struct):
 
 
 class Copies:
+    """Makes the copies of snapshots that tasks run in, and removes those no longer needed."""
+
     def __init__(
         self, directory: Path, cache: Cache, live: Container[str], has_log: Callable[[str], bool]
     ) -> None:

@@ -61,6 +61,8 @@ def key_of(task: Task) -> str:
 
 
 class Kept:
+    """Stores, finds and removes what pods wrote in their working directories."""
+
     def __init__(
         self, directory: Path, config: ClientConfig, has_log: Callable[[str], bool]
     ) -> None:

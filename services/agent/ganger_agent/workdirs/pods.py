@@ -67,7 +67,7 @@ async def _send(run: Run, archive: Iterator[bytes]) -> bool:
     async with aclosing(run(POD_CONTAINER, command, inputs())) as outputs:
         async for output in outputs:
             said = (said + output.stderr)[-_LAST_WORDS_BYTES:]
-            # It counts as killed if the container ends first, or the connection breaks.
+            # The command counts as killed if the container ends first, or the connection breaks.
             if 0 < output.exit_code < _FIRST_SIGNAL_CODE:
                 cause = said.decode(errors="replace").strip()
                 raise StartError(f"cannot unpack its files with the image's tar: {cause}")

@@ -82,6 +82,8 @@ class _Arrival:
 
 
 class Guard(grpc.aio.ServerInterceptor):
+    """The interceptor that checks each call's token, role and limits before its method runs."""
+
     def __init__(self, checker: TokenChecker, limits: Limits) -> None:
         self._checker = checker
         self._limits = limits

@@ -16,6 +16,8 @@ EXPIRED, REVOKED = "expired", "revoked"
 
 
 class TokenChecker:
+    """Admits tokens that are signed, unexpired and not revoked."""
+
     def __init__(self, tokens: Tokens, mark: int) -> None:
         """`mark` is the cluster's, as this service starts: see `revocation_mark`."""
         self._tokens = tokens
@@ -23,8 +25,8 @@ class TokenChecker:
         self._streams: dict[asyncio.Timeout, Claims] = {}
         self._revocations: dict[str, float] = {}
         self.is_behind = mark > 0
-        """It lacks a revocation from before its start, so it can vouch for no token but a
-        service's or a task's, which are never revoked."""
+        """Whether the service lacks a revocation from before its start. It then admits only a
+        service's or a task's token, which are never revoked."""
 
     def admit(self, token: str) -> Claims:
         claims = self._tokens.read(token)

@@ -32,6 +32,8 @@ def new_claims(identity: Identity, lifetime_seconds: float) -> Claims:
 
 
 class Tokens:
+    """Issues tokens, and signs them with the cluster's key."""
+
     def __init__(self, key: bytes) -> None:
         self._key = key
         # Checking a signature costs more than the rest of a small call.

@@ -29,6 +29,8 @@ class ShortKeyError(GangerError):
 
 @dataclass(frozen=True)
 class ClusterDir:
+    """The paths, settings and keys in one cluster's directory."""
+
     directory: Path
     settings: Settings
     key: bytes = field(repr=False)

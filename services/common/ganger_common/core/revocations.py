@@ -26,6 +26,8 @@ class Revoked:
 
 
 class KnownRevocations:
+    """Stores a service's revocations, and exchanges them with its peers."""
+
     def __init__(self, stored: Stored, out: Outbox) -> None:
         self._out = out
         self.times: dict[str, float] = {row[0]: row[1] for row in stored.rows(REVOCATIONS)}
@@ -66,7 +68,7 @@ class Confirmed:
 
 
 def later(revocations: Revocations, known: Revocations) -> dict[str, float]:
-    """Those of the first that add something to the second."""
+    """The `revocations` that are missing from `known`, or later than it says."""
     return {subject: time for subject, time in revocations.items() if time > known.get(subject, -1)}
 
 

@@ -24,7 +24,7 @@ SILENT_SECONDS = 0.1
 @dataclass
 class Turn:
     decisions: Batch
-    """Its writes must be on disk before `Turns.finish`."""
+    """What the core decided. The writes must be on disk before `Turns.finish`."""
     deadline: float | None
     """When the next turn is due, unless an event comes first."""
 

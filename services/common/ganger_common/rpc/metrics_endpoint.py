@@ -63,6 +63,6 @@ async def _serve_when_asked(
         await asked.wait()
     finally:
         loop.remove_reader(listener.fileno())
-    # Its libraries would add a quarter to the memory of a service that nobody scrapes.
+    # Imported late: its libraries add a quarter to the memory of a service that nobody scrapes.
     scrapes = await asyncio.to_thread(importlib.import_module, "ganger_common.rpc.scrapes")
     await scrapes.serve(listener, tls, checker, measure)

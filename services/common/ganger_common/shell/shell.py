@@ -147,7 +147,7 @@ class Shell(Generic[C]):
         )
 
     def samples(self) -> Samples:
-        """Its own numbers, and what the core has counted."""
+        """The shell's own metrics, and what the core has counted."""
         streams = Counter((STREAMS, (link.kind,)) for link in self._mailboxes)
         return [*self._counts.items(), *streams.items(), *self._core.out.counts.items()]
 

@@ -115,7 +115,7 @@ class SnapshotStore:
         shutil.rmtree(self._drafts, ignore_errors=True)
 
     def remove(self, ids: Iterable[str]) -> int:
-        """These snapshots, and the files that no other has. Returns the room that is freed."""
+        """Remove snapshots, and the files that no other has. Returns the room that is freed."""
         doomed = set(ids)
         digests = {digest for id_ in doomed for digest in self._digests(id_)}
         for id_ in set(self.ids()) - doomed:
@@ -197,7 +197,7 @@ def keep(draft: IO[bytes], path: Path) -> bool:
 
 
 def pieces(paths: Iterable[Path]) -> Iterator[bytes]:
-    """These files, one after another, in pieces of about the same size."""
+    """The files' bytes, one file after another, in pieces of about the same size."""
     piece = bytearray()
     for path in paths:
         with path.open("rb") as file:

@@ -37,6 +37,8 @@ _METHOD, _Response = "RerunJob", jobs_pb2.SubmitJobsResponse
 
 
 class Reruns:
+    """Checks a finished job again, and hands its new run to the core."""
+
     def __init__(self, shell: Shell[JobsCore], scheduler: SchedulerCalls, site: SiteFile) -> None:
         self._shell = shell
         self._archive = Archive(shell)

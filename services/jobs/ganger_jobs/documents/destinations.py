@@ -29,7 +29,7 @@ class DestinationError(Exception):
 @dataclass(frozen=True)
 class Webhook:
     origin: str
-    """Its scheme, host and port, in one spelling."""
+    """The URL's scheme, host and port, in one spelling."""
     path: str = field(repr=False)
     query: str = field(repr=False)
 
@@ -128,7 +128,7 @@ def read_target(text: str) -> Target:
 
 
 def _read_url(text: str) -> Webhook:
-    """It refuses whatever two parsers might read in two ways, and the rest is sent as written."""
+    """Refuse a URL that two parsers might read in two ways, since any other is sent as written."""
     if not _URL_CHARACTERS.fullmatch(text):
         raise DestinationError("a URL has a character that must be percent-encoded")
     try:

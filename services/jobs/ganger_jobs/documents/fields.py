@@ -106,7 +106,7 @@ class Fields:
         self.warn(f"would be refused on submission: {message}", key)
 
     def has(self, key: str) -> bool:
-        """Whether it is there. Asking does not count as reading it."""
+        """Whether the key is there. Asking does not count as reading it."""
         return self.data.get(key) is not None
 
     def absent(self) -> tuple[str, ...]:

@@ -19,7 +19,7 @@ _Key = tuple[ObjectKind, str, str]
 
 
 class SchedulingObjects:
-    """Those of one submission. None outlasts it."""
+    """One submission's PodGroups, priority classes and LocalQueues. None outlasts it."""
 
     def __init__(self) -> None:
         self._documents: dict[_Key, Fields] = {}

@@ -65,7 +65,7 @@ def shapes() -> dict[str, Shape]:
 def check_job(document: Fields, kind: str, specs_field: str) -> None:
     """Refuse a job that has an unknown field."""
     if isinstance(document.data, Assembled):
-        return  # Its parts were checked in the documents that they came from.
+        return  # The job's parts were checked in the documents that they came from.
     walk = _Walk(document, _PLACES)
     walk.mapping(document.data, shapes()["Job"], "")
     if isinstance(body := document.data.get("spec"), dict):

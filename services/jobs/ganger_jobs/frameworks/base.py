@@ -41,7 +41,7 @@ class Framework:
     """In the order in which they join the gang. If there are none, the manifest names them."""
     other_types_allowed: ClassVar[bool] = False
     default_counts: ClassVar[Mapping[str, int]] = {}
-    """Where it is not 1."""
+    """The default number of replicas, for each type whose default is not 1."""
     default_restart_policy: ClassVar[RestartPolicy] = RestartPolicy.NEVER
     main_container: ClassVar[str] = ""
     """If empty, the first."""
@@ -58,7 +58,7 @@ class Framework:
     image_needs: ClassVar[Mapping[str, str]] = {}
     """By replica type: what its image must have that Kubeflow would not ask for."""
     fatal_exit_codes: ClassVar[frozenset[int]] = frozenset()
-    """Those by which a replica says that no restart can help."""
+    """The exit codes by which a replica says that no restart can help."""
     max_restart_delay_seconds: ClassVar[float] = 300.0
     settings_type: ClassVar[type[Settings]] = Settings
     """What `read_settings` returns. A kind with its own also annotates `settings` with it."""
@@ -70,7 +70,7 @@ class Framework:
     # What the reconciler asks.
 
     def replica_name(self, replica: ReplicaId) -> str:
-        """Such as `mnist-worker-0`."""
+        """The replica's full name, such as `mnist-worker-0`."""
         return f"{self.spec.name}-{replica.type.lower()}-{replica.index}"
 
     @property
@@ -130,15 +130,15 @@ class Framework:
         return False
 
     def lingers(self, replica: ReplicaId) -> bool:
-        """Whether it trails the rest: they can do without it, and it ends by itself after them."""
+        """Whether the others can do without the replica, which ends by itself after them."""
         return False
 
     def serves(self, replica: ReplicaId) -> bool:
-        """Whether it only answers others and never exits, so that the job's end stops it."""
+        """Whether the replica only answers others and never exits, so the job's end stops it."""
         return False
 
     def needs_credentials(self, replica: ReplicaId) -> bool:
-        """Whether it calls the jobs service, so that its task needs a `client.toml`."""
+        """Whether the replica calls the jobs service, so that its task needs a `client.toml`."""
         return False
 
     # What the manifest reader asks.
@@ -218,7 +218,7 @@ class Framework:
         return self.spec.replicas[0]
 
     def rank(self, replica: ReplicaId) -> int:
-        """Its place among all the job's replicas."""
+        """The replica's place among all the job's replicas."""
         return self._first_ranks[replica.type] + replica.index
 
     @cached_property

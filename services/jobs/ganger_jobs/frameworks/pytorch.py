@@ -39,6 +39,8 @@ class PyTorchSettings(Settings, frozen=True):
 
 
 class PyTorch(Framework):
+    """The rules of a PyTorchJob, whose replicas restart together unless it is elastic."""
+
     kind = "PyTorchJob"
     specs_field = "pytorchReplicaSpecs"
     types = ("Master", "Worker")

@@ -42,6 +42,8 @@ log = structlog.get_logger()
 
 
 class LogCopier:
+    """Fetches, serves and removes the head's copies of logs."""
+
     def __init__(
         self,
         shell: Shell[JobsCore],

@@ -68,7 +68,7 @@ class Manifest(NamedTuple):
     It has no secrets and no submit options. Parts of it may be shared, so copy what you change.
     """
     warnings: list[str]
-    """Those about the submission as a whole come once, with its first job."""
+    """Warnings about the submission as a whole come once, with its first job."""
     json: bytes
     """`document`, as it is stored."""
     alternatives: tuple["Manifest", ...] = ()

@@ -103,7 +103,7 @@ class _Rewrites:
             yield "command", shlex.join(written), shlex.join(command)
 
     def _written(self, replica: ReplicaId, container: Container) -> list[str]:
-        """Its command in the manifest, if that has one."""
+        """The container's command in the manifest, if that has one."""
         pod = self._groups.get(replica.type, {}).get("template", {}).get("spec", {})
         for each in pod.get("containers") or ():
             if each.get("name", container.name) == container.name and each.get("command"):

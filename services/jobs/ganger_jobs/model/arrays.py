@@ -97,7 +97,7 @@ def own_variables(array: ArraySpec, name: str, index: int) -> dict[str, str | No
 
 
 def with_variables(spec: JobSpec, variables: Mapping[str, str | None]) -> JobSpec:
-    """They come first, so that `$(NAME)` sees them. None leaves what the manifest has."""
+    """The spec with `variables` first, so `$(NAME)` sees them. None keeps the manifest's value."""
     given = {name: value for name, value in variables.items() if value is not None}
     added = tuple(EnvVar(*each, Origin.LITERAL, submitted=True) for each in given.items())
 

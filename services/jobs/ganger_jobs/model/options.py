@@ -28,9 +28,9 @@ class SubmitOptions:
     path: str = ""
     offer_workdirs: bool = False
     folders: Mapping[str, SentFolder] = field(default_factory=dict, repr=False)
-    """By the annotation that each is for, or "" for every job."""
+    """The sent folders, by the annotation that each is for, or "" for every job."""
     folder: SentFolder | None = None
-    """That of the job that is being read."""
+    """The folder of the job that is being read."""
     time_limit_seconds: float | None = None
     scheduling: SchedulingOptions = field(default_factory=SchedulingOptions)
     parents: tuple[Parent, ...] = ()

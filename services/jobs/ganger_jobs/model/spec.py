@@ -90,7 +90,7 @@ class Script:
     """In place of `content`, if that is too large to keep."""
     executable: bool = False
     in_snapshot: bool = False
-    """It is here to be searched, and the task runs the one in its copy of the snapshot."""
+    """Whether the script is here only to be searched, while the task runs the snapshot's."""
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ class Pod:
     """For Kubernetes: the pod's `spec` in JSON, less what `containers` and the like have."""
     host_network: bool = True
     memory_directories: dict[str, int] = field(default_factory=dict)
-    """Those of `directories` that are held in memory, each with its most bytes or else 0."""
+    """The `directories` that are held in memory, each with its limit in bytes or else 0."""
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,7 @@ class ReplicaGroup:
     """What each replica asks for, under Ganger's names; memory is in MiB."""
     pod: Pod
     grace_seconds: float | None = None
-    """None if it asks for none."""
+    """The grace period that the template asks for, if any."""
     selector: dict[str, tuple[str, ...]] = field(default_factory=dict)
     nodes: tuple[str, ...] = ()
     """If any, the only nodes that it may run on."""
@@ -237,7 +237,7 @@ class JobSpec:
     settings: dict[str, Any] = field(default_factory=dict)
     """The kind's own fields, in their stored form. Read them as `Framework.settings`."""
     runtime: Runtime = Runtime.PROCESS
-    """All its replicas run the same way, so they can reach each other and have the same code."""
+    """One runtime for all replicas, so that they can reach each other and have the same code."""
     notify: dict[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
     """Destinations as they were given, each with the moments at which it is told."""
     task_bytes: int = 0
@@ -263,7 +263,7 @@ class JobSpec:
 
     @property
     def dials_by_name(self) -> bool:
-        """Whether its replicas find each other through DNS, wherever they are placed."""
+        """Whether the job's replicas find each other through DNS, wherever they are placed."""
         return not all(group.pod.host_network for group in self.groups)
 
     @cached_property

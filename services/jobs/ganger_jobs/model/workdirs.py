@@ -12,7 +12,7 @@ from ganger.v1 import snapshot_pb2
 
 
 class SentFolder:
-    """One whose listing has been checked."""
+    """A folder that came with a submission, and whose listing has been checked."""
 
     def __init__(self, position: int, sent: snapshot_pb2.Workdir, max_bytes: int) -> None:
         source = sent.source or "/the-submitted-folder"

@@ -17,7 +17,7 @@ TIMEOUT_SECONDS = 15.0
 
 
 class DeliveryError(Exception):
-    """Its text goes into an event, so it quotes neither a URL nor the receiver."""
+    """A failed try. The text goes into an event, so it quotes neither a URL nor the receiver."""
 
     def __init__(self, cause: str, *, final: bool = False) -> None:
         super().__init__(cause)

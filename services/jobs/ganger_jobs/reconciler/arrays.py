@@ -38,6 +38,8 @@ _MEMBER_FAILED = "MemberFailed"
 
 
 class Arrays:
+    """Makes each array's members, gives them their turns, and derives the array's state."""
+
     def __init__(self, registry: Registry, out: Outbox) -> None:
         self._registry = registry
         self._rosters = registry.rosters
@@ -46,7 +48,7 @@ class Arrays:
             _fail_the_unreadable(roster)
 
     def members(self, array: job_pb2.Job) -> list[Job]:
-        """Those that are in memory. None, for a job that is no array."""
+        """The array's members that are in memory. There are none for a job that is no array."""
         roster = self._rosters.of_array(array)
         return list(roster.members.values()) if roster else []
 
@@ -93,7 +95,7 @@ class Arrays:
         progress.awaits_turn |= member.suspended
         if member.over or member.live or not member.refusal:
             return
-        # One whose lifetime ran out in the queue was only made too early.
+        # A member whose lifetime ran out in the queue was only made too early.
         if not member.turned_away and any(each.view.attempts for each in member.replicas.values()):
             return
         refusal, member.refusal, member.turned_away = member.refusal, "", False
@@ -112,7 +114,7 @@ class Arrays:
         self._registry.touch(array)
 
     def resumed(self, job: Job) -> None:
-        """Its array must know at once, or a later member would get its turn."""
+        """Tell a resumed member's array at once, or a later member would get its turn."""
         if roster := self._rosters.of_member(job.number):
             roster.index(job)
             self._registry.touch(roster.array)
@@ -130,7 +132,7 @@ class Arrays:
                 why = job.view.conditions[-1].message
                 array.events.add(now, _MEMBER_FAILED, why, job.view.name)
             if job.over:
-                roster.retry_time = roster.pause = 0  # Its place in the queue is free.
+                roster.retry_time = roster.pause = 0  # The member's place in the queue is free.
             elif job.view.queue and not array.view.queue:
                 array.view.queue, array.view.priority = job.view.queue, job.view.priority
                 self._registry.touch(array)
@@ -220,7 +222,7 @@ def _most_queued(roster: Roster, now: float) -> tuple[int, float | None]:
 def _follow_members(roster: Roster, now: float) -> None:
     array, counts, size = roster.array, roster.counts, len(roster.marks)
     if not array.suspended and (roster.running or _has_run(roster)):
-        # It stays Running between one member and the next.
+        # The array stays Running between one member and the next.
         if set_condition(array.view, Condition.RUNNING, "its members are running", now):
             array.events.add(now, Condition.RUNNING, "its members are running")
         array.set_state(job_pb2.JOB_STATE_RUNNING)

@@ -44,7 +44,7 @@ class Changed:
 
 
 class JobsCore:
-    """Its links are of the kinds SCHEDULER and NODES, which it dials, and WATCH."""
+    """The jobs service's decisions. It dials SCHEDULER and NODES links, and takes WATCH links."""
 
     def __init__(self, stored: Stored, rules: Rules) -> None:
         self.out = Outbox()
@@ -131,7 +131,7 @@ class JobsCore:
                 job.view.uid = ""
                 continue
             if replaced is not None and submission.is_rerun and job.spec.array is not None:
-                self._delete(replaced)  # Its members pass to the new array.
+                self._delete(replaced)  # The old array's members pass to the new one.
             elif replaced is not None and submission.is_rerun:
                 ttl = job.spec.run_policy.ttl_seconds_after_finished
                 self.registry.keep_earlier_run(replaced, found, ttl)

@@ -18,9 +18,9 @@ from ganger_jobs.reconciler.storage import tables
 from ganger_jobs.reconciler.storage.registry import ArchiveRows, Registry
 
 MAX_PREEMPTIONS = 10
-"""Of one job, that are told."""
+"""How many of one job's preemptions are notified."""
 MAX_PER_USER = 1000
-"""That wait at once, and that are made in an hour."""
+"""How many of a user's notices may wait at once, and how many may be made in an hour."""
 NOT_NOTIFIED = "NotNotified"
 _HOUR = 3600
 
@@ -59,6 +59,8 @@ class NoticeStored:
 
 
 class Notices:
+    """Makes notices of jobs' changes, and keeps them in order until they are sent or given up."""
+
     def __init__(self, stored: Stored, registry: Registry, out: Outbox) -> None:
         self._registry = registry
         self._out = out
@@ -141,7 +143,7 @@ class Notices:
         return self.lines[line][0][1] if line in self.lines else None
 
     def remove(self, notice: Notice, result: str) -> None:
-        """It is safe to repeat."""
+        """Forget a notice that is done with. A second call does nothing."""
         if self.first(line := notice.line) != notice:
             return
         self._out.delete(tables.NOTICES, self.lines[line].popleft()[0])

@@ -61,6 +61,8 @@ class _Account:
 
 
 class Stores:
+    """Takes, serves and removes each user's snapshots, within that user's limit."""
+
     def __init__(self, home: Path, shell: Shell[JobsCore], settings: JobsSettings) -> None:
         self.max_bytes = settings.snapshot_mib * 2**20
         self._user_bytes = settings.user_snapshots_mib * 2**20
@@ -79,7 +81,7 @@ class Stores:
             account.offers = dict.fromkeys(unused, time.monotonic() + RESUME_SECONDS)
 
     async def read(self, user: str, id_: str, entries: Sequence[int]) -> AsyncIterator[bytes]:
-        """These files of a snapshot, one after another. With none, its listing."""
+        """The bytes of a snapshot's `entries`, one after another, or with none its listing."""
         store = SnapshotStore(self._home, snapshots.store_name(user))
         try:
             snapshot = await asyncio.to_thread(store.listing, id_)

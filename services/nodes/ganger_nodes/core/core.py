@@ -38,6 +38,8 @@ MAX_PAGE = 1000
 
 
 class NodesCore:
+    """The nodes service's decisions, over its streams to agents, owners and the scheduler."""
+
     def __init__(
         self,
         settings: NodesSettings,

@@ -17,6 +17,8 @@ ABSENT_CLIENT_SECONDS = 86400
 
 
 class Owners:
+    """Handles the streams on which owners send their tasks and hear of their states."""
+
     def __init__(
         self, out: Outbox, peers: Peers, relay: Relay, revocations: KnownRevocations, now: float
     ) -> None:

@@ -49,7 +49,7 @@ class TokenList:
         self._tokens = {row[0]: Issued.from_row(row) for row in stored.rows(TOKENS)}
 
     def listed(self, now: float) -> list[Issued]:
-        """Those that have not expired, oldest first."""
+        """The tokens that have not expired, oldest first."""
         live = (each for each in self._tokens.values() if each.claims.expire_time > now)
         return sorted(live, key=_order)
 

@@ -60,7 +60,7 @@ class Capacity:
                 node = NodeCapacity.FromString(body)
             except Exception as error:
                 report(out, f"node {name}", error)
-                # Its tasks run on, and the nodes service will say what it is.
+                # The node's tasks run on, and the nodes service will say what it is.
                 node = NodeCapacity(epoch=grants.epoch_of(name))
             node.name = name
             _drop_senseless(node)

@@ -26,10 +26,10 @@ class Admission:
     """Where an admitted job goes, and on what terms."""
 
     leaf: Queue
-    """It may have yet to be created."""
+    """The job's queue, which may have yet to be created."""
     priority: int
     partitions: tuple[str, ...]
-    """One for each ask, in order."""
+    """The partition of each ask, in order."""
     warnings: tuple[str, ...] = ()
 
     @property

@@ -95,7 +95,7 @@ class Queue:
     """Full paths: in the file's order, and then the created ones by name."""
     shares: Mapping[str, Share] = field(default_factory=dict)
     creates: bool = False
-    """It has templates, from which children are made for the jobs that ask for them."""
+    """Whether the queue has templates, from which children are made for jobs that ask."""
     template: str = ""
     """The path of the template from which it was created."""
 
@@ -120,7 +120,7 @@ class Queue:
     submitters: Acl = setting(
         "submit", yaml.ACL, Xml("acl_submit_applications", xml.acl), default=Acl()
     )
-    """This queue's own list; an ancestor's counts too. So for `admins`."""
+    """Who may submit, by this queue's own list. Ancestors' lists add to it, as for `admins`."""
     admins: Acl = setting("admins", yaml.ACL, Xml("acl_administer_queue", xml.acl), default=Acl())
     priority: int = setting(
         "queue_priority", yaml.PRIORITY, Xml("priority", xml.priority), default=0

@@ -73,6 +73,6 @@ def settings_of(model: type, *scopes: Scope) -> dict[str, Setting]:
 
 
 def scopes_of(*, is_leaf: bool, creates: bool) -> tuple[Scope, ...]:
-    """Those that a queue other than the root is in."""
+    """The scopes that a queue other than the root is in."""
     own = [Scope.LEAF] if is_leaf else [Scope.PARENT, Scope.CREATOR] if creates else [Scope.PARENT]
     return (Scope.ALL, Scope.CHILD, *own)

@@ -47,7 +47,7 @@ def last_checkpoint(pod: Json) -> float | None:
 
 
 async def send_signal(execs: PodExecs, container: str, signal: TaskSignal) -> None:
-    """It tries again only where the script has not run."""
+    """Signal a container's processes. Try again only if the script that does so has not run."""
     words = [signal.name, str(NUMBERS.get(signal.name, 0)), "1" if signal.shell_only else ""]
     command = ExecCommand(command=["sh", "-c", _SIGNAL, "sh", *filter(None, words)])
     for _ in range(SIGNAL_TRIES):

@@ -47,7 +47,7 @@ def reader_of(assignment: Assignment) -> Json:
         "command": ["sh", "-c", f"sleep {LIFE_SECONDS}"],
         "volumeMounts": mounts,
         "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
-        # It must fit on a node that is full.
+        # The reader must fit on a node that is full.
         "resources": {
             "requests": {"cpu": "0", "memory": "0"},
             "limits": {"cpu": "1", "memory": "256Mi"},
@@ -65,6 +65,8 @@ def reader_of(assignment: Assignment) -> Json:
 
 
 class ReaderPods:
+    """Runs commands in pods that mount the volumes of pods that have ended."""
+
     def __init__(self, objects: Objects, background: TaskSet) -> None:
         self._objects = objects
         self._background = background

@@ -10,7 +10,7 @@ from ganger_jobs.frameworks.network import Network
 from ganger_jobs.model.spec import JobSpec, ReplicaId
 
 _MARK = "runs_mpirun"
-# These count replicas, and libraries that find them would not ask MPI for a process's rank.
+# These variables count replicas, and a library that found them would not ask MPI for its rank.
 _RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "JAX_PROCESS_ID", "JAX_NUM_PROCESSES")
 # The slots only say how many ranks start by default: `-np` may ask for more.
 _OVERSUBSCRIBE = {
@@ -20,6 +20,8 @@ _OVERSUBSCRIBE = {
 
 
 class MpiCommand(Command):
+    """The rules of a CommandJob whose first replica runs mpirun over all of them."""
+
     commander = "Worker"
 
     @staticmethod

@@ -43,6 +43,8 @@ class MpiSettings(Settings, frozen=True):
 
 
 class Mpi(Framework):
+    """The rules of an MPIJob, whose launcher starts the ranks in its workers."""
+
     kind = "MPIJob"
     api_versions = ("kubeflow.org/v1", "kubeflow.org/v2beta1")
     specs_field = "mpiReplicaSpecs"

@@ -137,7 +137,7 @@ class Launcher:
             task.files.extend(client_files())
 
     def _workers_own_variables(self, network: Network) -> list[str]:
-        """Those that say where a rank runs. What the user set for the launcher is not one."""
+        """The variables that say where a rank runs, less defaults that the user overrode."""
         framework = self._framework
         worker = next(
             each

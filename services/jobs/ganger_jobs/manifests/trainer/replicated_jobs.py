@@ -13,13 +13,15 @@ MAX_OVERRIDES = 64
 
 @dataclass
 class ReplicatedJob:
+    """One item of a runtime's `replicatedJobs`, to which a TrainJob's overrides are applied."""
+
     name: str
     entry: Fields
-    """Its item in the runtime's `replicatedJobs`."""
+    """This job's item in the runtime's `replicatedJobs`."""
     template: Fields
-    """That of its Job, as overridden so far."""
+    """The template of its Kubernetes Job, as overridden so far."""
     main: Assembled = field(init=False)
-    """Its main container, which the TrainJob's own fields change in place."""
+    """The main container, which the TrainJob's own fields change in place."""
 
     @property
     def job_spec(self) -> Fields:

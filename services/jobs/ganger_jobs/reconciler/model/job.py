@@ -38,7 +38,7 @@ class JobRecord:
     interruptions: int = 0
     """Rises whenever replicas are evicted or lost."""
     run_time: float | None = None
-    """When it last got its room. `--time` counts from here."""
+    """When the job last got its room. `--time` counts from here."""
     run: float = 0
     """The `run_start_time` of its grants. The scheduler alone says when a new run begins."""
     linger_time: float | None = None
@@ -46,7 +46,7 @@ class JobRecord:
     restore: str = ""
     """Names the last restore from a backup, so that no task id from after that backup recurs."""
     doubt_time: float | None = None
-    """Until when it is suspended rather than run afresh; 0 if unset. See `after_restore`."""
+    """Until when the job is suspended and not run afresh; 0 if unset. See `after_restore`."""
     awaits_turn: bool = False
     """Of an array's member, which asks for no room until its array lets it."""
     place_time: float = 0
@@ -75,7 +75,7 @@ class Job:
         self.submitter = submitter
         self.framework = framework = framework_of(spec)
         self.view = view
-        """Its summary, but for the counts: see `summary`."""
+        """The job's summary, but for the counts: see `summary`."""
         self.progress = JobRecord()
         self.events = Events()
         self.replicas = {
@@ -97,9 +97,9 @@ class Job:
         self.predecessor: Job | None = None
         """A deleted job of the same name, whose processes may still write where this one would."""
         self.given_up = False
-        """Reconciling it has failed, so all that is left is to wait for its tasks to end."""
+        """Reconciling the job has failed, so all that is left is to wait for its tasks to end."""
         self.weight = 0
-        """What it counts for in its user's share of this service's memory."""
+        """What the job counts for in its user's share of this service's memory."""
         self.saves = 0
 
         # News from the scheduler that waits for `reconcile`. Its snapshots bring it again.
@@ -125,7 +125,7 @@ class Job:
         self.backing_off: Replicas = {}
         self.missing_from_gang: Replicas = {}
         self.spares: Replicas = {}
-        """Those above the minimum that have room, and are of the type at which the gang ends."""
+        """Replicas above the minimum that have room, and are of the gang's last type."""
         self._spare_type = spec.replicas[spec.minimum - 1].type
         self.startable: dict[str, Replicas] = {group.type: {} for group in spec.groups}
         self.unplaced: set[ReplicaId] = set()
@@ -147,7 +147,7 @@ class Job:
 
     @property
     def held(self) -> bool:
-        """It may not ask for room yet. An array that is held gives no member its turn."""
+        """Whether the job may not ask for room yet. A held array gives no member its turn."""
         return self.view.held or self.predecessor is not None or self.progress.awaits_turn
 
     @property
@@ -267,7 +267,7 @@ class Job:
         self.events.add_latest(now, "Checkpointed", "it has reported a checkpoint", replica.name)
 
     def drop_grants(self) -> None:
-        """For when its demand ends or is made anew, so that the scheduler revokes them all."""
+        """Forget the job's grants, which the scheduler revokes when its demand ends or is new."""
         self.demand_changed = True
         for replica in self.replicas.values():
             if replica.grant is not None:

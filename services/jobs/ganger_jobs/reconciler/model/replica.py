@@ -112,14 +112,14 @@ class Replica:
 
     @property
     def losing_room(self) -> bool:
-        """Whether its task's grant is over, so that the nodes service stops it unasked."""
+        """Whether the replica's grant is over, so that the nodes service stops its task unasked."""
         if self.task is None:
             return False
         return self.grant is None or not self.has_room or self.grant.id != self.task.grant_id
 
     @property
     def wanted(self) -> bool:
-        """Whether it has a task that has not been asked to stop."""
+        """Whether the replica has a task that has not been asked to stop."""
         return self.task is not None and not self.task.HasField("stop")
 
     @property
@@ -132,7 +132,7 @@ class Replica:
 
     @property
     def retryable(self) -> bool:
-        """Whether its restart policy has it run again after this failure."""
+        """Whether the replica's restart policy has it run again after this failure."""
         if self.policy is RestartPolicy.EXIT_CODE:
             exited = self.status.outcome == task_pb2.TASK_OUTCOME_EXITED
             return not exited or self.status.exit_code >= FIRST_RETRYABLE_CODE

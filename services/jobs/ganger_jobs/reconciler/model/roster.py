@@ -22,7 +22,7 @@ _ACTIVE = (job_pb2.JOB_STATE_RUNNING, job_pb2.JOB_STATE_RESTARTING)
 
 
 class Mark(IntEnum):
-    """These values are stored."""
+    """How one member of an array stands. The numbers are stored, so they must not change."""
 
     UNMADE = 0
     MADE = 1
@@ -67,13 +67,13 @@ class Roster:
         self._first_unmade = 0
 
         self.members: dict[str, Job] = {}
-        """All that are in memory, by uid. `index` keeps the sets below, which are of uids too."""
+        """The members in memory, by uid. `index` keeps the sets below, which hold uids too."""
         self.due: set[str] = set()
-        """They wait for their turn."""
+        """The members that wait for their turn."""
         self.counted: set[str] = set()
-        """The throttle counts those that have their turn, or still have a process."""
+        """The members that the throttle counts: they have their turn, or still have a process."""
         self.queued: set[str] = set()
-        """They have their turn, and wait for room."""
+        """The members that have their turn, and wait for room."""
         self.running: set[str] = set()
         self.finishing: set[str] = set()
 

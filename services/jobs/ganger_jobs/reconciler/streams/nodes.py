@@ -17,6 +17,8 @@ _MOST_SENT = MAX_TASK_BYTES + 2**16
 
 
 class NodesStream:
+    """Sends the nodes service the tasks that jobs want, and applies the states that come back."""
+
     def __init__(
         self, registry: Registry, peers: Peers, revocations: KnownRevocations, out: Outbox
     ) -> None:
@@ -34,7 +36,7 @@ class NodesStream:
     def open(self, link: Link, now: float) -> None:
         self.link = link
         for job, replica in self._owners.values():
-            # One that was stored under other limits could close the stream at every snapshot.
+            # A task that was stored under other limits could close the stream at every snapshot.
             task = replica.task
             if task is not None and not replica.status.node and task.ByteSize() > _MOST_SENT:
                 job.record(replica, _too_large(task.id, now))

@@ -16,7 +16,7 @@ _SCRIPT = (
 )
 _FROM_MAIN = ("image", "imagePullPolicy", "securityContext")
 _RESOURCES = {"requests": {"cpu": "0", "memory": "0"}, "limits": {"cpu": "500m", "memory": "64Mi"}}
-"""It asks for nothing, since the pod's room was granted without it."""
+"""The sidecar requests nothing, since the pod's room was granted without it."""
 
 
 def add_checkpoint_sidecar(spec: Json, main: Json) -> None:

@@ -38,6 +38,8 @@ class KubernetesTaskBuilder(TaskBuilder):
 
 
 class _PodBuilder:
+    """Builds one replica's Pod and Service."""
+
     def __init__(
         self, framework: Framework, network: Network, replica: ReplicaId, task: task_pb2.Task
     ) -> None:

@@ -115,7 +115,7 @@ class DemandChanges:
         if demand.attempt < old.attempt or demand == old:
             return job.verdict
         if replace(demand, checkpoint_time=old.checkpoint_time) == old:
-            job.demand = demand  # Its claims stand, and nothing new can be placed.
+            job.demand = demand  # The job's claims stand, and nothing new can be placed.
             return job.verdict
         warnings: tuple[str, ...] = ()
         before = {request.id: _terms(request) for request in old.requests}

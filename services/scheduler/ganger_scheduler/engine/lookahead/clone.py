@@ -18,7 +18,7 @@ _OBJECTS_PER_BATCH = 200
 _SHARED = frozenset(
     {Demand, Request, Node, Grant, Verdict, Shape, PlacementUnit, Queue, QueueConfig}
 )
-"""These never change, so sharing them saves time. Whatever is not listed is copied."""
+"""Types whose objects never change, and so are shared to save time. All others are copied."""
 
 
 class EngineClone(Generic[T]):

@@ -69,7 +69,7 @@ class Projector:
         return vars(self) | {"_projection": None, "_made": (None, 0.0)}
 
     def until_start(self, job: Job) -> Projection | None:
-        """One that has gone as far towards a job's start as can be afforded."""
+        """A projection that has gone as far towards a job's start as can be afforded."""
         now, name = self._cluster.now, job.demand.id
         earned = (now - self._credited_at) * EFFORT_PER_SECOND
         self._credit, self._credited_at = min(self._credit + earned, 2 * MAX_EFFORT), now

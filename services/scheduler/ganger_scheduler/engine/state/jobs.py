@@ -139,12 +139,12 @@ class Job:
 
     @property
     def is_whole(self) -> bool:
-        """Its minimum is running."""
+        """Whether the job's minimum is running."""
         return all(group.live >= group.needed for group in self.slot_groups)
 
     @property
     def minimum_is_marked(self) -> bool:
-        """Its minimum is marked for a claim."""
+        """Whether the job's minimum is marked for a claim."""
         return any(group.marked and group.above_minimum < 0 for group in self.slot_groups)
 
     def note_eviction(self, events: int) -> None:
@@ -155,7 +155,7 @@ class Job:
         self.granted_anew = False
 
     def is_going_in_circles(self, events: int) -> bool:
-        """It has been evicted again and again with no event from outside.
+        """Whether the job has been evicted again and again with no event from outside.
 
         The reasons for eviction are made not to chase each other. This ends any circle that a
         mixture of them might still form, since such a job evicts nobody.
@@ -172,13 +172,13 @@ class Job:
 
     @property
     def keeps_time_limit(self) -> bool:
-        """Its lifetime could hold its time limit, so having waited does not shorten a run."""
+        """Whether the job's time limit fits its lifetime, so waiting does not shorten a run."""
         limit = self.demand.time_limit
         return limit is not None and self.demand.create_time + limit <= self.expiry
 
     @property
     def longest_run(self) -> float | None:
-        """How long it may hold room: its time limit, and then the grace that it asked for."""
+        """How long the job may hold room: its time limit, and then the grace that it asked for."""
         limit = self.demand.time_limit
         return None if limit is None else limit + self.demand.scheduling.grace_seconds
 

@@ -77,6 +77,8 @@ def read_settings(keys: Keys, path: str, settings: Mapping[str, Setting]) -> dic
 
 
 class _Translator:
+    """Turns the properties of a capacity-scheduler.xml into Ganger's queue settings."""
+
     def __init__(self, keys: Keys) -> None:
         self.keys = keys
         self.top_priority = keys.get("yarn.cluster.max-application-priority", parse_priority)

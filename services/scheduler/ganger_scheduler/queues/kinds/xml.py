@@ -62,7 +62,7 @@ class Keys:
         self._stems: Sequence[str] = ()
 
     def redirected(self, path: str, stems: Sequence[str]) -> "Keys":
-        """These keys, with each one under `path` taken from the first stem that has it."""
+        """A copy of the keys, with each one under `path` taken from the first stem that has it."""
         in_use = [stem for stem in stems if self.names(f"{stem}.", "")]
         keys = copy(self)
         keys._path, keys._stems = f"{path}.", in_use or stems[:1]

@@ -109,6 +109,8 @@ def _share(written: Mapping[str, Any]) -> ShareDraft:
 
 
 class _Reader:
+    """Turns a YAML queue file into Ganger's queue settings."""
+
     def __init__(self) -> None:
         self.draft = Draft()
 
