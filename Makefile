@@ -7,7 +7,6 @@ RELEASED := 40a41a5
 PEERS ?= .peers
 UV := .tools/python3.15/bin/uv --quiet
 MINIMUM := .tools/minimum
-MPI := .tools/openmpi5/bin/mpirun .tools/mpich/bin/mpirun
 CORE_TESTS := tests/common tests/dashboard tests/scheduler/queues \
 	tests/agent/test_host.py tests/imru/test_cluster.py tests/imru/test_links.py \
 	tests/integration/test_command.py::test_submit_wait_get_logs_list_and_delete \
@@ -20,7 +19,7 @@ OLD_SQLITE = LD_PRELOAD=".tools/sqlite/lib/libsqlite3.so.0 $$(ls /usr/lib/*/libs
 # A cluster is many short Python processes, and compiling is most of their start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: peers bench bench-docs bench-memory install demo test lint test-system test-frameworks test-minimum test-long test-extremes protos screenshot
+.PHONY: peers bench bench-docs bench-memory install tools demo test lint test-system test-frameworks test-minimum test-long test-extremes protos screenshot
 
 install: .venv/.installed
 
@@ -73,12 +72,14 @@ $(BIN)/pip:
 demo: .venv/.tensorflow
 	$(BIN)/python examples/demo.py
 
-test-system: .venv/.frameworks .tools/bin/grpcurl .tools/kubernetes/bin/kubelet \
-		.tools/python3.12/bin/python .tools/python3.15/bin/python $(MPI)
+tools: .tools/bin/grpcurl .tools/kubernetes/bin/kubelet .tools/python3.12/bin/python \
+	.tools/python3.15/bin/python .tools/openmpi5/bin/mpirun .tools/mpich/bin/mpirun
+
+test-system: .venv/.frameworks tools
 	$(BIN)/pytest tests/system
 
 # Every launcher in every form. CI has time for a sample, which is in tests/system.
-test-frameworks: .venv/.frameworks $(MPI)
+test-frameworks: .venv/.frameworks tools
 	$(BIN)/pytest tests/frameworks
 
 # The core of the tests, on the oldest version of each dependency that pyproject.toml allows.
