@@ -34,7 +34,7 @@ def test_a_file_that_a_token_is_printed_to(head, tmp_path, line):
     assert (tmp_path / "out").stat().st_size and mode(tmp_path / "out") == 0o600
 
 
-@pytest.mark.parametrize("line", ["ada --toml", "gpu-* --agent"])
+@pytest.mark.parametrize("line", ["reader-of-toml --toml", "gpu-* --agent"])
 def test_a_printed_config_can_be_loaded(head, tmp_path, line):
     words = ["tokens", "issue", *line.split(), "--dir", head.directory]
     with (path := tmp_path / "client.toml").open("w") as output:
