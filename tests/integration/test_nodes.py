@@ -44,9 +44,12 @@ class Sleeper:
         return self.cluster.client.get(self.job).replicas[0].attempts
 
     def until_evicted(self):
-        job = self.cluster.until_job(
-            self.job, lambda job: job.replicas[0].attempts[0].status.outcome
-        )
+        def has_stopped(job):
+            # An attempt's end can be read a moment before the job's state follows it.
+            ended = job.replicas[0].attempts[0].status.outcome
+            return ended and job.state != job_pb2.JOB_STATE_RUNNING
+
+        job = self.cluster.until_job(self.job, has_stopped)
         assert job.state in (job_pb2.JOB_STATE_PENDING, job_pb2.JOB_STATE_RESTARTING)
         assert (job.retries, alive(self.pid)) == (0, False)
         return job.replicas[0].attempts[0].status
