@@ -57,14 +57,16 @@ def open_claim(
 def hold_for_restart(cluster: ClusterState, job: Job) -> None:
     """Keep room for a job while its old tasks stop one by one, or later work would take it.
 
-    A victim has no room to keep, unless it is elastic and its owner stops the tasks that were
-    spared. A job that others in its leaf come before must give way.
+    A victim has no room to keep, unless it is elastic and its owner starts it anew, stopping
+    the tasks that were spared. A job that others in its leaf come before must give way.
     """
     missing = job.missing()
     if job.gone or job.claims or job.is_running or not (job.stopping and missing):
         return
     causes = {task.grant.stop.cause for task in job.tasks if task.grant.stop}
-    if not causes.isdisjoint(KILLABLE) and (job.rigid or StopCause.OWNER not in causes):
+    anew = all(task.grant.attempt < job.demand.attempt for task in job.tasks)
+    keeps_the_rest = anew and not job.rigid and StopCause.OWNER in causes
+    if not (causes.isdisjoint(KILLABLE) or keeps_the_rest):
         return
     unit = cluster.catalogue.unit(tuple((group.shape, count) for group, count in missing))
     leaf = cluster.partitions[unit.partition].accounts[job.queue]
