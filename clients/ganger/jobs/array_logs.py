@@ -8,6 +8,7 @@ from typing import TypeVar
 from ganger.connection import Connection
 from ganger.errors import GangerError, Reason
 from ganger.jobs.status import finished
+from ganger.system.pipes import drained
 from ganger.v1.job_pb2 import Job
 from ganger.v1.jobs_pb2 import JobRef, ListJobsRequest
 
@@ -80,7 +81,7 @@ async def _in_turn(
                 yield piece
 
 
-async def _interleaved(
+def _interleaved(
     members: AsyncGenerator[Job, None], read: Read[Piece]
 ) -> AsyncGenerator[Piece, None]:
     pieces: asyncio.Queue[Piece | Exception | None] = asyncio.Queue(16)
@@ -102,12 +103,4 @@ async def _interleaved(
             await pieces.put(errors.exceptions[0])
         await pieces.put(None)
 
-    copying = asyncio.create_task(copy_all())
-    try:
-        while (piece := await pieces.get()) is not None:
-            if isinstance(piece, Exception):
-                raise piece
-            yield piece
-    finally:
-        copying.cancel()
-        await asyncio.wait([copying])
+    return drained(pieces, copy_all())

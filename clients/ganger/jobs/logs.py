@@ -12,6 +12,7 @@ from ganger.errors import GangerError, Reason
 from ganger.jobs.array_logs import array_logs
 from ganger.jobs.references import JobName
 from ganger.jobs.status import lasting_name, replica_rank
+from ganger.system.pipes import drained
 from ganger.system.printable import printable
 from ganger.units import format_bytes
 from ganger.v1.job_pb2 import Job
@@ -195,18 +196,10 @@ class _Reader:
                 async for piece in pieces:
                     yield piece
 
-    async def followed(self) -> AsyncGenerator[LogPiece, None]:
+    def followed(self) -> AsyncGenerator[LogPiece, None]:
         # Short, so that a slow consumer slows the readers instead of filling memory.
         pieces: asyncio.Queue[LogPiece | Exception | None] = asyncio.Queue(16)
-        gathering = asyncio.create_task(self._gather(pieces))
-        try:
-            while (piece := await pieces.get()) is not None:
-                if isinstance(piece, Exception):
-                    raise piece
-                yield piece
-        finally:
-            gathering.cancel()
-            await asyncio.wait([gathering])
+        return drained(pieces, self._gather(pieces))
 
     async def _gather(self, pieces: asyncio.Queue[LogPiece | Exception | None]) -> None:
         async def copy(log: _Log, earlier: asyncio.Task[None] | None) -> None:

@@ -174,3 +174,7 @@ def _exit_code(status: Json) -> int:
         if cause.get("reason") == "ExitCode":
             return int(cause["message"])
     raise GangerError(Reason.INVALID_ARGUMENT, status.get("message", "the command did not start"))
+
+
+async def no_input() -> AsyncIterator[ExecInput]:
+    yield ExecInput()

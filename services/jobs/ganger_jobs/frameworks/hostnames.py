@@ -133,7 +133,8 @@ class HostNames:
         if several and (self._of_kubeflow or self._for_mpirun):
             return True
         signs = ["GANGER_REPLICA", "metadata.name", self._name_of(self._spec.replicas[0])]
-        signs += ["HOSTNAME"] * self._of_kubeflow + ["GANGER_JOB", self._prefix] * several
+        signs += ["HOSTNAME"] if self._of_kubeflow else []
+        signs += ["GANGER_JOB", self._prefix] if several else []
         texts = [file.content for group in self._spec.groups for file in group.pod.files]
         for each in self._containers:
             words = [*each.command, *(variable.value for variable in each.env)]

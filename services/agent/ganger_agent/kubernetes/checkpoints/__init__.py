@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from importlib.resources import files
 
 import structlog
@@ -10,9 +10,9 @@ import structlog
 from ganger.errors import GangerError
 from ganger.jobs.signals import NUMBERS
 from ganger.runtimes import CHECKPOINT_SIDECAR, POD_CHECKPOINT_FILE
-from ganger.v1.task_pb2 import ExecCommand, ExecInput, TaskSignal
+from ganger.v1.task_pb2 import ExecCommand, TaskSignal
 from ganger_agent.kubernetes.api import Json
-from ganger_agent.kubernetes.execs import PodExecs
+from ganger_agent.kubernetes.execs import PodExecs, no_input
 
 RETRY_SECONDS = 5.0
 SIGNAL_TRIES = 12
@@ -29,7 +29,7 @@ async def follow_checkpoints(execs: PodExecs, report: Callable[[float], None]) -
     """Over one lasting connection to the sidecar. Runs until it is cancelled."""
     while True:
         command = ExecCommand(command=["sh", "-c", _FOLLOW])
-        outputs = execs.run(CHECKPOINT_SIDECAR, command, _no_input())
+        outputs = execs.run(CHECKPOINT_SIDECAR, command, no_input())
         with contextlib.suppress(GangerError):
             async with contextlib.aclosing(outputs):
                 async for output in outputs:
@@ -52,7 +52,7 @@ async def send_signal(execs: PodExecs, container: str, signal: TaskSignal) -> No
     command = ExecCommand(command=["sh", "-c", _SIGNAL, "sh", *filter(None, words)])
     for _ in range(SIGNAL_TRIES):
         try:
-            async with contextlib.aclosing(execs.run(container, command, _no_input())) as outputs:
+            async with contextlib.aclosing(execs.run(container, command, no_input())) as outputs:
                 async for _output in outputs:
                     pass
             return
@@ -64,7 +64,3 @@ async def send_signal(execs: PodExecs, container: str, signal: TaskSignal) -> No
 def _time_in(text: str) -> float | None:
     last = ["", *text.split()][-1]
     return float(last) if last.isdecimal() else None
-
-
-async def _no_input() -> AsyncIterator[ExecInput]:
-    yield ExecInput()

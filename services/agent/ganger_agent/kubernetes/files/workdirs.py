@@ -7,7 +7,7 @@ when the others have: it is the last to get SIGTERM.
 import asyncio
 import contextlib
 import posixpath
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from pathlib import PurePosixPath
 
 from ganger.errors import GangerError, Reason
@@ -18,9 +18,9 @@ from ganger.snapshots.listing import (
     POD_RELEASED_FILE,
     POD_SIDECAR,
 )
-from ganger.v1.task_pb2 import ExecCommand, ExecInput, ExecOutput, Task
+from ganger.v1.task_pb2 import ExecCommand, ExecOutput, Task
 from ganger_agent.keeper.wire import Message
-from ganger_agent.kubernetes.execs import PodExecs
+from ganger_agent.kubernetes.execs import PodExecs, no_input
 from ganger_agent.records import reportable
 from ganger_agent.workdirs.kept import NOT_FINAL, Kept, NotKeptError
 from ganger_common.rpc.threads import to_its_end
@@ -91,7 +91,7 @@ class Saver:
 
     def _run(self, script: str) -> AsyncGenerator[ExecOutput, None]:
         command = ExecCommand(command=["/bin/sh", "-c", script])
-        return self._execs.run(POD_SIDECAR, command, _no_input())
+        return self._execs.run(POD_SIDECAR, command, no_input())
 
 
 def shortfall(kept: Kept, key: str, task_id: str, journal: Message) -> str:
@@ -127,7 +127,3 @@ def kept_view(kept: Kept, task_id: str, journal: Message) -> Message:
         missing = "these are the files as a later attempt left them"
     view = {"directory": "/", "mounts": {IMAGE_PATH: str(found[0])}, "image": True}
     return view | {"own": str(found[0]), "warning": missing}
-
-
-async def _no_input() -> AsyncIterator[ExecInput]:
-    yield ExecInput()
